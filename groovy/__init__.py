@@ -1,0 +1,1 @@
+"""The QuPath scripts, installed as qpmihc.groovy."""

@@ -1,0 +1,28 @@
+"""Find, classify and measure cells in immunohistochemistry slides, for pathologists who work in QuPath."""
+
+from importlib import import_module
+from typing import Any
+
+# Each public name loads on first use, so that importing the package costs nothing.
+_HOMES = {
+    "InputError": "core.errors",
+    "detect": "inference.engine",
+    "load_model": "models.folder",
+    "nearest_distances": "spatial.nearest",
+    "open_project": "qupath.project",
+    "open_slide": "slides.open",
+    "read_objects": "formats",
+    "register": "alignment.register",
+    "write_objects": "formats",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'qpmihc' has no attribute {name!r}")
+    return getattr(import_module(f"qpmihc.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,32 @@
+"""The `qpmihc` command. Each command imports what it needs inside its function, so that `--help` is instant."""
+
+import sys
+
+import typer
+
+from qpmihc.core.errors import InputError
+from qpmihc.core.progress import say
+
+app = typer.Typer(
+    help="Find, classify and measure cells in immunohistochemistry slides.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _commands() -> None:
+    pass
+
+
+def main() -> None:
+    """Run a command. Exit status: 0 all done, 1 some images failed, 2 bad input."""
+    try:
+        app(prog_name="qpmihc")
+    except InputError as error:
+        say(f"Error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        say(f"Error: {error}. Check the path, its permissions and the free disk space, then run the command again.")
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""What every stage shares: objects, geometry, regions, errors, progress and files."""

@@ -1,0 +1,31 @@
+"""Operations on whole arrays of shapes."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+Shapes: TypeAlias = NDArray[np.object_]
+Geometry: TypeAlias = shapely.Geometry
+
+
+def scale(shapes: Any, factors: tuple[float, float]) -> Any:
+    """Scale about the origin. With a pixel size as the factors, this turns pixels into µm."""
+    return shapely.transform(shapes, lambda xy: xy * factors)
+
+
+def polygons_of(shapes: Any) -> Shapes:
+    """The polygons in any shapes, without the lines and points that an overlay can leave."""
+    parts = shapely.get_parts(shapely.get_parts(shapes))
+    return parts[shapely.area(parts) > 0]
+
+
+def union_of(shapes: Any) -> Geometry:
+    """The area that any of the shapes covers, as one MultiPolygon, which may be empty."""
+    return shapely.MultiPolygon(list(polygons_of(shapely.union_all(polygons_of(shapes)))))
+
+
+def centroids(shapes: Any) -> NDArray[np.float64]:
+    """An (n, 2) array, with NaN for an empty shape."""
+    return shapely.bounds(shapely.centroid(np.asarray(shapes, dtype=object)))[:, :2]

@@ -1,0 +1,1 @@
+"""Scores against dots, outlines, other readers and real stains."""

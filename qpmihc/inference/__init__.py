@@ -1,0 +1,1 @@
+"""From a slide and a model to objects, tile by tile."""

@@ -1,0 +1,1 @@
+"""QuPath's projects and files."""

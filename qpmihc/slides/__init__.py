@@ -1,0 +1,1 @@
+"""Images of any format behind one interface."""

@@ -1,0 +1,80 @@
+"""The one interface to pixels."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qpmihc.core.errors import InputError
+from qpmihc.core.units import PixelSize
+
+Downsample = tuple[float, float]
+"""Full-resolution pixels to one pixel of a grid, along x and y."""
+
+
+class Window(NamedTuple):
+    """A rectangle of whole pixels of a slide-wide grid. It may reach past the image."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+    def grown(self, margin: int) -> "Window":
+        return Window(self.x - margin, self.y - margin, self.width + 2 * margin, self.height + 2 * margin)
+
+
+class Patch(NamedTuple):
+    pixels: NDArray
+    """(height, width, channels), in the slide's dtype. Brightfield is 8-bit RGB."""
+    imaged: NDArray[np.bool_]
+    """(height, width). Where False, the pixels are white in brightfield and 0 in fluorescence."""
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str
+    color: str = "#ffffff"
+
+
+RGB = (Channel("Red", "#ff0000"), Channel("Green", "#00ff00"), Channel("Blue", "#0000ff"))
+
+
+class Slide(ABC):
+    """One plane of an image, in the frame that QuPath shows. Picklable, and safe to read from several threads."""
+
+    name: str
+    size: tuple[int, int]
+    """Width and height at full resolution."""
+    pixel_size_um: PixelSize | None
+    channels: tuple[Channel, ...] = RGB
+    dtype: np.dtype = np.dtype(np.uint8)
+    is_pyramid: bool = False
+
+    @abstractmethod
+    def read_scaled(self, window: Window, downsample: Downsample = (1.0, 1.0)) -> Patch:
+        """Read a window of the grid whose pixel i covers [i, i + 1) × downsample in full-resolution pixels.
+
+        A pixel's value never depends on the window that it is read in.
+        """
+
+    def read(self, window: Window, pixel_size_um: float) -> Patch:
+        """Read a window of the grid of square pixels of this size."""
+        return self.read_scaled(window, self.downsample(pixel_size_um))
+
+    def downsample(self, pixel_size_um: float) -> Downsample:
+        own_x, own_y = self.require_pixel_size()
+        return pixel_size_um / own_x, pixel_size_um / own_y
+
+    def require_pixel_size(self) -> PixelSize:
+        if self.pixel_size_um is None:
+            raise InputError(
+                f"{self.name} has no pixel size. Give it in µm with --pixel-size, or set it in QuPath's Image tab."
+            )
+        return self.pixel_size_um
+
+    @property
+    def is_rgb(self) -> bool:
+        return self.channels == RGB and self.dtype == np.uint8

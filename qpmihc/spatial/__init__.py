@@ -1,0 +1,1 @@
+"""Distances, bands and point-pattern statistics."""

@@ -1,0 +1,1 @@
+"""From dots or registered pairs to a trained model."""

@@ -1,0 +1,1 @@
+"""The synthetic demo project, installed as qpmihc.sample_projects."""
