@@ -1,11 +1,17 @@
 """The `qpmihc` command. Each command imports what it needs inside its function, so that `--help` is instant."""
 
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
+
+COMMANDS = (
+    "demo inspect run train evaluate spatial write-back install-scripts stitch register virtual-stain serve models"
+)
 
 app = typer.Typer(
     help="Find, classify and measure cells in immunohistochemistry slides.",
@@ -13,11 +19,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-
-
-@app.callback()
-def _commands() -> None:
-    pass
+app.callback()(lambda: None)
+for _name in COMMANDS.split():
+    if find_spec(_module := f"qpmihc.cli.{_name.replace('-', '_')}"):
+        app.command(_name)(import_module(_module).command)
 
 
 def main() -> None:
