@@ -1,0 +1,132 @@
+"""One image's result: the files in `images/NAME/`, from which every table derives."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import shapely
+from pydantic import BaseModel, ValidationError
+
+from qpmihc.core.classes import ObjectClass
+from qpmihc.core.errors import InputError
+from qpmihc.core.files import atomic, write_text
+from qpmihc.core.flags import Flag
+from qpmihc.core.geometry import Geometry, union_of
+from qpmihc.core.objects import Objects, concat_objects, make_objects
+from qpmihc.core.units import PixelSize
+from qpmihc.formats import read_objects, write_objects
+
+FORMAT_VERSION = 1
+INFO, DETECTIONS, REGIONS = "image.json", "detections.parquet", "regions.parquet"
+
+
+class ImageInfo(BaseModel):
+    """The contents of `image.json`."""
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    path: str | None = None
+    """The image file."""
+    project: str | None = None
+    """The QuPath project file, in which the image has `entry_id`."""
+    entry_id: str | None = None
+    case: str
+    """A region whose metadata has a `Case ID`, as a TMA core's does, belongs to that case instead."""
+    metadata: dict[str, str] = {}
+    size: tuple[int, int]
+    pixel_size_um: PixelSize
+    z: int = 0
+    t: int = 0
+    task: Literal["multiplex", "cells", "imported"] = "imported"
+    classes: list[ObjectClass]
+    target: str | None = None
+    """The class that distances and bands are measured to."""
+    model: str = ""
+    model_hash: str = ""
+    denominator: str | None = None
+    """Which cells the shares are shares of, in words."""
+    methods: str | None = None
+    """How the objects were found, as a sentence or two for a manuscript."""
+    flags: list[Flag] = []
+    fingerprint: str = ""
+    """Changes whenever the inputs do."""
+    inputs: dict[str, Any] = {}
+    """What the inputs were."""
+
+
+@dataclass(frozen=True)
+class ImageResult:
+    info: ImageInfo
+    objects: Objects
+    regions: Objects
+    """Each drawn area, less exclusions and clipped to the image. The column `tissue` is the part really analysed."""
+    unanalysed: Geometry
+    """The tissue outside every region."""
+
+
+def with_tissue(regions: Objects, tissue: Geometry) -> Objects:
+    """The regions with their `tissue` column: each one's share of the tissue."""
+    shares = [union_of(shape) for shape in shapely.intersection(regions.geometry.to_numpy(), tissue)]
+    return regions.assign(tissue=gpd.GeoSeries(shares, index=regions.index))
+
+
+def write_image(folder: Path, result: ImageResult) -> None:
+    """Write the objects, the regions and, last of all, `image.json`: a folder without it is unfinished."""
+    (folder / INFO).unlink(missing_ok=True)
+    write_objects(result.objects, folder / DETECTIONS)
+    _write_regions(folder / REGIONS, result)
+    write_info(folder, result.info)
+
+
+def write_info(folder: Path, info: ImageInfo) -> None:
+    write_text(folder / INFO, info.model_dump_json(indent=2))
+
+
+def read_image(folder: Path) -> ImageResult:
+    return replace(read_regions(folder), objects=read_objects(folder / DETECTIONS))
+
+
+def read_regions(folder: Path) -> ImageResult:
+    """The result without its objects."""
+    info = read_info(folder)
+    try:
+        rows = gpd.read_parquet(folder / REGIONS)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise InputError(f"{folder / REGIONS} cannot be read ({error}). Delete {folder} and run again.") from None
+    drawn = rows[rows["analysed"]].drop(columns="analysed")
+    columns = {name: drawn[name] for name in drawn.columns if name not in ("geometry", "metadata")}
+    metadata = [json.loads(text) for text in drawn["metadata"]]
+    regions = make_objects(drawn.geometry, columns | {"metadata": metadata})
+    return ImageResult(info, make_objects(), regions, rows.geometry.iloc[-1])
+
+
+def read_info(folder: Path) -> ImageInfo:
+    path = folder / INFO
+    try:
+        fields = json.loads(path.read_bytes())
+        if isinstance(fields, dict) and (version := fields.get("format_version", 1)) != FORMAT_VERSION:
+            raise InputError(f"{path} has format version {version}; this qpmihc reads version 1. Upgrade qpmihc.")
+        return ImageInfo.model_validate(fields)
+    except (FileNotFoundError, ValidationError, ValueError):
+        raise InputError(f"{path} is missing or damaged. Delete {folder} and run again.") from None
+
+
+def image_folders(result_dir: Path) -> list[Path]:
+    """The folders of the finished images, in name order."""
+    return sorted(path.parent for path in (result_dir / "images").glob(f"*/{INFO}"))
+
+
+def _write_regions(path: Path, result: ImageResult) -> None:
+    """The last row, with `analysed` false, is the unanalysed tissue."""
+    rest = make_objects([result.unanalysed], {"object_type": "annotation", "name": "Unanalysed tissue"})
+    rest["tissue"] = rest.geometry
+    rows = concat_objects([result.regions, rest])
+    rows["analysed"] = np.arange(len(rows)) < len(result.regions)
+    rows["metadata"] = pd.Series([json.dumps(entry) for entry in rows["metadata"]])
+    with atomic(path) as scratch:
+        rows.to_parquet(scratch, index=False)
