@@ -1,0 +1,185 @@
+"""What a command's INPUT holds: the images of a QuPath project or of a folder, with what is drawn on them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from qpmihc.core.errors import InputError
+from qpmihc.core.objects import Objects, concat_objects
+from qpmihc.core.progress import say
+from qpmihc.core.units import PixelSize, PixelSizeLike, as_pixel_size
+from qpmihc.slides.open import IMAGE_SUFFIXES, open_slide
+from qpmihc.slides.slide import Slide
+
+_BESIDE = re.compile(r"(\.geojson(\.gz|\.zip)?|([-_ ]points)?\.tsv)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ImageInput:
+    """One image, in a project or on its own. Picklable; nothing is read until it is asked for."""
+
+    name: str
+    path: Path | None
+    """The image file, where there is one."""
+    metadata: dict[str, str] = field(default_factory=dict)
+    project: Path | None = None
+    entry: Any = None
+    """The project's entry for this image."""
+    object_files: tuple[Path, ...] = ()
+    """Files that hold the image's objects. If there are any, a project's own are not read."""
+    roi: Path | None = None
+    """A file whose annotations stand in for the image's own."""
+    pixel_size_um: PixelSize | None = None
+    pixels: Slide | None = None
+    """Pixels to use in place of the file's."""
+
+    @property
+    def key(self) -> str:
+        """What tells this image from the others of its input, even from one of the same name."""
+        return self.name if self.entry is None else str(self.entry.entry_id)
+
+    def objects(self) -> Objects:
+        if self.entry is not None and not self.object_files:
+            return self.entry.objects()
+        return _read(self.object_files)
+
+    def annotations(self) -> Objects:
+        """Annotations and TMA cores only."""
+        if self.entry is not None and not (self.object_files or self.roi):
+            return self.entry.annotations()
+        objects = _read([self.roi] if self.roi else self.object_files)
+        return objects[objects["object_type"].isin(["annotation", "tma_core"])]
+
+    def slide(self, z: int = 0, t: int = 0) -> Slide:
+        if self.pixels is not None:
+            return self.pixels
+        if self.entry is not None:
+            return self.entry.slide(z=z, t=t, pixel_size_um=self.pixel_size_um)
+        assert self.path is not None
+        return open_slide(self.path, self.pixel_size_um, z=z, t=t)
+
+
+def _read(files: Sequence[Path]) -> Objects:
+    from qpmihc.formats import read_objects
+
+    return concat_objects(map(read_objects, files))
+
+
+def open_inputs(
+    path: Path | str, pixel_size_um: PixelSizeLike | None = None, roi: Path | None = None
+) -> list[ImageInput]:
+    """The images of a project (its folder or its .qpproj), of a folder, or one image."""
+    path = Path(path).absolute()
+    for needed in filter(None, (path, roi)):
+        if not needed.exists():
+            raise InputError(f"{needed} does not exist. Check the path.")
+    pixel_size = None if pixel_size_um is None else as_pixel_size(pixel_size_um)
+    project = find_project(path)
+    images = _in_project(project, pixel_size, roi) if project else _in_folder(path, pixel_size, roi)
+    if not images:
+        raise InputError(
+            f"{path} holds no images. Give a QuPath project, an image, or the folder that holds the images."
+        )
+    if roi and len(images) > 1:
+        raise InputError(
+            f"--roi gives the regions of one image, but {path} holds {len(images)}. "
+            "Put each image's regions beside it as NAME.geojson, or draw them in a QuPath project."
+        )
+    return images
+
+
+def find_project(path: Path) -> Path | None:
+    """The .qpproj file that a path means, if it means one."""
+    found = [file for file in (_files_in(path) if path.is_dir() else [path]) if file.suffix.lower() == ".qpproj"]
+    if len(found) > 1:
+        raise InputError(f"{path} holds several projects ({', '.join(file.name for file in found)}). Name one.")
+    return found[0] if found else None
+
+
+def _in_project(project: Path, pixel_size: PixelSize | None, roi: Path | None) -> list[ImageInput]:
+    from qpmihc.qupath.project import open_project
+
+    return [
+        ImageInput(entry.name, entry.path, dict(entry.metadata), project, entry, roi=roi, pixel_size_um=pixel_size)
+        for entry in open_project(project).images
+    ]
+
+
+def _in_folder(path: Path, pixel_size: PixelSize | None, roi: Path | None) -> list[ImageInput]:
+    files = _files_in(path if path.is_dir() else path.parent)
+    images = [file for file in files if file.name.lower().endswith(tuple(IMAGE_SUFFIXES))]
+    chosen = images if path.is_dir() else [path]
+    beside = _object_files(files, chosen)
+    if path.is_dir():
+        _say_what_is_left(path, files, {*images, *(file for found in beside.values() for file in found)})
+    return [
+        ImageInput(file.name, file, object_files=beside[file], roi=roi, pixel_size_um=pixel_size) for file in chosen
+    ]
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.iterdir() if not file.name.startswith(".") and not file.is_dir())
+
+
+def _object_files(files: list[Path], images: list[Path]) -> dict[Path, tuple[Path, ...]]:
+    """For `a.ome.tif`: `a`, `a.ome` or `a.ome.tif`, followed by `.geojson`, `.tsv` or `-points.tsv`."""
+    by_stem: dict[str, list[Path]] = {}
+    for file in filter(lambda file: _BESIDE.search(file.name), files):
+        by_stem.setdefault(_BESIDE.sub("", file.name).casefold(), []).append(file)
+    beside = {image: tuple(file for stem in _stems(image) for file in by_stem.get(stem, ())) for image in images}
+    for file, count in Counter(file for found in beside.values() for file in found).items():
+        if count > 1:
+            names = [image.name for image, found in beside.items() if file in found]
+            raise InputError(
+                f"{file} could belong to {' or '.join(names)}. Name it in full, as {names[0]}{file.suffix}."
+            )
+    return beside
+
+
+def _stems(image: Path) -> list[str]:
+    stem = image.stem.casefold()
+    return list(dict.fromkeys([image.name.casefold(), stem, stem.removesuffix(".ome")]))
+
+
+def _say_what_is_left(folder: Path, files: list[Path], used: set[Path]) -> None:
+    stems = {file.stem for file in used}
+    folders = [
+        f"{child.name}/"
+        for child in sorted(folder.iterdir())
+        if child.is_dir() and not child.name.startswith(".") and child.name.strip("_") not in stems
+    ]
+    if left := [file.name for file in files if file not in used] + folders:
+        more = f" and {len(left) - 5} more" if len(left) > 5 else ""
+        say(f"Not used, being neither an image nor named after one: {', '.join(left[:5])}{more}")
+
+
+def case_of(image: ImageInput, case_key: str | None) -> str:
+    """The image's value for a metadata key, or else what a pattern (its first group) matches in the image's name."""
+    if not case_key:
+        return image.name
+    if value := metadata_value(image.metadata, case_key):
+        return value
+    if "(" in case_key and (value := _match(case_key, image.name)):
+        return value
+    keys = ", ".join(key for key, value in image.metadata.items() if value) or "none"
+    raise InputError(
+        f"--case-key '{case_key}' gives no case for {image.name} (its metadata keys: {keys}). Set that key in "
+        "QuPath, or give a pattern with the case in brackets: '^([^_]+)_' takes the name up to its first '_'."
+    )
+
+
+def metadata_value(metadata: dict[str, str] | None, key: str) -> str:
+    """The value for a key, spelled exactly or else in any letter case; empty if there is none."""
+    loose = {name.strip().casefold(): value for name, value in (metadata or {}).items()}
+    return str((metadata or {}).get(key) or loose.get(key.strip().casefold()) or "").strip()
+
+
+def _match(pattern: str, name: str) -> str:
+    try:
+        found = re.search(pattern, name)
+    except re.error as error:
+        raise InputError(f"--case-key '{pattern}' is neither a metadata key nor a valid pattern: {error}.") from error
+    return (found[min(found.re.groups, 1)] or "").strip() if found else ""
