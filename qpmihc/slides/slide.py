@@ -1,6 +1,7 @@
 """The one interface to pixels."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,6 +25,33 @@ class Window(NamedTuple):
 
     def grown(self, margin: int) -> "Window":
         return Window(self.x - margin, self.y - margin, self.width + 2 * margin, self.height + 2 * margin)
+
+    def moved(self, x: int, y: int) -> "Window":
+        return Window(self.x + x, self.y + y, self.width, self.height)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.width <= 0 or self.height <= 0
+
+    def intersection(self, other: "Window") -> "Window":
+        x, y = max(self.x, other.x), max(self.y, other.y)
+        right, bottom = (
+            min(self.x + self.width, other.x + other.width),
+            min(self.y + self.height, other.y + other.height),
+        )
+        return Window(x, y, max(right - x, 0), max(bottom - y, 0))
+
+    def slices_in(self, outer: "Window") -> tuple[slice, slice]:
+        """This window's rows and columns in an array that covers `outer`."""
+        x, y = self.x - outer.x, self.y - outer.y
+        return slice(y, y + self.height), slice(x, x + self.width)
+
+    def blocks(self, width: int, height: int | None = None) -> Iterator["Window"]:
+        """The blocks that touch this window, row by row, of a tiling that starts at (0, 0)."""
+        height = height or width
+        for y in range(self.y // height * height, self.y + self.height, height):
+            for x in range(self.x // width * width, self.x + self.width, width):
+                yield Window(x, y, width, height)
 
 
 class Patch(NamedTuple):
@@ -68,6 +96,11 @@ class Slide(ABC):
         own_x, own_y = self.require_pixel_size()
         return pixel_size_um / own_x, pixel_size_um / own_y
 
+    def grid(self, downsample: Downsample = (1.0, 1.0)) -> Window:
+        """The window of a grid's pixels whose centres are on the image."""
+        width, height = (max(1, int(side / factor + 0.5)) for side, factor in zip(self.size, downsample, strict=True))
+        return Window(0, 0, width, height)
+
     def require_pixel_size(self) -> PixelSize:
         if self.pixel_size_um is None:
             raise InputError(
@@ -78,3 +111,12 @@ class Slide(ABC):
     @property
     def is_rgb(self) -> bool:
         return self.channels == RGB and self.dtype == np.uint8
+
+    @property
+    def background(self) -> int:
+        """The value of a pixel that was not imaged."""
+        return 255 if self.is_rgb else 0
+
+    def blank(self, window: Window) -> Patch:
+        shape = window.height, window.width
+        return Patch(np.full((*shape, len(self.channels)), self.background, self.dtype), np.zeros(shape, bool))
