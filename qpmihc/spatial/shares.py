@@ -1,0 +1,54 @@
+"""The share of positive cells: its 95% interval, and where that lies against a cutoff. Shares run from 0 to 1."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betaincinv, ndtri, stdtrit
+
+Verdict = Literal["below", "above", "undecided", "too_few_fields"]
+
+MIN_FIELDS = 5
+"""Fewer fields too often all miss the dense foci of a patchy marrow, and then agree on a wrong share."""
+
+_TAIL = 0.025
+
+
+def field_interval(positive: float, total: float) -> tuple[float, float]:
+    """The exact binomial (Clopper-Pearson) interval: counting error alone, so it speaks of this one field only."""
+    if total <= 0:
+        return np.nan, np.nan
+    negative = total - positive
+    low = betaincinv(positive, negative + 1, _TAIL) if positive > 0 else 0.0
+    high = betaincinv(positive + 1, negative, 1 - _TAIL) if negative > 0 else 1.0
+    return float(low), float(high)
+
+
+def between_field_interval(positives: ArrayLike, totals: ArrayLike) -> tuple[float, float]:
+    """The interval of the pooled share, from how much the fields differ. NaN with fewer than two fields with cells.
+
+    This is Korn and Graubard's interval for a clustered sample: the exact binomial one, at the number of independent
+    cells that would give the variance seen (by jackknife, over fields). Shares are skewed by rare dense fields, which
+    a few fields under-represent, so the variance allows for one more field as far from the rest as the farthest.
+    """
+    positive, total = np.asarray(positives, dtype=float), np.asarray(totals, dtype=float)
+    positive, total = positive[total > 0], total[total > 0]
+    fields, cells = len(total), total.sum()
+    if fields < 2:
+        return np.nan, np.nan
+    share = positive.sum() / cells
+    without_each = (positive.sum() - positive) / (cells - total)
+    jackknife = (fields - 1) / fields * ((without_each - share) ** 2).sum()
+    variance = jackknife + (np.abs(positive - share * total).max() / cells) ** 2
+    independent = min(cells, share * (1 - share) / variance) if variance > 0 else cells
+    effective = independent * (ndtri(_TAIL) / stdtrit(fields - 1, _TAIL)) ** 2
+    return field_interval(share * effective, effective)
+
+
+def verdict(low: float, high: float, cutoff: float, fields: int | None = None) -> Verdict:
+    """Where an interval lies. `above` includes the cutoff itself. Give `fields` for a pooled share."""
+    if fields is not None and fields < MIN_FIELDS:
+        return "too_few_fields"
+    if high < cutoff:
+        return "below"
+    return "above" if low >= cutoff else "undecided"
