@@ -1,0 +1,76 @@
+"""`model.json`: everything about a model but its weights."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from qpmihc.core.classes import ObjectClass
+from qpmihc.models.appearance import Appearance
+
+FORMAT_VERSION = 1
+MAIN = "main"
+"""The network that a model uses by default."""
+
+DEFAULT_METHOD = "default"
+PAPER_METHODS = ("colorae", "unet", "union", "intersection", "union-anchor-ae", "union-anchor-unet")
+NEAREST_COLOR = "nearest-color"
+
+
+class NetworkSpec(BaseModel):
+    architecture: str
+    options: dict[str, Any]
+    """The arguments of the architecture's constructor."""
+
+
+class Stains(BaseModel):
+    """How each stain looks on the slide, as `#rrggbb`."""
+
+    of_classes: list[str]
+    counterstain: str
+    glass: str
+
+
+class Training(BaseModel):
+    """What the model learned from. It holds no image names: they can identify patients, and models are shared."""
+
+    images: int = 0
+    cases: int = 0
+    dots: dict[str, int] = {}
+    steps: int = 0
+    seed: int = 0
+    started_from: str | None = None
+
+
+class ModelCard(BaseModel):
+    format_version: int = FORMAT_VERSION
+    name: str
+    task: Literal["multiplex", "cells", "stain"]
+    description: str = ""
+    classes: list[ObjectClass] = Field(min_length=1)
+    target: str | None = None
+    """The tumour class, to which distances are measured."""
+    denominator: str = ""
+    """Which cells were dotted, and so what a share is a share of."""
+    pixel_size_um: float = Field(gt=0)
+    color_policy: Literal["stored"] = "stored"
+    """Pixels are used as stored in the file, in training and in use: no ICC profile is applied."""
+    stains: Stains | None = None
+    networks: dict[str, NetworkSpec]
+    thresholds: dict[str, float] = {}
+    """The least confidence of an object of each class."""
+    peak_distance_um: float = 3.0
+    """Of two cell centres this near, only the stronger counts."""
+    training: Training = Training()
+    appearance: Appearance | None = None
+    validation: dict[str, float] = {}
+    """Scores on images that were held out of training."""
+
+    @property
+    def class_names(self) -> list[str]:
+        return [each.name for each in self.classes]
+
+    @property
+    def methods(self) -> list[str]:
+        if self.task != "multiplex":
+            return [DEFAULT_METHOD]
+        return [DEFAULT_METHOD, *(PAPER_METHODS if "colorae" in self.networks else ()), NEAREST_COLOR]

@@ -1,0 +1,94 @@
+"""A model, and the folder that stores it: `model.json` and `weights.safetensors`. Nothing in it is ever run."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from qpmihc.core.errors import InputError
+from qpmihc.core.files import atomic, write_text
+from qpmihc.models.card import FORMAT_VERSION, ModelCard
+
+CARD, WEIGHTS = "model.json", "weights.safetensors"
+_BUNDLED = Path(__file__).with_name("bundled")
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    card: ModelCard
+    weights: bytes = field(repr=False)
+    """Safetensors, with each key prefixed by its network's name."""
+
+    @property
+    def name(self) -> str:
+        return self.card.name
+
+    @cached_property
+    def hash(self) -> str:
+        return hashlib.sha256(self.card.model_dump_json(exclude_defaults=True).encode() + self.weights).hexdigest()[:16]
+
+    def __hash__(self) -> int:
+        return int(self.hash, 16)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self.hash == other.hash
+
+
+class _Versioned(BaseModel):
+    format_version: int
+
+
+def load_model(name_or_dir: str | Path) -> Model:
+    """Load a bundled model by its name, or a model folder by its path."""
+    bundled = {folder.name: folder for folder in _bundled_folders()}
+    folder = Path(name_or_dir)
+    if isinstance(name_or_dir, str) and name_or_dir.lower() in bundled:
+        if (folder / CARD).is_file():
+            raise InputError(
+                f"{name_or_dir} is both a bundled model and a folder here. Write ./{name_or_dir} for the folder, or "
+                "rename the folder to use the bundled model."
+            )
+        folder = bundled[name_or_dir.lower()]
+    if folder.name in (CARD, WEIGHTS):
+        folder = folder.parent
+    if not ((folder / CARD).is_file() and (folder / WEIGHTS).is_file()):
+        raise InputError(
+            f"{name_or_dir} is not a model. Give a folder with {CARD} and {WEIGHTS}, or one of: {', '.join(bundled)}."
+        )
+    return Model(_read_card(folder / CARD), (folder / WEIGHTS).read_bytes())
+
+
+def bundled_models() -> list[Model]:
+    return [load_model(folder) for folder in _bundled_folders()]
+
+
+def save_model(model: Model, folder: Path) -> None:
+    with atomic(folder / WEIGHTS) as scratch:
+        scratch.write_bytes(model.weights)
+    write_text(folder / CARD, model.card.model_dump_json(indent=2) + "\n")
+
+
+def require_room_for_model(folder: Path) -> None:
+    """A trained model may be the only record of how a study's numbers came about, so none is ever overwritten."""
+    if folder.exists() and (not folder.is_dir() or any(not path.name.startswith(".") for path in folder.iterdir())):
+        raise InputError(f"{folder} is not empty. Give --out a new folder, or delete this one first.")
+
+
+def _bundled_folders() -> list[Path]:
+    return sorted(card.parent for card in _BUNDLED.glob(f"*/{CARD}"))
+
+
+def _read_card(path: Path) -> ModelCard:
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    try:
+        if (version := _Versioned.model_validate_json(text).format_version) > FORMAT_VERSION:
+            raise InputError(f"{path} has format {version}, from a newer qpmihc. Upgrade qpmihc to use this model.")
+        return ModelCard.model_validate_json(text)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"])) or "its text"
+        raise InputError(
+            f"{path} is damaged at {place}: {fault['msg']}. Copy the model again, or train it again."
+        ) from None

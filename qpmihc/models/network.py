@@ -1,0 +1,27 @@
+"""What the tiler needs to know of any network."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Network(nn.Module):
+    """Fully convolutional, with nothing normalised by its input, so that tiles join without seams."""
+
+    stride: int
+    """Tiles must start at multiples of this."""
+    reach: int
+    """How far beyond an output pixel its inputs lie, in input pixels."""
+    output_stride: int = 1
+    """Input pixels along the side of an output pixel."""
+
+
+def as_input(pixels: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """8-bit RGB (batch, height, width, 3) as every network takes it: (batch, 3, height, width), from −1 to 1."""
+    return pixels.permute(0, 3, 1, 2).to(dtype).sub_(128).div_(128)
+
+
+def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    padding = (kernel - stride) // 2
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)
+    )
