@@ -2,21 +2,122 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from pydantic import BaseModel
 
 from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import Geometry
-from qpmihc.core.objects import Objects
+from qpmihc.models.traits import DIRECTIONS, Traits, measure
 from qpmihc.slides.slide import Slide
+
+_FINEST_UM, _MOST_IMAGES = 0.5, 200
+_PINK, _EOSIN = 4, 0.15
+"""The one of `DIRECTIONS` in which scanners differ least, and the reach along it that parts H&E from DAB."""
+_TWO_STAINS = 0.28
+"""The breadth of hues that two stains reach on the most vivid scanner."""
+
+
+class Look(BaseModel, frozen=True):
+    """The range of the training images' traits. `traits.Traits` says what each one is."""
+
+    bulk: list[float]
+    least_pink: float
+    grounds: tuple[tuple[float, float], tuple[float, float]]
+    """The lowest and highest corner."""
+    breadths: tuple[float, float, float]
+    """The least, the median and the most."""
+    diameter_um: float | None
+    sharpness: float
 
 
 class Appearance(BaseModel, frozen=True):
     pixel_size_um: float
+    """At which the traits are measured."""
+    look: Look | None = None
+    """None where the training images held too little tissue to describe."""
 
 
 def describe(images: Sequence[tuple[Slide, Geometry]], pixel_size_um: float) -> Appearance:
-    return Appearance(pixel_size_um=pixel_size_um)
+    """Describe training images, each with its labelled area, for a model that reads them at this pixel size."""
+    size = max(pixel_size_um, _FINEST_UM)
+    chosen = images[:: -(-len(images) // _MOST_IMAGES) or 1]
+    traits = [found for slide, area in chosen if slide.is_rgb and (found := measure(slide, area, size))]
+    if not traits:
+        return Appearance(pixel_size_um=size)
+    bulk, grounds, breadths, diameters, sharpness, _ = (np.array(one, float) for one in zip(*traits, strict=True))
+    diameters = diameters[np.isfinite(diameters)]
+    look = Look(
+        bulk=bulk.max(0).round(3).tolist(),
+        least_pink=bulk[:, _PINK].min().round(3),
+        grounds=np.percentile(grounds, [0, 100], axis=0).round(3).tolist(),
+        breadths=np.percentile(breadths, [0, 50, 100]).round(3).tolist(),
+        diameter_um=np.median(diameters).round(2) if len(diameters) else None,
+        sharpness=np.median(sharpness).round(3),
+    )
+    return Appearance(pixel_size_um=size, look=look)
 
 
-def check(appearance: Appearance, slide: Slide, area: Geometry, objects: Objects) -> list[Flag]:
-    return []
+def check(appearance: Appearance, slide: Slide, area: Geometry) -> list[Flag]:
+    """Flag an image whose tissue in `area` has another stain, another scale or a blur. Reads a bounded sample."""
+    if not slide.is_rgb:
+        return [_other_stain("It is not a brightfield RGB image")]
+    if appearance.look is None or (traits := measure(slide, area, appearance.pixel_size_um)) is None:
+        return []
+    stain = _stain(appearance.look, traits)
+    # Sizes mean little in another stain, and a blur swells them.
+    focus = _blur(appearance.look, traits) or (None if stain and stain.excludes else _scale(appearance.look, traits))
+    return [flag for flag in (stain, focus) if flag]
+
+
+def _stain(look: Look, traits: Traits) -> Flag | None:
+    narrowest, typical, broadest = look.breadths
+    two_stains = traits.breadth < _TWO_STAINS
+    beyond = traits.bulk - look.bulk
+    # Scanners stretch the axis from brown to blue far more than the one from green to purple.
+    off_ground = np.hypot(*(traits.ground - np.clip(traits.ground, *np.array(look.grounds))) * (0.2, 1))
+    if np.abs(traits.bulk).max() < 0.01 and max(look.bulk) > 0.05:
+        return _other_stain("It has no colour")
+    if two_stains and traits.bulk[_PINK] > max(_EOSIN, look.bulk[_PINK] + 0.04):
+        return _other_stain("It is much pinker than the model's training images, as H&E would be")
+    if two_stains and look.least_pink > _EOSIN > traits.bulk[_PINK] + 0.02:
+        return _other_stain("It lacks the pink of the model's training images")
+    if broadest < _TWO_STAINS and traits.breadth > broadest + 0.12 and traits.breadth > _TWO_STAINS - 0.04:
+        return _other_stain("It has more stains than the model's training images")
+    if two_stains and (beyond / np.hypot(*(DIRECTIONS * (0.3, 0.15)).T)).max() > 1:
+        return _other_stain("Much of it has a colour that the model's training images do not have")
+    if two_stains and typical > _TWO_STAINS and off_ground > 0.02:
+        return _other_stain("It has two stains where the model's training images have more, and another counterstain")
+    if typical > _TWO_STAINS and traits.breadth < min(narrowest, _TWO_STAINS) * 0.85:
+        message = "Only two stains show, where the model's training images have more. Check that this is its panel."
+        return Flag(code="few_stains", message=message)
+    return None
+
+
+def _other_stain(seen: str) -> Flag:
+    advice = "Use a model for this stain, or train one on images like this."
+    return Flag(code="other_stain", message=f"This seems to be another stain. {seen}. {advice}", excludes=True)
+
+
+def _blur(look: Look, traits: Traits) -> Flag | None:
+    if traits.blurriest >= 0.68 * look.sharpness:
+        return None
+    message = (
+        "The image, or a good part of it, is blurred, so cells may be missed. Refocus or rescan it. "
+        "If it looks sharp, check its pixel size."
+    )
+    return Flag(code="blurred", message=message)
+
+
+def _scale(look: Look, traits: Traits) -> Flag | None:
+    """Tissues differ in the size of their nuclei and scanners in sharpness, but only a wrong scale moves both."""
+    if look.diameter_um is None:
+        return None
+    larger = np.log2(traits.diameter_um / look.diameter_um)
+    softer = (look.sharpness - traits.sharpness) * 8 * np.sign(larger)
+    if not (abs(larger) > 0.3 and softer > 0.2 and min(abs(larger), 0.8) + softer > 1.2):
+        return None
+    message = (
+        f"Nuclei look {2**larger:.1f} times as wide as in the model's training images. "
+        "Check the pixel size and the objective: a 40× scan is about 0.25 µm a pixel, and a 20× scan about 0.5."
+    )
+    return Flag(code="other_scale", message=message)
