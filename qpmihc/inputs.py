@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +35,22 @@ class ImageInput:
     pixel_size_um: PixelSize | None = None
     pixels: Slide | None = None
     """Pixels to use in place of the file's."""
+    has_namesake: bool = False
 
     @property
     def key(self) -> str:
         """What tells this image from the others of its input, even from one of the same name."""
         return self.name if self.entry is None else str(self.entry.entry_id)
+
+    @property
+    def source(self) -> Path | None:
+        """The project or the folder that the image belongs to."""
+        return self.project or (self.path and self.path.parent)
+
+    @property
+    def label(self) -> str:
+        """The name, with the entry's number where another image has the same name."""
+        return f"{self.name} (entry {self.key})" if self.has_namesake else self.name
 
     def objects(self) -> Objects:
         if self.entry is not None and not self.object_files:
@@ -69,26 +80,37 @@ def _read(files: Sequence[Path]) -> Objects:
 
 
 def open_inputs(
-    path: Path | str, pixel_size_um: PixelSizeLike | None = None, roi: Path | None = None
+    path: Path | str, pixel_size_um: PixelSizeLike | None = None, roi: Path | None = None, entries: Sequence[str] = ()
 ) -> list[ImageInput]:
-    """The images of a project (its folder or its .qpproj), of a folder, or one image."""
+    """The images of a project (its folder or its .qpproj), of a folder, or one image.
+
+    `entries` picks some of them, by name or by entry number.
+    """
     path = Path(path).absolute()
     for needed in filter(None, (path, roi)):
         if not needed.exists():
             raise InputError(f"{needed} does not exist. Check the path.")
     pixel_size = None if pixel_size_um is None else as_pixel_size(pixel_size_um)
     project = find_project(path)
-    images = _in_project(project, pixel_size, roi) if project else _in_folder(path, pixel_size, roi)
+    images = _in_project(project, pixel_size) if project else _in_folder(path, pixel_size)
     if not images:
         raise InputError(
             f"{path} holds no images. Give a QuPath project, an image, or the folder that holds the images."
         )
+    images = _picked(images, entries, path) if entries else images
     if roi and len(images) > 1:
         raise InputError(
             f"--roi gives the regions of one image, but {path} holds {len(images)}. "
             "Put each image's regions beside it as NAME.geojson, or draw them in a QuPath project."
         )
-    return images
+    return [replace(image, roi=roi) for image in images]
+
+
+def _picked(images: list[ImageInput], entries: Sequence[str], path: Path) -> list[ImageInput]:
+    keys = {image.key for image in images}
+    if unknown := set(entries) - keys - {image.name for image in images}:
+        raise InputError(f"{path} has no image {', '.join(sorted(unknown))}. `qpmihc inspect` lists those that it has.")
+    return [image for image in images if image.key in entries or image.name in set(entries) - keys]
 
 
 def find_project(path: Path) -> Path | None:
@@ -99,25 +121,33 @@ def find_project(path: Path) -> Path | None:
     return found[0] if found else None
 
 
-def _in_project(project: Path, pixel_size: PixelSize | None, roi: Path | None) -> list[ImageInput]:
+def _in_project(project: Path, pixel_size: PixelSize | None) -> list[ImageInput]:
     from qpmihc.qupath.project import open_project
 
+    entries = open_project(project).images
+    names = Counter(entry.name for entry in entries)
     return [
-        ImageInput(entry.name, entry.path, dict(entry.metadata), project, entry, roi=roi, pixel_size_um=pixel_size)
-        for entry in open_project(project).images
+        ImageInput(
+            entry.name,
+            entry.path,
+            dict(entry.metadata),
+            project,
+            entry,
+            pixel_size_um=pixel_size,
+            has_namesake=names[entry.name] > 1,
+        )
+        for entry in entries
     ]
 
 
-def _in_folder(path: Path, pixel_size: PixelSize | None, roi: Path | None) -> list[ImageInput]:
+def _in_folder(path: Path, pixel_size: PixelSize | None) -> list[ImageInput]:
     files = _files_in(path if path.is_dir() else path.parent)
     images = [file for file in files if file.name.lower().endswith(tuple(IMAGE_SUFFIXES))]
     chosen = images if path.is_dir() else [path]
     beside = _object_files(files, chosen)
     if path.is_dir():
         _say_what_is_left(path, files, {*images, *(file for found in beside.values() for file in found)})
-    return [
-        ImageInput(file.name, file, object_files=beside[file], roi=roi, pixel_size_um=pixel_size) for file in chosen
-    ]
+    return [ImageInput(file.name, file, object_files=beside[file], pixel_size_um=pixel_size) for file in chosen]
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -159,14 +189,14 @@ def _say_what_is_left(folder: Path, files: list[Path], used: set[Path]) -> None:
 def case_of(image: ImageInput, case_key: str | None) -> str:
     """The image's value for a metadata key, or else what a pattern (its first group) matches in the image's name."""
     if not case_key:
-        return image.name
+        return image.label
     if value := metadata_value(image.metadata, case_key):
         return value
     if "(" in case_key and (value := _match(case_key, image.name)):
         return value
     keys = ", ".join(key for key, value in image.metadata.items() if value) or "none"
     raise InputError(
-        f"--case-key '{case_key}' gives no case for {image.name} (its metadata keys: {keys}). Set that key in "
+        f"--case-key '{case_key}' gives no case for {image.label} (its metadata keys: {keys}). Set that key in "
         "QuPath, or give a pattern with the case in brackets: '^([^_]+)_' takes the name up to its first '_'."
     )
 

@@ -72,7 +72,7 @@ def label_image(
     """One image's labels, or None where it has none."""
     roi_classes = roi_classes or [LABELLED]
     annotations = image.annotations()
-    dots, regions = _dots(annotations), select_regions(annotations, roi_classes)
+    dots, regions = dots_in(annotations), select_regions(annotations, roi_classes)
     outlines = _outlines(annotations, roi_classes)
     if regions.empty and dots.empty and (outlines.empty or not whole_image):
         return None
@@ -100,10 +100,10 @@ def label_image(
     # A tumour region drawn round the labelled area is no cell's outline.
     shapes = outlines.geometry.to_numpy()
     outlines = outlines[shapely.intersects(area, shapes) & ~shapely.covers(shapes, area)].reset_index(drop=True)
-    return LabelledImage(image.name, case_of(image, case_key), slide, area, inside, outlines)
+    return LabelledImage(image.label, case_of(image, case_key), slide, area, inside, outlines)
 
 
-def _dots(annotations: Objects) -> Objects:
+def dots_in(annotations: Objects) -> Objects:
     """One row a point. A dot given twice, as in both a GeoJSON and a TSV, counts once."""
     sets = annotations[np.isin(shapely.get_type_id(annotations.geometry.to_numpy()), _POINT_TYPES)]
     sets = sets[~is_ours(sets)]

@@ -1,0 +1,69 @@
+"""`qpmihc inspect`."""
+
+import json
+from collections import Counter
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, echo
+
+from qpmihc.cli import options
+
+if TYPE_CHECKING:
+    from qpmihc.pipeline.inspection import Inspection
+
+_STATUS_WORDS = {"ready": "ready", "skipped": "would be skipped", "failed": "would fail"}
+
+
+def command(
+    path: options.Input,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, for scripts.")] = False,
+    pixel_size: options.PixelSize = None,
+    roi_class: options.RoiClass = None,
+    exclude_class: options.ExcludeClass = None,
+    roi: options.Roi = None,
+    whole_image: options.WholeImage = False,
+    tissue: options.Tissue = False,
+    case_key: options.CaseKey = None,
+) -> None:
+    """Show the images, cases, regions and dots that were found, and what would stop a run. Changes nothing."""
+    from qpmihc.inputs import open_inputs
+    from qpmihc.pipeline.inspection import inspect_image
+    from qpmihc.pipeline.settings import Settings
+    from qpmihc.pipeline.survey import check_classes
+
+    settings = Settings(
+        roi_classes=tuple(roi_class or ()),
+        exclude_classes=tuple(exclude_class or ()),
+        whole_image=whole_image,
+        tissue=tissue,
+        case_key=case_key,
+    )
+    images = open_inputs(path, pixel_size, roi)
+    check_classes(images, settings)
+    found = [inspect_image(image, settings) for image in images]
+    if as_json:
+        echo(json.dumps({"format_version": 1, "images": [asdict(image) for image in found]}, indent=2))
+        return
+    for image in found:
+        echo(_describe(image) + "\n")
+    statuses = Counter(image.status for image in found)
+    counts = ", ".join(f"{statuses[status]} {words}" for status, words in _STATUS_WORDS.items() if statuses[status])
+    echo(f"Images: {counts}. Cases: {len({case for image in found for case in image.cases})}.")
+
+
+def _describe(image: "Inspection") -> str:
+    regions = [f"{name} ({total.count}, {total.area_mm2:.3g} mm²)" for name, total in image.regions.items()]
+    facts = {
+        "Size": [f"{image.size[0]} × {image.size[1]} pixels"] if image.size else [],
+        "Pixel size": [" × ".join(f"{um:.4g}" for um in image.pixel_size_um) + " µm"] if image.pixel_size_um else [],
+        "Case": image.cases,
+        "Metadata": [f"{key} = {value}" for key, value in image.metadata.items()],
+        "Annotations": [f"{name} ({count})" for name, count in image.annotations.items()],
+        "Dots": [f"{name} ({count})" for name, count in image.dots.items()],
+        "Regions": regions or ["all of the tissue"] * (image.status == "ready"),
+    }
+    lines = [(label, ", ".join(values)) for label, values in facts.items() if values]
+    lines += [("Problem", problem) for problem in image.problems]
+    title = f"{image.name}{f' (entry {image.entry})' if image.entry else ''}: {_STATUS_WORDS[image.status]}"
+    return "\n".join([title, *(f"  {label:<12} {text}" for label, text in lines)])

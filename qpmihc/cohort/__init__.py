@@ -1,0 +1,1 @@
+"""Many images into one result folder, on this machine or on a cluster."""

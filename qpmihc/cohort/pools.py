@@ -1,0 +1,81 @@
+"""Where the work runs: threads of this process, or Dask workers."""
+
+import pickle
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+import psutil
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+class Capacity(NamedTuple):
+    tasks: int
+    slides: int
+    """How many whole slides there is memory to work on at once."""
+
+
+@dataclass(frozen=True)
+class Pool:
+    executor: Executor
+    capacity: Callable[[], Capacity]
+    """Asked anew each time, since a cluster's workers come and go."""
+    is_remote: bool = False
+    stopped: threading.Event = field(default_factory=threading.Event)
+
+    def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
+        return self._first([self.executor.submit(function, *arguments)]).result()
+
+    def map(self, function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[tuple[Item, Value]]:
+        """Each item with its result, as they come. Few tasks wait at a time, so that no image holds up the others."""
+        task = partial(_call_pickled, pickle.dumps(function)) if self.is_remote else function
+        waiting, window = iter(items), 2 * self.capacity().tasks + 1
+        running: dict[Future[Value], Item] = {}
+        try:
+            while True:
+                running |= {self.executor.submit(task, item): item for item in islice(waiting, window - len(running))}
+                if not running:
+                    return
+                future = self._first(running)
+                yield running.pop(future), future.result()
+        finally:
+            for future in running:
+                future.cancel()
+
+    def _first(self, futures: Iterable[Future[Value]]) -> Future[Value]:
+        while not self.stopped.is_set():
+            if done := wait(futures, 0.2, FIRST_COMPLETED).done:
+                return done.pop()
+        raise CancelledError
+
+
+def _call_pickled(function: bytes, item: Any) -> Any:
+    return _unpickle(function)(item)
+
+
+@lru_cache(maxsize=4)
+def _unpickle(function: bytes) -> Callable[[Any], Any]:
+    """Once a worker, so that a slide is opened once and not for every chunk. The bytes come from our own client."""
+    return pickle.loads(function)
+
+
+def usable_cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+
+
+@contextmanager
+def thread_pool() -> Iterator[Pool]:
+    threads = ThreadPoolExecutor(usable_cores(), "qpmihc")
+    try:
+        # A second slide keeps the cores busy while the first is joined and written.
+        yield Pool(threads, lambda: Capacity(usable_cores(), slides=2))
+    finally:
+        threads.shutdown(cancel_futures=True)

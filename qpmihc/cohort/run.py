@@ -1,0 +1,85 @@
+"""`run`: every image through the pipeline, doing only what the result folder does not hold yet."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from qpmihc.cohort.dispatch import Dispatch
+from qpmihc.cohort.folder import claim, slug
+from qpmihc.cohort.pools import Pool, thread_pool
+from qpmihc.cohort.record import ImageRecord, Record, write_record
+from qpmihc.core.errors import InputError
+from qpmihc.core.progress import say
+from qpmihc.inputs import ImageInput
+from qpmihc.models.folder import Model
+from qpmihc.pipeline.job import device_name
+from qpmihc.pipeline.settings import Settings
+from qpmihc.results.export import export
+
+
+def run(
+    images: Sequence[ImageInput],
+    model: Model,
+    out: Path,
+    settings: Settings | None = None,
+    *,
+    partial: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Record:
+    """Analyse the images into `out`, and write its tables and report. An image that fails does not stop the others.
+
+    With `partial`, these are only some of a project's or folder's images, and the others' results stay in the
+    tables if they were made with the same model and settings. If no image can be analysed, nothing changes.
+    """
+    started, settings, out, source = time.perf_counter(), settings or Settings(), out.absolute(), images[0].source
+    with claim(out, source) as earlier:
+        record = Record(source=source and str(source), model=model.name, model_hash=model.hash, settings=settings)
+        record.images = _list_images(images, record, earlier, out, partial)
+        try:
+            with _open_pool(workers, scheduler, settings.device) as pool:
+                _check_workers(pool, out)
+                record.device = pool.call(device_name, model, settings)
+                say(f"Model {model.name} on {record.device}.")
+                record.seconds["start"] = time.perf_counter() - started
+                Dispatch(pool, out, record, model).analyse(images)
+        except CancelledError:
+            raise InputError("The workers were lost. Run the same command again to go on from here.") from None
+        record.seconds["images"] = time.perf_counter() - started - record.seconds["start"]
+        export(out, failures=record.failures())
+        record.seconds["tables"] = time.perf_counter() - started - sum(record.seconds.values())
+        write_record(out, record)
+    return record
+
+
+def _open_pool(workers: int | None, scheduler: str | None, device: str) -> AbstractContextManager[Pool]:
+    if workers and scheduler:
+        raise InputError("--workers starts workers here, and --scheduler uses a cluster's. Give one of them.")
+    if not (workers or scheduler):
+        return thread_pool()
+    from qpmihc.cohort.cluster import local_pool, scheduler_pool
+
+    return local_pool(workers, device) if workers else scheduler_pool(str(scheduler))
+
+
+def _check_workers(pool: Pool, out: Path) -> None:
+    if pool.is_remote and not pool.call(Path.is_dir, out / "work"):
+        raise InputError(f"The workers cannot see {out}. Put --out and the slides on a file system that they share.")
+
+
+def _list_images(
+    images: Sequence[ImageInput], record: Record, earlier: Record | None, out: Path, partial: bool
+) -> list[ImageRecord]:
+    """A row for each image of this run and of earlier ones. Each keeps the folder that it was first given."""
+    rows = {row.key: row for row in (earlier.images if earlier else [])}
+    alike = earlier and earlier.model_hash == record.model_hash and earlier.settings.same_results(record.settings)
+    if not (partial and alike):
+        rows = {key: row.model_copy(update={"status": "outdated", "message": ""}) for key, row in rows.items()}
+    taken = {row.folder.casefold() for row in rows.values()} | {path.name.casefold() for path in out.glob("images/*")}
+    for image in images:
+        folder = rows[image.key].folder if image.key in rows else slug(image.name, taken)
+        taken.add(folder.casefold())
+        rows[image.key] = ImageRecord(name=image.label, key=image.key, folder=folder)
+    return list(rows.values())

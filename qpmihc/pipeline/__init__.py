@@ -1,0 +1,1 @@
+"""One image, from its regions to its result."""

@@ -1,0 +1,57 @@
+"""Digests that change when an image's inputs do, and cost next to nothing on a network drive."""
+
+import hashlib
+import json
+import uuid
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import shapely
+
+from qpmihc.core.objects import Objects
+from qpmihc.models.folder import Model
+from qpmihc.pipeline.survey import Survey
+
+VERSION = version("qpmihc")
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def describe_inputs(survey: Survey, model: Model) -> dict[str, str]:
+    """A digest of each thing that a result depends on. The tile size and the device change no result."""
+    settings = survey.settings
+    automatic = None if len(survey.drawn) else (settings.whole_image, settings.tissue)
+    return {
+        "image": digest(_pixels(survey)),
+        "model": digest([model.hash, settings.method]),
+        "qpmihc version": VERSION,
+        "regions": digest([automatic, _shapes(survey.drawn), _shapes(survey.cores), survey.excluded.wkb_hex]),
+    }
+
+
+def _pixels(survey: Survey) -> list[Any]:
+    """A slide is known by its files' sizes and dates, and by how it is placed in the frame. It is never read whole."""
+    image, slide = survey.image, survey.slide
+    if image.pixels is not None:
+        stored = getattr(image.pixels, "fingerprint", None) or uuid.uuid4()
+    else:
+        stored = [(stat.st_size, int(stat.st_mtime)) for stat in map(Path.stat, _files(image.path))]
+    return [stored, image.entry and image.entry.placement, slide.size, slide.pixel_size_um, survey.plane]
+
+
+def _files(path: Path | None) -> list[Path]:
+    """An image's file and, for MIRAX and Olympus VSI, those in the folder beside it that hold the pixels."""
+    if path is None:
+        return []
+    folder = {".mrxs": path.stem, ".vsi": f"_{path.stem}_"}.get(path.suffix.lower())
+    return [path, *(sorted(filter(Path.is_file, path.with_name(folder).rglob("*"))) if folder else [])]
+
+
+def _shapes(objects: Objects) -> list[Any]:
+    outlines = shapely.to_wkb(objects.geometry.to_numpy(), hex=True)
+    return sorted(
+        map(digest, zip(outlines, *(objects[name] for name in ("class", "name", "id", "metadata")), strict=True))
+    )
