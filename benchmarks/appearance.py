@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 import cv2
 import numpy as np
 import shapely
+from qpmihc.sample_projects.tissue import draw_tissue
 
 from benchmarks.common import print_table, shared
 from qpmihc.models.appearance import check, describe
-from qpmihc.sample_projects.tissue import draw_tissue
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.open import open_slide
 

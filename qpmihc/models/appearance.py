@@ -26,7 +26,7 @@ class Look(BaseModel, frozen=True):
     """The lowest and highest corner."""
     breadths: tuple[float, float, float]
     """The least, the median and the most."""
-    diameter_um: float | None
+    diameters_um: list[float] | None
     sharpness: float
 
 
@@ -45,23 +45,23 @@ def describe(images: Sequence[tuple[Slide, Geometry]], pixel_size_um: float) -> 
     if not traits:
         return Appearance(pixel_size_um=size)
     bulk, grounds, breadths, diameters, sharpness, _ = (np.array(one, float) for one in zip(*traits, strict=True))
-    diameters = diameters[np.isfinite(diameters)]
+    diameters = diameters[np.isfinite(diameters[:, 0])]
     look = Look(
         bulk=bulk.max(0).round(3).tolist(),
         least_pink=bulk[:, _PINK].min().round(3),
         grounds=np.percentile(grounds, [0, 100], axis=0).round(3).tolist(),
         breadths=np.percentile(breadths, [0, 50, 100]).round(3).tolist(),
-        diameter_um=np.median(diameters).round(2) if len(diameters) else None,
+        diameters_um=np.median(diameters, axis=0).round(2).tolist() if len(diameters) else None,
         sharpness=np.median(sharpness).round(3),
     )
     return Appearance(pixel_size_um=size, look=look)
 
 
-def check(appearance: Appearance, slide: Slide, area: Geometry) -> list[Flag]:
+def check(appearance: Appearance | None, slide: Slide, area: Geometry) -> list[Flag]:
     """Flag an image whose tissue in `area` has another stain, another scale or a blur. Reads a bounded sample."""
     if not slide.is_rgb:
         return [_other_stain("It is not a brightfield RGB image")]
-    if appearance.look is None or (traits := measure(slide, area, appearance.pixel_size_um)) is None:
+    if not (appearance and appearance.look) or (traits := measure(slide, area, appearance.pixel_size_um)) is None:
         return []
     stain = _stain(appearance.look, traits)
     # Sizes mean little in another stain, and a blur swells them.
@@ -77,13 +77,13 @@ def _stain(look: Look, traits: Traits) -> Flag | None:
     off_ground = np.hypot(*(traits.ground - np.clip(traits.ground, *np.array(look.grounds))) * (0.2, 1))
     if np.abs(traits.bulk).max() < 0.01 and max(look.bulk) > 0.05:
         return _other_stain("It has no colour")
-    if two_stains and traits.bulk[_PINK] > max(_EOSIN, look.bulk[_PINK] + 0.04):
+    if two_stains and look.bulk[_PINK] < _EOSIN < traits.bulk[_PINK] and beyond[_PINK] > 0.04:
         return _other_stain("It is much pinker than the model's training images, as H&E would be")
     if two_stains and look.least_pink > _EOSIN > traits.bulk[_PINK] + 0.02:
         return _other_stain("It lacks the pink of the model's training images")
     if broadest < _TWO_STAINS and traits.breadth > broadest + 0.12 and traits.breadth > _TWO_STAINS - 0.04:
         return _other_stain("It has more stains than the model's training images")
-    if two_stains and (beyond / np.hypot(*(DIRECTIONS * (0.3, 0.15)).T)).max() > 1:
+    if two_stains and (beyond / np.hypot(*(DIRECTIONS * (0.4, 0.22)).T)).max() > 1:
         return _other_stain("Much of it has a colour that the model's training images do not have")
     if two_stains and typical > _TWO_STAINS and off_ground > 0.02:
         return _other_stain("It has two stains where the model's training images have more, and another counterstain")
@@ -110,11 +110,13 @@ def _blur(look: Look, traits: Traits) -> Flag | None:
 
 def _scale(look: Look, traits: Traits) -> Flag | None:
     """Tissues differ in the size of their nuclei and scanners in sharpness, but only a wrong scale moves both."""
-    if look.diameter_um is None:
+    if look.diameters_um is None:
         return None
-    larger = np.log2(traits.diameter_um / look.diameter_um)
-    softer = (look.sharpness - traits.sharpness) * 8 * np.sign(larger)
-    if not (abs(larger) > 0.3 and softer > 0.2 and min(abs(larger), 0.8) + softer > 1.2):
+    softer = 8 * (look.sharpness - traits.sharpness)
+    octaves = np.log2(traits.diameters_um / look.diameters_um)
+    larger = octaves.max() if softer > 0 else octaves.min()
+    size_change = larger * np.sign(softer)
+    if not (size_change > 0.3 and min(size_change, 0.7) + abs(softer) > 1.2):
         return None
     message = (
         f"Nuclei look {2**larger:.1f} times as wide as in the model's training images. "

@@ -29,8 +29,8 @@ class Traits(NamedTuple):
     """The median hue."""
     breadth: float
     """The least width of the stained pixels' hues. Mixtures of two stains lie on a line, on any scanner."""
-    diameter_um: float
-    """The commonest size of round, dark things. NaN where there are too few."""
+    diameters_um: NDArray
+    """The commonest and the middle size of round, dark things. NaN where there are too few."""
     sharpness: float
     """Fine detail over coarser detail: about 0.65 in focus, and 0.25 with no detail left."""
     blurriest: float
@@ -60,7 +60,7 @@ def measure(slide: Slide, area: Geometry, pixel_size_um: float) -> Traits | None
         np.median([np.percentile(DIRECTIONS @ field.tissue_hues[::8].T, 90, axis=1) for field in fields], axis=0),
         np.median([np.median(field.tissue_hues[::8], axis=0) for field in fields], axis=0),
         _breadth([field.stain_hues for field in fields]),
-        _commonest(np.concatenate([field.diameters for field in fields])) * pixel_size_um,
+        _typical(np.concatenate([field.diameters for field in fields])) * pixel_size_um,
         float(np.median(sharpness)),
         float(np.percentile(sharpness, 25)),
     )
@@ -72,13 +72,15 @@ def _breadth(hues: list[NDArray]) -> float:
     return float(np.median(widths))
 
 
-def _commonest(diameters: NDArray) -> float:
+def _typical(diameters: NDArray) -> NDArray:
     if len(diameters) < _FEWEST_BLOBS:
-        return np.nan
+        return np.full(2, np.nan)
     octaves = np.arange(1.5, 5, 0.02)
     # Weighted, or specks of chromogen would outvote the nuclei.
     votes = np.exp(-0.5 * ((octaves[:, None] - np.log2(diameters)) / 0.3) ** 2) @ (diameters**1.5 * (diameters < 32))
-    return float(2 ** octaves[votes.argmax()])
+    return np.array(
+        [2 ** octaves[votes.argmax()], np.quantile(diameters, 0.5, weights=diameters, method="inverted_cdf")]
+    )
 
 
 def _windows(slide: Slide, area: Geometry, pixel_size_um: float) -> list[Window]:
