@@ -1,7 +1,7 @@
 """A slide that has pixels at some scales, and gets every other scale from the best of them."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,18 +51,6 @@ class Pyramid(Slide):
         parts = [] if inside.is_empty else [inside]
         return self.assemble(window, parts, lambda part: self._resample(part, downsample))
 
-    def assemble(self, window: Window, blocks: Iterable[Window], read: Callable[[Window], Patch]) -> Patch:
-        """Fill a window from the patches of blocks that do not overlap. The rest of it is not imaged."""
-        blocks = list(blocks)
-        if blocks == [window]:
-            return read(window)
-        result = self.blank(window)
-        for block in blocks:
-            common = block.intersection(window)
-            for whole, part in zip(result, read(block), strict=True):
-                whole[common.slices_in(window)] = part[common.slices_in(block)]
-        return result
-
     def _best_level(self, downsample: Downsample) -> int:
         usable = [
             index
@@ -97,15 +85,23 @@ class Pyramid(Slide):
 
         def read(part: Window) -> Patch:
             full = Window(part.x * box[0], part.y * box[1], part.width * box[0], part.height * box[1])
-            pixels, imaged = self.read_level(index, full.intersection(Window(0, 0, *self.levels[index].size)))
-            if imaged.all():
-                return Patch(box_reduce(pixels, box), np.ones((part.height, part.width), bool))
-            return Patch(box_reduce(pixels, box), box_reduce(imaged[..., None] * np.uint8(255), box)[..., 0] > 127)
+            inside = full.intersection(Window(0, 0, *self.levels[index].size))
+            return reduce_patch(self.read_level(index, inside), box, self.background)
 
         if window.width * box[0] * window.height * box[1] <= 2 * _PIECE**2:
             return read(window)
         blocks = window.blocks(max(1, _PIECE // box[0]), max(1, _PIECE // box[1]))
         return self.assemble(window, (block.intersection(window) for block in blocks), read)
+
+
+def reduce_patch(patch: Patch, box: tuple[int, int], background: int) -> Patch:
+    """Average boxes of pixels. A box is imaged if at least half of it is."""
+    pixels = box_reduce(patch.pixels, box)
+    if patch.imaged.all():
+        return Patch(pixels, np.ones(pixels.shape[:2], bool))
+    imaged = box_reduce(patch.imaged[..., None] * np.uint8(254), box)[..., 0] >= 127
+    pixels[~imaged] = background
+    return Patch(pixels, imaged)
 
 
 def _nearest(mask: NDArray[np.bool_], held: Window, window: Window, step: Pair, shift: Pair) -> NDArray[np.bool_]:

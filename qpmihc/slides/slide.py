@@ -1,7 +1,7 @@
 """The one interface to pixels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -120,3 +120,22 @@ class Slide(ABC):
     def blank(self, window: Window) -> Patch:
         shape = window.height, window.width
         return Patch(np.full((*shape, len(self.channels)), self.background, self.dtype), np.zeros(shape, bool))
+
+    def assemble(self, window: Window, blocks: Iterable[Window], read: Callable[[Window], Patch]) -> Patch:
+        """Fill a window from the patches of blocks that do not overlap. The rest of it is not imaged."""
+        blocks = list(blocks)
+        if blocks == [window]:
+            return read(window)
+        result = self.blank(window)
+        for block in blocks:
+            common = block.intersection(window)
+            for whole, part in zip(result, read(block), strict=True):
+                whole[common.slices_in(window)] = part[common.slices_in(block)]
+        return result
+
+    def require_rgb(self) -> None:
+        if not self.is_rgb:
+            raise InputError(
+                f"{self.name} is not a colour brightfield image: it has {len(self.channels)} channel(s) of "
+                f"{8 * self.dtype.itemsize} bits. Save it as 8-bit RGB if it is one."
+            )

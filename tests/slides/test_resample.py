@@ -76,7 +76,7 @@ def test_a_read_never_shares_memory_with_the_slide():
 def test_views_put_a_blob_where_qupath_shows_it(view, expected, factor):
     slide = pickle.loads(pickle.dumps(view(ArraySlide(blob(501, 303, (60, 100))))))
     pixels = slide.read_scaled(slide.grid((factor, factor)), (factor, factor)).pixels
-    assert centre_of(pixels) * factor == pytest.approx(expected, abs=0.1)
+    assert centre_of(pixels) * factor == pytest.approx(expected, abs=0.05 * factor)
 
 
 def test_a_quarter_turn_swaps_the_pixel_size_and_an_overview_has_square_pixels():

@@ -1,0 +1,153 @@
+"""Write any slide as a pyramidal OME-TIFF, reading each of its pixels once."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import imagecodecs
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+from qpmihc.core.errors import InputError
+from qpmihc.core.files import atomic
+from qpmihc.core.progress import progress
+from qpmihc.slides.pyramid import reduce_patch
+from qpmihc.slides.resample import extend
+from qpmihc.slides.slide import Patch, Slide, Window
+from qpmihc.slides.tiff import MASK_DESCRIPTION
+
+TILE = 512
+_BLOCK = 2 * TILE
+_MASK = -1
+"""In place of a plane's number."""
+
+
+def check_ome_tiff_name(path: Path) -> None:
+    if not path.name.lower().endswith((".ome.tif", ".ome.tiff")) or path.is_dir():
+        raise InputError(f"{path} must be a file name that ends in .ome.tif, so that QuPath reads its channels.")
+
+
+def write_ome_tiff(slide: Slide, path: Path, description: str | None = None) -> None:
+    """Write losslessly, with channel names, colours, pixel size and the imaged area, in memory of a few tiles a core.
+
+    The slide is read in blocks of 1,024 pixels from several threads.
+    """
+    with atomic(path) as scratch, tempfile.TemporaryFile(dir=path.parent) as file:
+        spool = _Spool(slide, file)
+        spool.fill(f"Writing {path.name}")
+        with tifffile.TiffWriter(scratch, bigtiff=True, ome=False, shaped=False) as tiff:
+            xml = _ome_xml(slide, path.name.split(".ome.")[0], description)
+            for plane in spool.planes:
+                _write_pyramid(tiff, spool, plane, xml if plane == 0 else None)
+            if spool.has_gaps:
+                _write_pyramid(tiff, spool, _MASK, MASK_DESCRIPTION.encode())
+
+
+class _Spool:
+    """Compressed tiles on disk. A slide gives all channels at once, but a TIFF holds one after another."""
+
+    def __init__(self, slide: Slide, file: IO[bytes]) -> None:
+        self.slide, self._file, self._lock = slide, file, threading.Lock()
+        self.planes = range(1 if slide.is_rgb else len(slide.channels))
+        self.has_gaps = False
+        self.levels = [slide.grid()]
+        while max(self.levels[-1]) > TILE:
+            self.levels.append(Window(0, 0, -(-self.levels[-1].width // 2), -(-self.levels[-1].height // 2)))
+        shapes = [(-(-level.height // TILE), -(-level.width // TILE)) for level in self.levels]
+        self._places = [np.zeros((len(self.planes) + 1, *shape, 2), np.int64) for shape in shapes]
+
+    def fill(self, label: str) -> None:
+        total = sum(level.width * level.height for level in self.levels) / 1e6
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool, progress(label, total, "megapixels") as advance:
+            for index, level in enumerate(self.levels):
+                blocks = (block.intersection(level) for block in level.blocks(TILE if index else _BLOCK))
+                while batch := list(islice(blocks, 64)):
+                    for block, _ in zip(batch, pool.map(partial(self._add, index), batch), strict=True):
+                        advance(block.width * block.height / 1e6)
+
+    def tiles(self, index: int, plane: int) -> Iterator[bytes]:
+        return (self._get(index, plane, tile) for tile in self.levels[index].blocks(TILE))
+
+    def _add(self, index: int, block: Window) -> None:
+        pixels, imaged = self._halved(index - 1, block) if index else self.slide.read_scaled(block)
+        if not imaged.all():
+            self.has_gaps = True
+        for tile in block.blocks(TILE):
+            for plane, part in enumerate(np.split(extend(pixels, block, tile), len(self.planes), axis=2)):
+                self._put(index, plane, tile, self._differenced(part))
+            self._put(index, _MASK, tile, np.packbits(extend(imaged[..., None], block, tile)))
+
+    def _halved(self, index: int, block: Window) -> Patch:
+        window = Window(*(2 * value for value in block)).intersection(self.levels[index])
+        finer = self.slide.assemble(window, window.blocks(TILE), partial(self._decode, index))
+        return reduce_patch(finer, (2, 2), self.slide.background)
+
+    def _decode(self, index: int, tile: Window) -> Patch:
+        mask, *planes = (imagecodecs.deflate_decode(self._get(index, plane, tile)) for plane in (_MASK, *self.planes))
+        pixels = np.dstack([np.frombuffer(plane, self.slide.dtype).reshape(TILE, TILE, -1) for plane in planes])
+        imaged = np.unpackbits(np.frombuffer(mask, np.uint8)).view(bool).reshape(TILE, TILE)
+        return Patch(imagecodecs.delta_decode(pixels, axis=1) if self.is_differenced else pixels, imaged)
+
+    @property
+    def is_differenced(self) -> bool:
+        """TIFF's horizontal predictor, which makes whole numbers compress better."""
+        return self.slide.dtype.kind != "f"
+
+    def _differenced(self, pixels: NDArray) -> NDArray:
+        pixels = np.ascontiguousarray(pixels, self.slide.dtype)
+        return imagecodecs.delta_encode(pixels, axis=1) if self.is_differenced else pixels
+
+    def _put(self, index: int, plane: int, tile: Window, values: NDArray) -> None:
+        data = imagecodecs.deflate_encode(values, level=1)
+        with self._lock:
+            self._places[index][plane, tile.y // TILE, tile.x // TILE] = self._file.seek(0, os.SEEK_END), len(data)
+            self._file.write(data)
+
+    def _get(self, index: int, plane: int, tile: Window) -> bytes:
+        offset, count = self._places[index][plane, tile.y // TILE, tile.x // TILE].tolist()
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.read(count)
+
+
+def _write_pyramid(tiff: tifffile.TiffWriter, spool: _Spool, plane: int, description: bytes | None) -> None:
+    slide = spool.slide
+    samples = (3,) if slide.is_rgb and plane != _MASK else ()
+    layout: dict[str, Any] = {"dtype": bool}
+    if plane != _MASK:
+        layout = {"dtype": slide.dtype, "predictor": spool.is_differenced}
+    for index, level in enumerate(spool.levels):
+        tiff.write(
+            spool.tiles(index, plane),
+            shape=(level.height, level.width, *samples),
+            photometric="rgb" if samples else "minisblack",
+            tile=(TILE, TILE),
+            compression="zlib",
+            subifds=None if index else len(spool.levels) - 1,
+            subfiletype=1 if index else 0,
+            description=None if index else description,
+            software="qpmihc",
+            **layout,
+        )
+
+
+def _ome_xml(slide: Slide, name: str, description: str | None) -> bytes:
+    (width, height), count = slide.size, len(slide.channels)
+    metadata: dict[str, Any] = {"Name": name} | ({"Description": description} if description else {})
+    if slide.pixel_size_um:
+        metadata |= {"PhysicalSizeX": slide.pixel_size_um[0], "PhysicalSizeY": slide.pixel_size_um[1]}
+    xml = tifffile.OmeXml(Creator="qpmihc")
+    if slide.is_rgb:
+        xml.addimage(slide.dtype, (height, width, 3), (1, 1, 1, height, width, 3), axes="YXS", **metadata)
+    else:
+        colours = [int.from_bytes(bytes.fromhex(channel.color[1:] + "ff"), signed=True) for channel in slide.channels]
+        metadata["Channel"] = {"Name": [channel.name for channel in slide.channels], "Color": colours}
+        xml.addimage(slide.dtype, (count, height, width), (count, 1, 1, height, width, 1), axes="CYX", **metadata)
+    return xml.tostring(declaration=True).encode("ascii", "xmlcharrefreplace")

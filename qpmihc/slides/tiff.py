@@ -1,0 +1,148 @@
+"""TIFF, OME-TIFF, Aperio SVS and Akoya QPTIFF. JPEG tiles are decoded at a reduced scale where that will do."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
+
+from qpmihc.core.errors import InputError
+from qpmihc.slides import tiff_metadata
+from qpmihc.slides.file import OPAQUE, FileSlide, Scene, check_plane, choose_scene, unreadable
+from qpmihc.slides.pyramid import Level, stored_level
+from qpmihc.slides.slide import Patch, Window
+from qpmihc.slides.tiff_plane import Plane
+
+MASK_DESCRIPTION = "imaged area"
+"""Marks the last page of our own OME-TIFF as a pyramid of masks, which other readers pass over."""
+
+_COLOUR = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.PALETTE)
+_DECODED_TO_RGB = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.JPEG2000)
+
+
+class _Source(NamedTuple):
+    """Where a level's pixels are."""
+
+    level: Level
+    planes: list[Plane]
+    reduction: int
+    mask: Plane | None
+
+
+class TiffSlide(FileSlide):
+    def __init__(self, path: Path, series: int | None, z: int, t: int) -> None:
+        super().__init__(path)
+        self._z, self._t = z, t
+        with TiffFile(path) as tiff:
+            scenes = [Scene(index, one.name, _size(one)) for index, one in enumerate(tiff.series) if _is_scene(one)]
+            if not scenes:
+                raise unreadable(self.name, "it holds no image")
+            self._series = choose_scene(self.name, scenes, series)
+            self._describe(tiff)
+            self._handle = self._sources(tiff)
+        self.levels = [source.level for source in self._handle]
+        self.is_pyramid = sum(source.reduction == 1 for source in self._handle) > 1
+
+    def _describe(self, tiff: TiffFile) -> None:
+        series = tiff.series[self._series]
+        page, pages = series.keyframe, self._pages(series)
+        is_raw_ycbcr = page.photometric == PHOTOMETRIC.YCBCR and page.compression not in _DECODED_TO_RGB
+        if page.photometric not in (*_COLOUR, PHOTOMETRIC.MINISBLACK) or is_raw_ycbcr or page.dtype.kind not in "uif":
+            kind = "CMYK" if page.photometric == PHOTOMETRIC.SEPARATED else PHOTOMETRIC(page.photometric).name
+            raise InputError(
+                f"{self.name} is stored as {page.bitspersample}-bit {kind}, which cannot be read. Save it as 8-bit RGB."
+            )
+        self.size, self.pixel_size_um = _size(series), tiff_metadata.pixel_size(tiff, self._series)
+        is_colour = page.photometric in _COLOUR and len(pages) == 1
+        self._palette = _palette(page.colormap) if is_colour and page.photometric == PHOTOMETRIC.PALETTE else None
+        self._stored = len(pages) * page.samplesperpixel, np.dtype(page.dtype.name)
+        self._has_alpha = len(pages) == 1 and page.extrasamples in [
+            (EXTRASAMPLE.ASSOCALPHA,),
+            (EXTRASAMPLE.UNASSALPHA,),
+        ]
+        self.dtype = np.dtype(np.uint8) if self._palette is not None else self._stored[1]
+        if not is_colour:
+            self.channels = tiff_metadata.channels(tiff, self._series, pages, self._stored[0] - self._has_alpha)
+
+    def _pages(self, series: Any) -> list[Any]:
+        """The pages of the wanted plane, one a channel. Pages on an axis that the file does not name are z-slices."""
+        outer = len(series.shape) - len(series.keyframe.shape)
+        axes, shape = series.axes[:outer], series.shape[:outer]
+        axes = axes if "Z" in axes else re.sub("[IQ]", "Z", axes, count=1)
+        sizes = dict(zip(axes, shape, strict=True))
+        check_plane(self.name, self._z, self._t, sizes.get("Z", 1), sizes.get("T", 1))
+        chosen = tuple({"Z": self._z, "T": self._t}.get(axis, slice(None)) for axis in axes)
+        pages = [series[int(index)] for index in np.arange(np.prod(shape, dtype=int)).reshape(shape)[chosen].flat]
+        if any(page is None for page in pages):
+            raise unreadable(self.name, "some of its planes are missing")
+        return pages
+
+    def _sources(self, tiff: TiffFile) -> list[_Source]:
+        masks = _masks(tiff)
+        stored, reduced = [], []
+        for series in tiff.series[self._series].levels:
+            planes = [Plane(page, sample) for page in self._pages(series) for sample in range(page.keyframe.shaped[0])]
+            level = stored_level(planes[0].size, self.size)
+            stored.append(_Source(level, planes, 1, masks.get(level.size)))
+            reduced += [_Source(_reduced(level, by), planes, by, None) for by in planes[0].reductions[1:] if not masks]
+        return stored + reduced[::-1]
+
+    def _connect(self) -> list[_Source]:
+        with TiffFile(self.path) as tiff:
+            return self._sources(tiff)
+
+    def _read(self, index: int, window: Window) -> Patch:
+        _, planes, reduction, mask = self.handle[index]
+        pixels = np.empty((window.height, window.width, self._stored[0]), self._stored[1])
+        imaged = np.ones(pixels.shape[:2], bool)
+        for plane, part in zip(planes, np.split(pixels, len(planes), axis=2), strict=True):
+            self._fill(Patch(part, imaged), plane, index, window, reduction)
+        if mask is not None:
+            self._fill(Patch(imaged[..., None], imaged), mask, index, window, 1)
+        if self._has_alpha:
+            imaged &= pixels[..., -1] >= OPAQUE / 255 * (np.iinfo(pixels.dtype).max if pixels.dtype.kind != "f" else 1)
+        pixels = pixels[..., : len(self.channels)] if self._palette is None else self._palette[pixels[..., 0]]
+        if not imaged.all():
+            pixels[~imaged] = self.background
+        return Patch(pixels, imaged)
+
+    def _fill(self, patch: Patch, plane: Plane, index: int, window: Window, reduction: int) -> None:
+        with Path(plane.path).open("rb", buffering=0) as file:
+            for tile in window.blocks(plane.tile[0] // reduction, plane.tile[1] // reduction):
+                common = tile.intersection(window)
+                try:
+                    decoded = plane.read(file, tile.x // tile.width, tile.y // tile.height, reduction)
+                    if decoded is None:
+                        patch.imaged[common.slices_in(window)] = False
+                    else:
+                        patch.pixels[common.slices_in(window)] = decoded[common.slices_in(tile)]
+                except (ValueError, RuntimeError) as error:
+                    raise self.damaged(index, tile, error) from error
+
+
+def _size(series: Any) -> tuple[int, int]:
+    return series.keyframe.imagewidth, series.keyframe.imagelength
+
+
+def _is_scene(series: Any) -> bool:
+    """A camera's embedded preview is not."""
+    return not series.keyframe.is_reduced and not series.keyframe.is_mask
+
+
+def _reduced(level: Level, by: int) -> Level:
+    """Without its last, partial pixels, which hold some of a tile's padding."""
+    (width, height), (scale_x, scale_y) = level.size, level.downsample
+    return level._replace(size=(width // by, height // by), downsample=(scale_x * by, scale_y * by))
+
+
+def _palette(colormap: NDArray) -> NDArray[np.uint8]:
+    return (colormap >> 8 if colormap.max() > 255 else colormap).astype(np.uint8).T
+
+
+def _masks(tiff: TiffFile) -> dict[tuple[int, int], Plane]:
+    last: Any = tiff.pages[-1].aspage()
+    if last.description != MASK_DESCRIPTION:
+        return {}
+    return {plane.size: plane for plane in map(Plane, [last, *(last.pages or [])])}
