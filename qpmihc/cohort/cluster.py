@@ -4,6 +4,9 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -15,6 +18,7 @@ from qpmihc.cohort.pools import Capacity, Pool, usable_cores
 from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
 from qpmihc.inference.device import gpu_count
+from qpmihc.models.folder import Model, load_model
 
 WORKER_BYTES, SLIDE_BYTES = 1e9, 2e9
 """What a worker needs, and what joining and writing a whole slide needs on top of that."""
@@ -30,6 +34,22 @@ _LOCAL_CONFIG = {
     # Dask's own setting makes glibc hand every freed image buffer back to the system.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
+
+
+@dataclass(frozen=True, eq=False)
+class SharedModel(Model):
+    """Travels to a worker as the path of its folder, and not as megabytes with every task."""
+
+    folder: Path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_shared, (self.folder,)
+
+
+@lru_cache(maxsize=2)
+def _load_shared(folder: Path) -> SharedModel:
+    model = load_model(folder)
+    return SharedModel(model.card, model.weights, folder)
 
 
 @contextmanager

@@ -55,7 +55,7 @@ def _refuse_other_content(out: Path) -> None:
     if not out.exists() or read_record(out):
         return
     held = {path.name for path in out.iterdir() if path.name.lower() not in _DESKTOP_LITTER}
-    if (out / "work").is_dir() and {path.name for path in (out / "work").iterdir()} <= {"lock"}:
+    if (out / "work").is_dir() and {path.name for path in (out / "work").iterdir()} <= {"lock", "model"}:
         held = {name for name in held if name != "work" and not name.endswith(f"-{RECORD}")}
     if held:
         raise InputError(

@@ -31,11 +31,12 @@ class Pool:
     stopped: threading.Event = field(default_factory=threading.Event)
 
     def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
-        return self._first([self.executor.submit(function, *arguments)]).result()
+        task = partial(function, *arguments)
+        return self._first([self.executor.submit(_Sealed(pickle.dumps(task)) if self.is_remote else task)]).result()
 
     def map(self, function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[tuple[Item, Value]]:
         """Each item with its result, as they come. Few tasks wait at a time, so that no image holds up the others."""
-        task = partial(_call_pickled, pickle.dumps(function)) if self.is_remote else function
+        task = _Sealed(pickle.dumps(function)) if self.is_remote else function
         waiting, window = iter(items), 2 * self.capacity().tasks + 1
         running: dict[Future[Value], Item] = {}
         try:
@@ -56,14 +57,17 @@ class Pool:
         raise CancelledError
 
 
-def _call_pickled(function: bytes, item: Any) -> Any:
-    return _unpickle(function)(item)
+@dataclass(frozen=True)
+class _Sealed:
+    """A function that only the worker unpickles, and only once, so that a slide is not opened for every chunk."""
+
+    pickled: bytes = field(repr=False)
+
+    def __call__(self, *items: Any) -> Any:
+        return (_unpickle_once if items else pickle.loads)(self.pickled)(*items)
 
 
-@lru_cache(maxsize=4)
-def _unpickle(function: bytes) -> Callable[[Any], Any]:
-    """Once a worker, so that a slide is opened once and not for every chunk. The bytes come from our own client."""
-    return pickle.loads(function)
+_unpickle_once = lru_cache(maxsize=4)(pickle.loads)
 
 
 def usable_cores() -> int:

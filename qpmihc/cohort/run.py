@@ -13,7 +13,7 @@ from qpmihc.cohort.record import ImageRecord, Record, write_record
 from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
 from qpmihc.inputs import ImageInput
-from qpmihc.models.folder import Model
+from qpmihc.models.folder import Model, save_model
 from qpmihc.pipeline.job import device_name
 from qpmihc.pipeline.settings import Settings
 from qpmihc.results.export import export
@@ -40,7 +40,7 @@ def run(
         record.images = _list_images(images, record, earlier, out, partial)
         try:
             with _open_pool(workers, scheduler, settings.device) as pool:
-                _check_workers(pool, out)
+                model = _share(model, pool, out / "work" / "model") if pool.is_remote else model
                 record.device = pool.call(device_name, model, settings)
                 say(f"Model {model.name} on {record.device}.")
                 record.seconds["start"] = time.perf_counter() - started
@@ -64,9 +64,13 @@ def _open_pool(workers: int | None, scheduler: str | None, device: str) -> Abstr
     return local_pool(workers, device) if workers else scheduler_pool(str(scheduler))
 
 
-def _check_workers(pool: Pool, out: Path) -> None:
-    if pool.is_remote and not pool.call(Path.is_dir, out / "work"):
-        raise InputError(f"The workers cannot see {out}. Put --out and the slides on a file system that they share.")
+def _share(model: Model, pool: Pool, folder: Path) -> Model:
+    from qpmihc.cohort.cluster import SharedModel
+
+    save_model(model, folder / model.hash)
+    if not pool.call(Path.is_dir, folder / model.hash):
+        raise InputError(f"The workers cannot see {folder}. Put --out and the slides on a file system that they share.")
+    return SharedModel(model.card, model.weights, folder / model.hash)
 
 
 def _list_images(

@@ -6,12 +6,12 @@ Each step can run in any process that sees the slide and the result folder, and 
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.flags import Flag
@@ -20,20 +20,16 @@ from qpmihc.inputs import ImageInput
 from qpmihc.models.appearance import check
 from qpmihc.models.folder import Model
 from qpmihc.pipeline.checkpoints import Checkpoints
-from qpmihc.pipeline.fingerprint import describe_inputs, digest
+from qpmihc.pipeline.fingerprint import VERSION, describe_inputs, digest
 from qpmihc.pipeline.settings import Settings
 from qpmihc.pipeline.survey import Survey, survey
-from qpmihc.qupath.geojson import write_parts
+from qpmihc.qupath.geojson_writer import write_parts
 from qpmihc.results.measure import measure
 from qpmihc.results.pictures import write_pictures
 from qpmihc.results.store import ImageInfo, ImageResult, with_tissue, write_image
-from qpmihc.slides.slide import ReadError
 
-Value = TypeVar("Value")
 Seconds = dict[str, float]
 """Time spent in each stage."""
-
-RETRY_AFTER_S = (0.5, 2.0)
 
 _NO_TISSUE = Flag(code="no_tissue", message="No tissue was found in the regions. Check that they lie on the section.")
 
@@ -49,6 +45,8 @@ class Job:
     info: ImageInfo
     work: Path
     """A private folder for this image's unfinished work."""
+    area_mm2: float
+    """The area to analyse: none where an earlier result is still right."""
 
     @property
     def key(self) -> str:
@@ -58,14 +56,10 @@ class Job:
     def detector(self) -> Detector:
         return _detector(self.model, self.survey.settings)
 
-    @property
+    @cached_property
     def checkpoints(self) -> Checkpoints:
         """A chunk's key covers its part of the regions, so chunks outlive an edit elsewhere in the image."""
         return Checkpoints(self.work, digest({**self.info.inputs, "regions": None}))
-
-    @cached_property
-    def area_mm2(self) -> float:
-        return self.survey.area.area * self.info.pixel_size_um[0] * self.info.pixel_size_um[1] / 1e6
 
 
 class Finished(NamedTuple):
@@ -86,26 +80,22 @@ def device_name(model: Model, settings: Settings) -> str:
 
 def prepare(image: ImageInput, settings: Settings, model: Model, work: Path, earlier: str | None) -> Job:
     """Read the regions and check the slide. Tissue is looked for only if the `earlier` fingerprint is out of date."""
-    found = _patiently(lambda: survey(image, settings))
-    if not found.slide.is_rgb:
-        channels = ", ".join(channel.name for channel in found.slide.channels)
-        raise InputError(
-            f"{image.label} is not a colour brightfield image, which {model.name} needs. It has: {channels}."
-        )
-    job = Job(found, model, _describe(found, model), work)
-    if job.info.fingerprint != earlier:
-        _patiently(lambda: found.area, found.close_slide)
+    found = survey(image, settings)
+    found.slide.require_rgb()
+    info = _describe(found, model)
+    pixels = 0 if info.fingerprint == earlier else found.area.area
     found.close_slide()
-    return job
+    return Job(found, model, info, work, pixels * info.pixel_size_um[0] * info.pixel_size_um[1] / 1e6)
 
 
 def _describe(found: Survey, model: Model) -> ImageInfo:
     image, card, inputs = found.image, model.card, describe_inputs(found, model)
+    method = f", method {found.settings.method}" if found.settings.method else ""
     return ImageInfo(
         name=image.name,
-        path=image.path and str(image.path),
-        project=image.project and str(image.project),
-        entry_id=image.project and image.key,
+        path=str(image.path) if image.path else None,
+        project=str(image.project) if image.project else None,
+        entry_id=image.key if image.project else None,
         case=found.case,
         metadata=image.metadata,
         size=found.slide.size,
@@ -117,8 +107,9 @@ def _describe(found: Survey, model: Model) -> ImageInfo:
         target=card.target,
         model=model.name,
         model_hash=model.hash,
-        denominator=card.denominator,
-        methods=card.methods,
+        denominator=card.denominator or None,
+        methods=f"Objects were found and classified with qpmihc {VERSION} and its model {model.name} "
+        f"(hash {model.hash}{method}), at {card.pixel_size_um:g} µm a pixel.",
         fingerprint=digest(inputs),
         inputs=inputs,
     )
@@ -131,14 +122,14 @@ def plan(job: Job) -> list[Chunk]:
 def find(job: Job, chunk: Chunk) -> Seconds:
     seconds: Seconds = {}
     with _timed(seconds, "detect"):
-        pieces = _patiently(lambda: job.detector.process(job.survey.slide, chunk), job.survey.close_slide)
+        pieces = job.detector.process(job.survey.slide, chunk)
     with _timed(seconds, "checkpoint"), _writing(job.work):
         job.checkpoints.save(chunk.key, pieces)
     return seconds
 
 
 def finish(job: Job, keys: list[str]) -> Finished:
-    found, seconds = job.survey, Seconds()
+    found, seconds, staged = job.survey, Seconds(), job.work / f"staged-{uuid.uuid4().hex[:8]}"
     with _timed(seconds, "checkpoint"):
         pieces = job.checkpoints.load(keys)
     with _timed(seconds, "join"):
@@ -146,37 +137,19 @@ def finish(job: Job, keys: list[str]) -> Finished:
         del pieces
         regions = with_tissue(found.regions, findings.tissue)
     with _timed(seconds, "check"):
-        unanalysed = _patiently(lambda: found.unanalysed, found.close_slide)
-        flags = (
-            [_NO_TISSUE]
-            if findings.tissue.is_empty
-            else _patiently(lambda: check(job.model.card.appearance, found.slide, findings.tissue), found.close_slide)
-        )
+        appearance, tissue, unanalysed = job.model.card.appearance, findings.tissue, found.unanalysed
+        flags = [_NO_TISSUE] if tissue.is_empty else check(appearance, found.slide, tissue) if appearance else []
     with _timed(seconds, "measure"):
         result = measure(
             ImageResult(job.info.model_copy(update={"flags": flags}), findings.objects, regions, unanalysed)
         )
-    staged = job.work / f"staged-{uuid.uuid4().hex[:8]}"
-    with _writing(job.work):
+    with _timed(seconds, "pictures"), _writing(job.work):
         staged.mkdir(parents=True)
-        with _timed(seconds, "pictures"):
-            _patiently(lambda: write_pictures(staged, result, found.slide), found.close_slide)
-        with _timed(seconds, "write"):
-            write_parts(result.objects, staged / "detections.geojson")
-            write_image(staged, result)
-    found.close_slide()
+        write_pictures(staged, result, found.slide)
+    with _timed(seconds, "write"), _writing(job.work):
+        write_parts(result.objects, staged / "detections.geojson")
+        write_image(staged, result)
     return Finished(staged, result.info, seconds)
-
-
-def _patiently(read: Callable[[], Value], reset: Callable[[], None] = lambda: None) -> Value:
-    """Try a read again after a pause: a network drive's errors often pass."""
-    for pause in RETRY_AFTER_S:
-        try:
-            return read()
-        except ReadError:
-            reset()
-            time.sleep(pause)
-    return read()
 
 
 @contextmanager
@@ -187,13 +160,13 @@ def _timed(seconds: Seconds, stage: str) -> Iterator[None]:
 
 
 @contextmanager
-def _writing(folder: Path) -> Iterator[None]:
+def _writing(work: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        for staged in folder.glob("staged-*"):
+        for staged in work.glob("staged-*"):
             shutil.rmtree(staged, ignore_errors=True)
         raise Unwritable(
-            f"Nothing more can be written to {folder} ({error}). Free some disk space, or reconnect the drive, and run "
+            f"Nothing more can be written to {work} ({error}). Free some disk space, or reconnect the drive, and run "
             "the same command again: it goes on from the finished work."
         ) from error
