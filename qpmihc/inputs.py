@@ -15,6 +15,8 @@ from qpmihc.slides.open import IMAGE_SUFFIXES, open_slide
 from qpmihc.slides.slide import Slide
 
 _BESIDE = re.compile(r"(\.geojson(\.gz|\.zip)?|([-_ ]points)?\.tsv)$", re.IGNORECASE)
+_PATTERN_SIGNS = re.compile(r"[(\[\\]|\.[*+{]")
+"""Plain text is never a pattern: it would match the same in every name, and make one case of them all."""
 
 
 @dataclass(frozen=True)
@@ -192,7 +194,7 @@ def case_of(image: ImageInput, case_key: str | None) -> str:
         return image.label
     if value := metadata_value(image.metadata, case_key):
         return value
-    if "(" in case_key and (value := _match(case_key, image.name)):
+    if _PATTERN_SIGNS.search(case_key) and (value := _match(case_key, image.name)):
         return value
     keys = ", ".join(key for key, value in image.metadata.items() if value) or "none"
     raise InputError(
