@@ -19,7 +19,7 @@ ExcludeClass = Annotated[
     list[str] | None, Option("--exclude-class", help="Leave out annotations of this class. Repeatable.")
 ]
 Roi = Annotated[Path | None, Option("--roi", metavar="FILE", help="Take the regions from this GeoJSON file.")]
-WholeImage = Annotated[bool, Option("--whole-image", help="Use each image whole, whatever is drawn on it.")]
+WholeImage = Annotated[bool, Option("--whole-image", help="Use each image whole, less its Ignore* areas.")]
 Tissue = Annotated[bool, Option("--tissue", help="Find the tissue automatically, and use it as the region.")]
 CaseKey = Annotated[
     str | None,

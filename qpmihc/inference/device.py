@@ -1,7 +1,8 @@
 """The one place that knows about processors: which to use, in what precision, and how data gets there."""
 
 import copy
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 import torch
@@ -13,9 +14,13 @@ from qpmihc.core.errors import InputError
 from qpmihc.models.network import Network
 
 
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def choose_device(name: str = "auto") -> torch.device:
     """`auto` takes CUDA, then Apple's GPU, then the CPU. A GPU that is asked for and absent is an error."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
+    gpus = [f"cuda:{index}" for index in range(gpu_count())]
     present = [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
     wanted = {"auto": present[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
     if wanted not in present:
@@ -77,6 +82,17 @@ def upload(array: NDArray, device: torch.device) -> Tensor:
 def own_stream(device: torch.device) -> AbstractContextManager:
     """Within this, a thread's transfers and kernels do not wait for those of other threads."""
     return torch.cuda.stream(torch.cuda.Stream(device)) if device.type == "cuda" else nullcontext()
+
+
+@contextmanager
+def own_cores(count: int) -> Iterator[None]:
+    """Within this, the calling thread's torch operations take this many cores."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def batch_pixels(device: torch.device) -> int:

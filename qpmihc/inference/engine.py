@@ -1,0 +1,114 @@
+"""From a slide and a model to objects. torch is loaded only when a chunk is first processed."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from qpmihc.core.errors import InputError
+from qpmihc.core.geometry import Geometry, union_of
+from qpmihc.core.machine import usable_cores
+from qpmihc.core.objects import Objects, concat_objects
+from qpmihc.core.regions import excluded_area, plane_of, select_regions
+from qpmihc.inference import chunks, pieces
+from qpmihc.inference.chunks import Chunk
+from qpmihc.inference.pieces import Findings
+from qpmihc.models.card import DEFAULT_METHOD
+from qpmihc.models.folder import Model
+from qpmihc.slides.slide import Slide
+from qpmihc.slides.tissue import detect_tissue
+
+_SNAPSHOT_PIXELS = 50_000_000
+_SMALLEST_TILE = 64
+
+
+@dataclass(frozen=True)
+class Detector:
+    """A model with the settings to run it. Neither the tile size nor the order of the chunks changes its objects."""
+
+    model: Model
+    device: str = "auto"
+    tile_size: int | None = None
+    method: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.method or DEFAULT_METHOD) not in self.model.card.methods:
+            raise InputError(
+                f"The model {self.model.name} has no method {self.method!r}. Give --method one of: "
+                f"{', '.join(self.model.card.methods)}. The multiplex paper's need a model trained with --paper."
+            )
+        if self.tile_size is not None and self.tile_size < _SMALLEST_TILE:
+            raise InputError(f"--tile-size {self.tile_size} is too small. Give {_SMALLEST_TILE} or more.")
+
+    @property
+    def device_name(self) -> str:
+        from qpmihc.inference.device import choose_device, describe_device
+
+        return describe_device(choose_device(self.device))
+
+    def plan(self, slide: Slide, area: Geometry) -> list[Chunk]:
+        slide.require_rgb()
+        return chunks.plan(slide, area, self.model.card.pixel_size_um)
+
+    def process(self, slide: Slide, chunk: Chunk, cores: int = 1) -> Objects:
+        """One chunk's pieces. Safe to call from several threads."""
+        from qpmihc.inference.worker import process
+
+        return process(slide, chunk, self.model, self.method or DEFAULT_METHOD, self.device, self.tile_size, cores)
+
+    def map(self, slide: Slide, planned: Sequence[Chunk]) -> Iterator[tuple[Chunk, Objects]]:
+        """Process chunks on all cores, so that reading, the network and outlining overlap. They come back in order."""
+        threads = max(1, min(usable_cores(), len(planned)))
+        pool, running = ThreadPoolExecutor(threads), deque[tuple[Chunk, Future[Objects]]]()
+        try:
+            for index, chunk in enumerate(planned, 1):
+                running.append((chunk, pool.submit(self.process, slide, chunk, usable_cores() // threads)))
+                while running and (len(running) > 2 * threads or index == len(planned)):
+                    finished, future = running.popleft()
+                    yield finished, future.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def join(self, slide: Slide, area: Geometry, parts: Iterable[Objects]) -> Findings:
+        return pieces.join(slide, area, self.model, concat_objects(parts))
+
+    def find(self, slide: Slide, area: Geometry) -> Findings:
+        return self.join(slide, area, (part for _, part in self.map(slide, self.plan(slide, area))))
+
+
+def detect(
+    slide: Slide,
+    model: Model,
+    regions: Objects | Geometry | None = None,
+    *,
+    device: str = "auto",
+    method: str | None = None,
+) -> Objects:
+    """Find and classify the cells and nests in a slide's regions.
+
+    `regions` is a shape in pixels, or Objects, of which the same annotations count as for `qpmihc run`. With none, a
+    snapshot is taken whole and a slide by its tissue.
+    """
+    plane = (0, 0)
+    if isinstance(regions, pd.DataFrame):
+        drawn = select_regions(regions)
+        if drawn.empty:
+            raise InputError(f"The regions given for {slide.name} hold no area annotation. Pass a shape, or None.")
+        plane = plane_of(drawn, slide.name)
+        regions = shapely.difference(union_of(drawn.geometry.to_numpy()), excluded_area(regions, plane=plane))
+    area = default_area(slide) if regions is None else union_of(shapely.make_valid(regions, method="structure"))
+    objects = Detector(model, device, method=method).find(slide, area).objects
+    return objects.assign(z=np.int32(plane[0]), t=np.int32(plane[1]))
+
+
+def is_snapshot(slide: Slide) -> bool:
+    return not slide.is_pyramid and slide.size[0] * slide.size[1] < _SNAPSHOT_PIXELS
+
+
+def default_area(slide: Slide) -> Geometry:
+    """What is analysed of an image on which nothing is drawn."""
+    return shapely.box(0, 0, *slide.size) if is_snapshot(slide) else detect_tissue(slide)

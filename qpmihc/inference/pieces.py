@@ -1,0 +1,128 @@
+"""Pieces: what a chunk yields, and how they are joined into a slide's objects.
+
+Pieces are Objects on the model's grid, whose `object_type` is their role. Cells are whole already. Areas, tissue and
+support are cut along the chunks' edges, where their vertices match exactly.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import shapely
+from numpy.typing import NDArray
+
+from qpmihc.core.geometry import Geometry, Shapes, centroids, polygons_of, scale
+from qpmihc.core.objects import TEXT, Objects, make_objects, measurement_names, reproducible_ids
+from qpmihc.inference.chunks import CHUNK
+from qpmihc.models.folder import Model
+from qpmihc.slides.slide import Slide
+
+CELL, AREA, TISSUE, SUPPORT = "cell", "area", "tissue", "support"
+"""Support is the mask of a class, in an anchored ensemble. What lies on a patch with no anchor pixel is dropped."""
+CODE, ANCHORED = "code", "anchored"
+
+SMALLEST_AREA_UM2 = 40.0
+"""A patch of an area class under the size of a small cell is a speck of stain."""
+
+
+class Findings(NamedTuple):
+    objects: Objects
+    tissue: Geometry
+    """The imaged tissue within the area that was analysed."""
+
+
+def make_pieces(role: str, shapes: Shapes, codes: Any = -1, measurements: Mapping[str, Any] | None = None) -> Objects:
+    """`codes` are indices into the model's classes."""
+    return make_objects(shapes, {"object_type": role, CODE: np.full(len(shapes), codes), **(measurements or {})})
+
+
+def join(slide: Slide, area: Geometry, model: Model, pieces: Objects) -> Findings:
+    """Merge what chunks cut, keep the cells whose centroid is in the area, and clip everything else to it."""
+    pixel_size_um = model.card.pixel_size_um
+    downsample = slide.downsample(pixel_size_um)
+    area = shapely.intersection(area, shapely.box(0, 0, *slide.size))
+    shapely.prepare(area)
+    if pieces.empty:
+        return Findings(make_objects(), shapely.MultiPolygon())
+    pieces = pd.DataFrame(
+        {name: np.asarray(pieces[name].array) for name in ["geometry", *measurement_names(pieces)]}
+    ).assign(role=pieces["object_type"].array)
+    cells, areas, tissue, support = (
+        pieces[pieces["role"] == role].drop(columns="role") for role in (CELL, AREA, TISSUE, SUPPORT)
+    )
+    areas = _merged(areas)
+    areas = areas[shapely.area(_shapes(areas)) * pixel_size_um**2 >= SMALLEST_AREA_UM2]
+    if len(support):
+        support = _merged(support)
+        cells, areas = (_on(table, support[support[ANCHORED] > 0]) for table in (cells, areas))
+
+    cells = cells.assign(geometry=scale(_shapes(cells), downsample))
+    cells = cells[shapely.intersects_xy(area, *centroids(_shapes(cells)).T)]
+    clipped, origin = _clipped(scale(_shapes(areas), downsample), area)
+    found = pd.concat([cells, areas.iloc[origin].assign(geometry=clipped)]) if len(clipped) else cells
+    tissue_parts = _clipped(scale(_shapes(_merged(tissue[["geometry", CODE]])), downsample), area)[0]
+    return Findings(_finished(found, slide, model), shapely.MultiPolygon(list(tissue_parts)))
+
+
+def _shapes(table: pd.DataFrame) -> Shapes:
+    return table["geometry"].to_numpy(object)
+
+
+def _merged(pieces: pd.DataFrame) -> pd.DataFrame:
+    """Join the pieces of each class across seams. A measurement becomes its mean over the area."""
+    is_cut = (shapely.bounds(_shapes(pieces)) % CHUNK == 0).any(axis=1)
+    tables = [pieces[~is_cut]]
+    for code, cut in pieces[is_cut].groupby(CODE):
+        shapes = _shapes(cut)
+        wholes = shapely.get_parts(shapely.coverage_union_all(shapes))
+        whole, piece = shapely.STRtree(shapely.point_on_surface(shapes)).query(wholes, "contains")
+        weights = shapely.area(shapes)[piece]
+        means = {
+            name: np.bincount(whole, cut[name].to_numpy()[piece] * weights) / np.bincount(whole, weights)
+            for name in cut.columns.drop(["geometry", CODE])
+        }
+        tables.append(pd.DataFrame({"geometry": wholes, CODE: code, **means}))
+    return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
+
+
+def _on(table: pd.DataFrame, support: pd.DataFrame) -> pd.DataFrame:
+    """The rows that lie on support of their own class."""
+    under, row = shapely.STRtree(shapely.point_on_surface(_shapes(table))).query(_shapes(support), "intersects")
+    return table.iloc[np.unique(row[support[CODE].to_numpy()[under] == table[CODE].to_numpy()[row]])]
+
+
+def _clipped(shapes: Shapes, area: Geometry) -> tuple[Shapes, NDArray]:
+    """The parts of the shapes that lie in the area, and which shape each came from."""
+    is_inside = shapely.contains_properly(area, shapes)
+    parts, origins = [shapes[is_inside]], [np.flatnonzero(is_inside)]
+    for index in np.flatnonzero(~is_inside & shapely.intersects(area, shapes)):
+        parts.append(polygons_of(shapely.intersection(shapes[index], area)))
+        origins.append(np.full(len(parts[-1]), index))
+    return np.concatenate(parts), np.concatenate(origins)
+
+
+def _finished(found: pd.DataFrame, slide: Slide, model: Model) -> Objects:
+    """Objects in a fixed order, with their names, ids and shape measurements."""
+    bounds = shapely.bounds(_shapes(found))
+    found = found.iloc[np.lexsort((*bounds.T, found[CODE].to_numpy()))]
+    shapes, codes, classes = _shapes(found), found[CODE].to_numpy(int), model.card.classes
+    columns = {
+        "class": pd.array([each.name for each in classes], TEXT).take(codes),
+        "color": pd.array([each.color for each in classes], TEXT).take(codes),
+        "id": reproducible_ids(shapes, model.hash),
+        "source": f"qpmihc {model.name}",
+    }
+    if model.card.task != "cells":
+        columns |= _shape_measurements(scale(shapes, slide.require_pixel_size()))
+    measured = found.drop(columns=["geometry", CODE, ANCHORED], errors="ignore")
+    return make_objects(shapes, columns | {name: measured[name].to_numpy(float).round(3) for name in measured})
+
+
+def _shape_measurements(shapes_um: Shapes) -> dict[str, NDArray]:
+    area, perimeter = shapely.area(shapes_um), shapely.length(shapes_um)
+    return {
+        "Area µm^2": area,
+        "Perimeter µm": perimeter.round(2),
+        "Circularity": (4 * np.pi * area / perimeter**2).round(3),
+    }

@@ -1,0 +1,118 @@
+"""Endless random crops of the examples, as another day's stain and another scanner might show them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from qpmihc.training.artefacts import add_artefact
+from qpmihc.training.targets import UNKNOWN, Example
+
+# Optical densities of haematoxylin and DAB (Ruifrok and Johnston, 2001), and the direction that is neither.
+_STAINS = np.array([[0.650, 0.704, 0.286], [0.268, 0.570, 0.776], [0.711, -0.423, 0.562]])
+_UNMIX = np.linalg.inv(_STAINS)
+_LEVELS = np.arange(256, dtype=np.float32)[:, None, None]
+
+
+class Batch(NamedTuple):
+    pixels: NDArray
+    heat: NDArray
+    heat_known: NDArray
+    labels: NDArray
+    glass: NDArray
+
+
+@dataclass(frozen=True)
+class Crops:
+    size: int = 96
+    count: int = 24
+    output_stride: int = 2
+    zoom: float = 0.2
+    """The largest change of scale, as a logarithm."""
+    hue: float = 1.0
+    """How far colours may shift against each other. A panel of many stains bears less than DAB alone."""
+    artefacts: float = 0.05
+    """The share of crops with dust, pen, a fold or the like."""
+    background: int = UNKNOWN
+    """The label of an artefact."""
+
+
+def batches(examples: Sequence[Example], crops: Crops, rng: Generator) -> Iterator[Batch]:
+    """Half the crops are centred near a dot, rare classes more often, and half anywhere in the labelled areas."""
+    owners, places, chances = _anchors(examples)
+    maps = [np.dstack([example.labels, example.heat_known.view(np.uint8)]) for example in examples]
+    while True:
+        chosen = rng.choice(len(owners), crops.count, p=chances)
+        drawn = [_crop(examples[owners[at]], maps[owners[at]], places[at], crops, rng) for at in chosen]
+        yield Batch(*map(np.stack, zip(*drawn, strict=True)))
+
+
+def _anchors(examples: Sequence[Example]) -> tuple[NDArray, NDArray, NDArray]:
+    """Places to centre a crop on: whose example each is, where, and its chance."""
+    dots = [example.field.xy[example.field.codes >= 0] for example in examples]
+    codes = np.concatenate([example.field.codes[example.field.codes >= 0] for example in examples])
+    spread = [np.argwhere(example.field.labelled[::8, ::8])[:, ::-1] * 8 for example in examples]
+    rarity, anywhere = np.bincount(codes)[codes] ** -0.5, np.ones(sum(map(len, spread)))
+    owners = np.concatenate([np.full(len(xy), index) for group in (dots, spread) for index, xy in enumerate(group)])
+    chances = np.concatenate([rarity / rarity.sum(), anywhere / anywhere.sum()])
+    return owners, np.concatenate([*dots, *spread]), chances / chances.sum()
+
+
+def _crop(example: Example, maps: NDArray, place: NDArray, crops: Crops, rng: Generator) -> Batch:
+    angle = rng.uniform(0, 2 * np.pi)
+    stretch = np.exp(rng.uniform(-crops.zoom, crops.zoom) + rng.uniform(-0.08, 0.08, 2)) * (rng.choice([-1, 1]), 1)
+    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * stretch
+    centre = place + rng.uniform(-0.25, 0.25, 2) * crops.size
+
+    def warp(array: NDArray, step: int, interpolation: int, outside: tuple) -> NDArray:
+        side = crops.size // step
+        # OpenCV has pixel centres at whole numbers.
+        matrix = np.column_stack([turn * step, centre - 0.5 - turn @ np.full(2, step * (side - 1) / 2)])
+        return cv2.warpAffine(
+            array, matrix, (side, side), flags=interpolation | cv2.WARP_INVERSE_MAP, borderValue=outside
+        )
+
+    step, field = crops.output_stride, example.field
+    pixels = warp(field.pixels, 1, cv2.INTER_LINEAR, (255, 255, 255))
+    heat = warp(example.heat, step, cv2.INTER_LINEAR, (0,))
+    labels, known = cv2.split(warp(maps, step, cv2.INTER_NEAREST, (UNKNOWN, 0)))
+    if rng.random() < crops.artefacts:
+        pixels, cover = add_artefact(pixels, field.pixel_size_um, rng)
+        cover = cv2.resize(cover, heat.shape, interpolation=cv2.INTER_AREA)
+        # A cell under an artefact may still show, so it is held against the network neither way.
+        on_cell = (heat > 0.02) | ((labels != crops.background) & (labels != UNKNOWN))
+        hidden, bare = (cover > 0.1) & on_cell & (cover < 0.97), (cover > 0.5) & ~on_cell | (cover >= 0.97)
+        heat[bare], known[bare], labels[bare] = 0, 1, crops.background
+        known[hidden], labels[hidden] = 0, UNKNOWN
+    pixels, glass = _restain(pixels, field.glass, crops.hue, rng)
+    return Batch(_rescan(pixels, rng), heat, known, labels, glass)
+
+
+def _restain(pixels: NDArray, glass: NDArray, hue: float, rng: Generator) -> tuple[NDArray, NDArray]:
+    """Change each stain's strength and colour in optical density, then the contrast and the light."""
+    density = cv2.LUT(pixels, -np.log((_LEVELS + 1) / (glass + 1)).astype(np.float32))
+    strength = np.exp(rng.uniform(-0.25, 0.25) + hue * rng.uniform(-0.3, 0.3, 3))
+    mix = (_UNMIX * strength) @ (_STAINS + hue * rng.normal(0, 0.05, (3, 3)))
+    saturation = np.exp(hue * rng.uniform(-0.25, 0.25))
+    mix = mix @ (saturation * np.eye(3) + (1 - saturation) / 3)
+    light = np.minimum(rng.uniform(205, 262) * np.exp(rng.normal(0, 0.03, 3)), 262).astype(np.float32)
+    changed = cv2.exp(cv2.transform(density, np.column_stack([-mix.T, np.log(light)])))
+    return cv2.convertScaleAbs(changed), np.minimum(light, 255)
+
+
+def _rescan(pixels: NDArray, rng: Generator) -> NDArray:
+    """Blur or sharpen, and sometimes add noise or compress. Rotating has softened the crop already."""
+    blurred = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.6, 1.1))
+    sharpening = rng.uniform(-0.9, 1.6)
+    pixels = cv2.addWeighted(pixels, 1 + sharpening, blurred, -sharpening, 0)
+    if rng.random() < 0.2:
+        level = rng.integers(2, 9)
+        pixels = cv2.add(pixels, rng.integers(-level, level + 1, pixels.shape, np.int16), dtype=cv2.CV_8U)
+    if rng.random() < 0.2:
+        compressed = cv2.imencode(".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(65, 98))])[1]
+        pixels = np.asarray(cv2.imdecode(compressed, cv2.IMREAD_COLOR))[..., ::-1]
+    return pixels

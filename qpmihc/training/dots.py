@@ -1,0 +1,182 @@
+"""Training from dots, as the `cells` and `multiplex` tasks share it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from torch import Tensor
+
+from qpmihc.core.classes import ObjectClass
+from qpmihc.core.errors import InputError
+from qpmihc.core.geometry import Geometry
+from qpmihc.core.objects import concat_objects
+from qpmihc.core.progress import say
+from qpmihc.core.regions import IGNORE
+from qpmihc.inference.device import choose_device, describe_device
+from qpmihc.inference.engine import default_area, is_snapshot
+from qpmihc.labels import LabelledImage
+from qpmihc.models.appearance import describe
+from qpmihc.models.card import MAIN, ModelCard, Training
+from qpmihc.models.folder import Model, save_model
+from qpmihc.models.network import Network
+from qpmihc.models.weights import build, pack, unpack
+from qpmihc.training.augment import Crops, batches
+from qpmihc.training.held_out import Trial, dot_counts, hold_out, try_model
+from qpmihc.training.loop import Curve, Learner, fit
+from qpmihc.training.targets import Example
+
+Loss = Callable[..., Tensor]
+"""Takes the network, then the tensors of a `Batch`."""
+
+_LAST_SHARE = 0.3
+"""The share of the steps that runs on all images, once the held-out ones have served."""
+_GENTLER = 0.3
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path
+    steps: int | None = None
+    seed: int = 0
+    device: str = "auto"
+    start: Model | None = None
+    """A model to fine-tune."""
+    description: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.out.resolve().name
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """How one network is taught."""
+
+    examples: Sequence[Example]
+    crops: Crops
+    loss: Loss
+    steps: int
+    learning_rate: float = 6e-3
+
+    def learner(self, network: Network, gentler: float = 1.0) -> Learner:
+        return Learner(network, lambda *batch: self.loss(network, *batch), self.learning_rate * gentler)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: Model
+    curve: Curve
+    held_out: Sequence[LabelledImage]
+    trial: Trial | None
+
+
+def dotted_classes(images: Sequence[LabelledImage], start: Model | None) -> list[ObjectClass]:
+    """The classes of the dots, by name and with their colours in QuPath, or those of the model that is fine-tuned."""
+    dots = concat_objects(image.dots for image in images)
+    colors = dots[dots["class"] != IGNORE].groupby("class")["color"].first()
+    if colors.empty:
+        raise InputError("None of the dots has a class. In QuPath, give each set of points a class, and save.")
+    if (twins := colors.index[colors.index.str.casefold().duplicated(keep=False)]).size:
+        raise InputError(f"The classes {' and '.join(twins)} differ only in letter case. Give their dots one class.")
+    if start is None:
+        spare = (to_hex(colormaps["tab10"](index % 10)) for index in range(len(colors)))
+        return [
+            ObjectClass(name=name, color=color if isinstance(color, str) else next(spare))
+            for name, color in colors.items()
+        ]
+    if unknown := sorted(set(colors.index) - set(start.card.class_names)):
+        raise InputError(
+            f"The model {start.name} has no class {', '.join(unknown)}; it has {', '.join(start.card.class_names)}. "
+            "Rename the dots' classes, or train without --from."
+        )
+    return start.card.classes
+
+
+def starting_card(task: str, options: Options) -> ModelCard | None:
+    if options.start and options.start.card.task != task:
+        raise InputError(f"{options.start.name} is a {options.start.card.task} model. Give --from a {task} model.")
+    return options.start.card if options.start else None
+
+
+def starting_network(card: ModelCard, name: str, options: Options) -> Network:
+    torch.manual_seed(options.seed)
+    return (
+        unpack(options.start, name)
+        if options.start and name in options.start.card.networks
+        else build(card.networks[name])
+    )
+
+
+def teach(
+    card: ModelCard, network: Network, lesson: Lesson, images: Sequence[LabelledImage], options: Options
+) -> Outcome:
+    """Train the main network, choose its weights and thresholds on held-out images, then let it learn from those too.
+
+    The best model so far is always in `options.out`.
+    """
+    device, rng = choose_device(options.device), np.random.default_rng(options.seed)
+    card = _with_provenance(card, images, lesson.steps, options)
+    held_out = hold_out(images, card.class_names, rng)
+    seen = [example for example in lesson.examples if not any(example.field.image is image for image in held_out)]
+    say(f"Training on {describe_device(device)}, with {len(held_out)} of {len(images)} images held out.")
+    trials: list[Trial] = []
+
+    def score(weights: Network) -> float:
+        trials.append(try_model(pack(card, {MAIN: weights}), held_out, options.device))
+        say(f"Held-out macro F1: {trials[-1].macro_f1:.3f}")
+        return trials[-1].macro_f1
+
+    def best() -> Trial | None:
+        return max(reversed(trials), key=lambda trial: trial.macro_f1, default=None)
+
+    def keep(weights: Network) -> None:
+        save_model(pack(_with_scores(card, best()), {MAIN: weights}), options.out)
+
+    gentler, last_steps = _GENTLER if options.start else 1.0, round(lesson.steps * _LAST_SHARE) if held_out else 0
+    first = lesson.learner(network, gentler), batches(seen, lesson.crops, rng)
+    curve = fit([first[0]], first[1], lesson.steps - last_steps, device, score=score if held_out else None, keep=keep)
+    if last_steps:
+        everything = batches(lesson.examples, lesson.crops, rng)
+        fit(
+            [lesson.learner(network, gentler * _GENTLER)],
+            everything,
+            last_steps,
+            device,
+            label="Training on all images",
+        )
+    model = pack(_with_scores(card, best()), {MAIN: network})
+    save_model(model, options.out)
+    return Outcome(model, curve, held_out, best())
+
+
+def _with_provenance(card: ModelCard, images: Sequence[LabelledImage], steps: int, options: Options) -> ModelCard:
+    training = Training(
+        images=len(images),
+        cases=len({image.case for image in images}),
+        dots=dict(zip(card.class_names, dot_counts(images, card.class_names).tolist(), strict=True)),
+        steps=steps,
+        seed=options.seed,
+        started_from=options.start and f"{options.start.name} {options.start.hash}",
+    )
+    appearance = describe([(image.slide, _surroundings(image)) for image in images], card.pixel_size_um)
+    changes = {"name": options.name, "description": options.description, "training": training, "appearance": appearance}
+    return card.model_copy(update=changes | {"validation": {}, "networks": {MAIN: card.networks[MAIN]}})
+
+
+def _with_scores(card: ModelCard, trial: Trial | None) -> ModelCard:
+    if trial is None:
+        return card
+    scores = {"macro F1": trial.macro_f1} | {
+        f"F1 {name}": f1 for name, f1 in zip(card.class_names, trial.scores[:, 2], strict=True)
+    }
+    validation = {name: round(float(value), 4) for name, value in scores.items() if np.isfinite(value)}
+    return trial.card.model_copy(update={"validation": validation})
+
+
+def _surroundings(image: LabelledImage) -> Geometry:
+    """What shows how an image is stained. Dots are drawn where the stain is, so a snapshot counts whole."""
+    return default_area(image.slide) if is_snapshot(image.slide) else image.area

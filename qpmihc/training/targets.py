@@ -1,0 +1,67 @@
+"""What a network should output over a field, and the losses that hold it to that."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+from torch import Tensor
+from torch.nn import functional as F
+
+from qpmihc.evaluation.matching import UNDECIDED
+from qpmihc.training.fields import Field
+
+UNKNOWN = 255
+"""The label of a pixel that adds nothing to the loss."""
+
+CENTRE_SIGMA_UM = 1.6
+UNDECIDED_RADIUS_UM = 4.5
+_FAR_UM = 16.0
+
+
+class Example(NamedTuple):
+    field: Field
+    heat: NDArray[np.float32]
+    """1 on a cell's dot, falling off as a Gaussian."""
+    heat_known: NDArray[np.bool_]
+    labels: NDArray[np.uint8]
+    """What each pixel belongs to, or `UNKNOWN`."""
+
+
+def nearest_dot(field: Field, chosen: NDArray[np.bool_]) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
+    """For each pixel, the µm to the nearest of the chosen dots, and that dot's index. Far from all: infinity, and −1."""
+    centres = np.stack(np.meshgrid(*(np.arange(side) + 0.5 for side in field.labelled.shape[::-1])), axis=-1)
+    distance, index = KDTree(field.xy[chosen]).query(centres, distance_upper_bound=_FAR_UM / field.pixel_size_um)
+    return (distance * field.pixel_size_um).astype(np.float32), np.append(np.flatnonzero(chosen), -1)[index]
+
+
+def near_undecided(field: Field, decided_um: NDArray, radius_um: float = UNDECIDED_RADIUS_UM) -> NDArray[np.bool_]:
+    """The pixels that belong to an undecided cell rather than to a decided one."""
+    distance = nearest_dot(field, field.codes == UNDECIDED)[0]
+    return distance < np.minimum(radius_um, decided_um)
+
+
+def centre_heat(distance_um: NDArray) -> NDArray[np.float32]:
+    return np.exp(-0.5 * np.square(distance_um / np.float32(CENTRE_SIGMA_UM)))
+
+
+def class_weights(counts: NDArray) -> Tensor:
+    """Rare classes weigh more, by the root of their rarity, with a mean of 1 over what was counted."""
+    weights = (counts + 0.01 * counts.max()) ** -0.5
+    return torch.tensor(weights * counts.sum() / (weights * counts).sum(), dtype=torch.float32)
+
+
+def centre_loss(logits: Tensor, heat: Tensor, known: Tensor) -> Tensor:
+    return F.binary_cross_entropy_with_logits(logits.float(), heat, known.float())
+
+
+def class_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """Weighted cross entropy for each pixel, 0 where unknown.
+
+    Weights alone would bias every share towards the rare classes. Adding their logarithm here takes that bias out of
+    the network's own logits (logit adjustment, Menon et al., ICLR 2021).
+    """
+    weights = weights.to(logits.device)
+    adjusted = logits.float().contiguous() + weights.log()[:, None, None]
+    return F.cross_entropy(adjusted, labels.long(), weights, ignore_index=UNKNOWN, reduction="none")
