@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.units import PixelSizeLike
@@ -22,6 +22,15 @@ MAX_PIXELS = 175_000_000
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
 _GREY = {"1": "uint8", "L": "uint8", "LA": "uint8", "I;16": "uint16", "I;16B": "uint16", "I": "int32", "F": "float32"}
 _COLOUR = ("RGB", "RGBA", "P", "PA", "YCbCr")
+_TURN_BACK = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit.
 
@@ -47,14 +56,15 @@ class Snapshot(FileSlide):
 
 class Upload(ArraySlide):
     orientation: int = 1
-    """The EXIF orientation, 1 to 8, that has been applied."""
+    """The EXIF orientation, 1 to 8, which has not been applied."""
 
 
 def snapshot_from_bytes(data: bytes, name: str, pixel_size_um: PixelSizeLike | None, max_pixels: int) -> Upload:
-    """Decode an image in memory, turned upright as a browser shows it."""
+    """Decode an image in memory, to the pixels that its file would give."""
     with _opened(io.BytesIO(data), name, max_pixels) as image:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-        ImageOps.exif_transpose(image, in_place=True)
+        if image.format == "TIFF" and orientation in _TURN_BACK:  # Pillow turns a TIFF as it loads it.
+            image = image.transpose(_TURN_BACK[orientation])
         slide = Upload(_pixels(image), pixel_size_um, name, _imaged(image))
     slide.orientation = orientation if orientation in range(1, 9) else 1
     return slide

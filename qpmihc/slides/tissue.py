@@ -1,29 +1,126 @@
-"""Tell tissue from glass."""
+"""Tell tissue from glass.
+
+Tissue has fine dark detail, or a colour unlike the glass's. Darkness alone does not count: the palest stroma is within
+2% of the glass, and a camera's corners and an eyepiece's border are far darker than that.
+"""
 
 import cv2
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from qpmihc.core.geometry import Geometry, scale, union_of
-from qpmihc.slides.slide import Patch, Slide
+from qpmihc.core.geometry import Geometry, scale
+from qpmihc.slides.slide import Downsample, Patch, Slide, Window
 from qpmihc.slides.views import overview
+
+Mask = NDArray[np.bool_]
+
+# As shares of the glass's brightness.
+_DETAIL, _TINT = 0.016, 0.06
+# A pixel depends on twice the sum of these radii.
+_DETAIL_UM, _GAP_UM = 4.0, 8.0
+
+_COARSE_SIDE, _COARSE_GAP_UM, _SPECK_UM2 = 3000, 24.0, 1500.0
+_PEN_RADIUS_UM, _PEN_SAMPLE_SPACING_UM, _PEN_DETAIL = 50.0, 500.0, 0.0125
 
 
 def glass_color(slide: Slide) -> NDArray:
-    patch, _ = overview(slide, 512)
+    """The red, green and blue of empty glass: the brightest pixels, or their grey if they are plainly stained."""
+    return glass_in(overview(slide, 512)[0])
+
+
+def glass_in(patch: Patch) -> NDArray:
     pixels = patch.pixels[patch.imaged]
-    return np.maximum(np.percentile(pixels, 99, axis=0), 200) if len(pixels) else np.full(3, 255.0)
+    darkest = pixels.min(axis=1)
+    # Pure white is often a scanner's filling for what it skipped.
+    pixels, darkest = pixels[darkest < 254], darkest[darkest < 254]
+    if not len(pixels):
+        return np.full(patch.pixels.shape[2], 255.0)
+    glass = np.median(pixels[darkest >= np.percentile(darkest, 97)], axis=0)
+    is_pink = len(glass) == 3 and glass[1] < 0.96 * min(glass[0], glass[2])
+    is_stained = is_pink or glass.min() < max(0.75 * glass.max(), 100)
+    return np.full(len(glass), max(glass.max(), 220.0)) if is_stained else glass
 
 
-def tissue_mask(patch: Patch, pixel_size_um: float, glass: NDArray) -> NDArray[np.bool_]:
-    stained = ((patch.pixels < 0.95 * glass).any(axis=2) & patch.imaged).astype(np.uint8)
-    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * int(8 / pixel_size_um) + 1,) * 2)
-    return (cv2.morphologyEx(stained, cv2.MORPH_CLOSE, disc) > 0) & patch.imaged
+def tissue_mask(patch: Patch, pixel_size_um: float, glass: NDArray) -> Mask:
+    """Tissue without glass, tears, lumens or fat. Made for 2 µm pixels, where each depends on those within 24 µm."""
+    side = 2 * max(1, int(_DETAIL_UM / pixel_size_um)) + 1
+    lightness, tint = _lightness_and_tint(patch.pixels, glass)
+    detail = cv2.morphologyEx(lightness, cv2.MORPH_BLACKHAT, np.ones((side, side), np.uint8))
+    # Solid DAB is nearly black, but still has a hue.
+    is_tinted = tint > np.clip(lightness / 2, _TINT / 2, _TINT)
+    found = ((detail > _DETAIL) | is_tinted) & patch.imaged
+    return morphed(found, cv2.MORPH_CLOSE, _GAP_UM / pixel_size_um) & patch.imaged
+
+
+def signal_mask(patch: Patch) -> Mask:
+    """Where a fluorescence image is brighter than its background in any channel."""
+    if not patch.imaged.any():
+        return patch.imaged
+    pixels = np.nan_to_num(patch.pixels.astype(np.float32))
+    low, high = np.percentile(pixels[patch.imaged], [2, 99.5], axis=0)
+    signal = ((pixels - low) / np.maximum(high - low, max(0.1 * (high - low).max(), 1e-12))).max(axis=2)
+    return (cv2.GaussianBlur(signal, (0, 0), 1) > 0.06) & patch.imaged
 
 
 def detect_tissue(slide: Slide) -> Geometry:
-    patch, downsample = overview(slide, 2048)
-    mask = tissue_mask(patch, downsample[0] * slide.require_pixel_size()[0], glass_color(slide))
-    rows, edges = np.nonzero(np.diff(mask, axis=1, prepend=False, append=False))
-    return scale(union_of(shapely.box(edges[::2], rows[::2], edges[1::2], rows[::2] + 1)), downsample)
+    """The pieces of tissue on a whole slide, coarse and with narrow gaps closed, without pen, dust or coverslip."""
+    from qpmihc.core.outlines import mask_to_polygons
+
+    longest_um = float(np.multiply(slide.size, slide.require_pixel_size()).max())
+    pixel_um = 2.0 ** max(1, np.ceil(np.log2(longest_um / _COARSE_SIDE)))
+    downsample = slide.downsample(pixel_um)
+    patch = slide.read_scaled(slide.grid(downsample), downsample)
+    mask = _stained_pieces(slide, patch, pixel_um) if slide.is_rgb else _closed(signal_mask(patch), patch, pixel_um)
+    pieces = mask_to_polygons(mask)
+    pieces = pieces[shapely.area(pieces) * pixel_um**2 >= min(_SPECK_UM2, mask.size * pixel_um**2 / 100)]
+    # The grid's last pixel ends near the image's edge, not on it.
+    to_edge: Downsample = slide.size[0] / mask.shape[1], slide.size[1] / mask.shape[0]
+    return scale(shapely.MultiPolygon(list(pieces)), to_edge)
+
+
+def morphed(mask: Mask, operation: int, radius: float) -> Mask:
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * int(radius) + 1,) * 2)
+    return cv2.morphologyEx(mask.astype(np.uint8), operation, disc) > 0
+
+
+def _lightness_and_tint(pixels: NDArray, glass: NDArray) -> tuple[NDArray, NDArray]:
+    planes = [pixels[..., channel] * np.float32(1 / level) for channel, level in enumerate(glass)]
+    red, green, blue = planes
+    return (red + green + blue) / 3, np.maximum.reduce(planes) - np.minimum.reduce(planes)
+
+
+def _closed(mask: Mask, patch: Patch, pixel_um: float) -> Mask:
+    return morphed(mask, cv2.MORPH_CLOSE, max(1, _COARSE_GAP_UM / pixel_um)) & patch.imaged
+
+
+def _stained_pieces(slide: Slide, patch: Patch, pixel_um: float) -> Mask:
+    glass = glass_in(Patch(patch.pixels[::4, ::4], patch.imaged[::4, ::4]))
+    mask = _closed(tissue_mask(patch, pixel_um, glass), patch, pixel_um) & ~_pen(slide, patch, pixel_um, glass)
+    count, pieces = cv2.connectedComponents(mask.astype(np.uint8))
+    is_tinted = _lightness_and_tint(patch.pixels, glass)[1] > _TINT / 3
+    tinted, areas = (np.bincount(pieces[where], minlength=count) for where in (mask & is_tinted, mask))
+    return (tinted > 0.05 * areas)[pieces]
+
+
+def _pen(slide: Slide, patch: Patch, pixel_um: float, glass: NDArray) -> Mask:
+    """Wide strokes of an ink's colour. Blue, red and black may be stain too, so they must also lack nuclei."""
+    red, green, blue = (patch.pixels[..., channel] / np.float32(glass[channel]) for channel in range(3))
+    is_green = (green > red + 0.15) & (green > blue - 0.03)
+    is_other = (blue > red + 0.2) | (red > np.maximum(green, blue) + 0.35) | (np.maximum(red, blue) < 0.45)
+    radius = max(1, _PEN_RADIUS_UM / pixel_um)
+    cores = morphed(is_other & patch.imaged, cv2.MORPH_ERODE, radius)
+    grid = Window(0, 0, *cores.shape[::-1])
+    for cell in grid.blocks(max(1, round(_PEN_SAMPLE_SPACING_UM / pixel_um))):
+        core = cores[cell.slices_in(grid)]
+        if len(places := np.argwhere(core)):
+            y, x = (places[len(places) // 2] + (cell.y + 0.5, cell.x + 0.5)) * pixel_um
+            core &= not _has_nuclei(slide, x, y)
+    return morphed(cores | morphed(is_green, cv2.MORPH_ERODE, radius), cv2.MORPH_DILATE, 2 * radius)
+
+
+def _has_nuclei(slide: Slide, x_um: float, y_um: float) -> bool:
+    """Ink lies on the coverslip, out of focus, and so has no detail of a nucleus's size."""
+    pixels, imaged = slide.read(Window(round(x_um / 2), round(y_um / 2), 0, 0).grown(16), 2.0)
+    density = np.log(pixels.mean(axis=2, dtype=np.float32) + 20)
+    return bool(np.median(np.abs(density - cv2.medianBlur(density, 5))[imaged]) > _PEN_DETAIL)

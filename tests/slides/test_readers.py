@@ -257,14 +257,16 @@ def test_cmyk_is_refused(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
-def test_exif_turns_an_upload_but_not_a_file(tmp_path, name):
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_reported_but_as_in_qupath_not_applied(tmp_path, name, orientation):
     exif = Image.Exif()
-    exif[274] = 6
-    path = saved(tmp_path / name, blob(90, 60, (20, 30), 4), exif=exif)
-    assert centre_of(whole(open_slide(path)).pixels) == pytest.approx((20, 30), abs=0.3)
+    exif[274] = orientation
+    path = saved(tmp_path / name, blob(90, 60, (20, 25), 4), exif=exif)
+    pixels = whole(open_slide(path)).pixels
+    assert centre_of(pixels) == pytest.approx((20, 25), abs=0.3)
     upload = snapshot_from_bytes(path.read_bytes(), name, 0.5, 10**6)
-    assert (upload.orientation, upload.size) == (6, (60, 90))
-    assert centre_of(upload.pixels) == pytest.approx((30, 20), abs=0.3)
+    assert upload.orientation == orientation
+    np.testing.assert_array_equal(upload.pixels, pixels)
 
 
 def test_an_upload_past_the_limit_is_refused_from_its_header():
