@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from qpmihc.cohort.pools import usable_cores
+from qpmihc.core.machine import usable_cores
 
 
 def available() -> list[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from benchmarks.common import time_call
-from qpmihc.cohort.pools import usable_cores
+from qpmihc.core.machine import usable_cores
 from qpmihc.models.colorae import ColorAE
 from qpmihc.models.vgg import VggUNet
 

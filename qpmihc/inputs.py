@@ -146,7 +146,7 @@ def _in_folder(path: Path, pixel_size: PixelSize | None) -> list[ImageInput]:
     files = _files_in(path if path.is_dir() else path.parent)
     images = [file for file in files if file.name.lower().endswith(tuple(IMAGE_SUFFIXES))]
     chosen = images if path.is_dir() else [path]
-    beside = _object_files(files, chosen)
+    beside = object_files(files, chosen)
     if path.is_dir():
         _say_what_is_left(path, files, {*images, *(file for found in beside.values() for file in found)})
     return [ImageInput(file.name, file, object_files=beside[file], pixel_size_um=pixel_size) for file in chosen]
@@ -156,7 +156,7 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(file for file in folder.iterdir() if not file.name.startswith(".") and not file.is_dir())
 
 
-def _object_files(files: list[Path], images: list[Path]) -> dict[Path, tuple[Path, ...]]:
+def object_files(files: list[Path], images: list[Path]) -> dict[Path, tuple[Path, ...]]:
     """For `a.ome.tif`: `a`, `a.ome` or `a.ome.tif`, followed by `.geojson`, `.tsv` or `-points.tsv`."""
     by_stem: dict[str, list[Path]] = {}
     for file in filter(lambda file: _BESIDE.search(file.name), files):

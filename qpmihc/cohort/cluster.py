@@ -14,8 +14,9 @@ import psutil
 from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
-from qpmihc.cohort.pools import Capacity, Pool, usable_cores
+from qpmihc.cohort.pools import Capacity, Pool
 from qpmihc.core.errors import InputError
+from qpmihc.core.machine import usable_cores
 from qpmihc.core.progress import say
 from qpmihc.inference.device import gpu_count
 from qpmihc.models.folder import Model, load_model

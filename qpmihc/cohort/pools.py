@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
-import psutil
+from qpmihc.core.machine import usable_cores
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -68,11 +68,6 @@ class _Sealed:
 
 
 _unpickle_once = lru_cache(maxsize=4)(pickle.loads)
-
-
-def usable_cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
 
 
 @contextmanager

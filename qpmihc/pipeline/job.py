@@ -13,6 +13,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from qpmihc.core.errors import InputError
 from qpmihc.core.flags import Flag
 from qpmihc.inference.engine import Chunk, Detector
@@ -135,14 +137,13 @@ def finish(job: Job, keys: list[str]) -> Finished:
     with _timed(seconds, "join"):
         findings = job.detector.join(found.slide, found.area, [pieces])
         del pieces
+        objects = findings.objects.assign(z=np.int32(job.info.z), t=np.int32(job.info.t))
         regions = with_tissue(found.regions, findings.tissue)
     with _timed(seconds, "check"):
         appearance, tissue, unanalysed = job.model.card.appearance, findings.tissue, found.unanalysed
         flags = [_NO_TISSUE] if tissue.is_empty else check(appearance, found.slide, tissue) if appearance else []
     with _timed(seconds, "measure"):
-        result = measure(
-            ImageResult(job.info.model_copy(update={"flags": flags}), findings.objects, regions, unanalysed)
-        )
+        result = measure(ImageResult(job.info.model_copy(update={"flags": flags}), objects, regions, unanalysed))
     with _timed(seconds, "pictures"), _writing(job.work):
         staged.mkdir(parents=True)
         write_pictures(staged, result, found.slide)
