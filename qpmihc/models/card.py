@@ -30,6 +30,19 @@ class Stains(BaseModel):
     glass: str
 
 
+class Fluorophore(BaseModel):
+    """A real channel that a stain model predicts, on a scale from 0 to 1."""
+
+    name: str
+    full_scale: float = Field(gt=0)
+    """The intensity that is 1."""
+    threshold: float
+    """Above this, a pixel is stained."""
+    regression: tuple[float, float, float, float]
+    """The baseline to beat: weights of red, green and blue from 0 to 1, and a constant."""
+    is_nuclear: bool = False
+
+
 class Training(BaseModel):
     """What the model learned from. It holds no image names: they can identify patients, and models are shared."""
 
@@ -55,6 +68,8 @@ class ModelCard(BaseModel):
     color_policy: Literal["stored"] = "stored"
     """Pixels are used as stored in the file, in training and in use: no ICC profile is applied."""
     stains: Stains | None = None
+    channels: list[Fluorophore] = []
+    """Of a stain model: one for each class, whose name says that it is predicted."""
     networks: dict[str, NetworkSpec]
     thresholds: dict[str, float] = {}
     """The least confidence of an object of each class."""

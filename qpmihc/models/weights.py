@@ -10,10 +10,16 @@ from qpmihc.models.card import MAIN, ModelCard, NetworkSpec
 from qpmihc.models.colorae import ColorAE
 from qpmihc.models.folder import Model
 from qpmihc.models.network import Network
+from qpmihc.models.pix2pix import Generator
 from qpmihc.models.unet import FastUNet
 from qpmihc.models.vgg import VggUNet
 
-ARCHITECTURES: dict[str, Callable[..., Network]] = {"fast-unet": FastUNet, "vgg-unet": VggUNet, "colorae": ColorAE}
+ARCHITECTURES: dict[str, Callable[..., Network]] = {
+    "fast-unet": FastUNet,
+    "vgg-unet": VggUNet,
+    "colorae": ColorAE,
+    "pix2pix": Generator,
+}
 
 
 def build(spec: NetworkSpec) -> Network:
