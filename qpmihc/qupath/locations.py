@@ -50,7 +50,7 @@ def _moved_along(stored: str, old_project: str | None, project: Path) -> list[Pa
     if old_project is None or _volume(stored) != _volume(old_project):
         return []
     folders, image = posixpath.dirname(old_project).split("/"), stored.split("/")
-    shared = len(os.path.commonprefix([[name.casefold() for name in names] for names in (folders, image)]))
+    shared = [*(old.casefold() == own.casefold() for old, own in zip(folders, image, strict=False)), False].index(False)
     return [Path(os.path.normpath(project.parent.joinpath(*[".."] * (len(folders) - shared), *image[shared:])))]
 
 

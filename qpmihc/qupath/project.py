@@ -14,7 +14,7 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.objects import Objects, make_objects
 from qpmihc.core.units import PixelSize, PixelSizeLike, as_pixel_size
 from qpmihc.qupath.builders import Builder, Stored
-from qpmihc.qupath.cache import read_annotations
+from qpmihc.qupath.cache import cached
 from qpmihc.qupath.damage import parsing
 from qpmihc.qupath.locations import locate
 from qpmihc.qupath.qpdata import read_qpdata
@@ -23,17 +23,17 @@ from qpmihc.slides.slide import Slide
 MAX_BYTES = 2**28
 
 
-class _StoredEntry(Stored):
+class StoredEntry(Stored):
     entry_id: int = Field(alias="entryID", ge=0)
     image_name: str = ""
-    metadata: dict[str, str | None] = {}
+    metadata: dict[str, str | None] = Field(default_factory=dict)
     server_builder: Any = None
 
 
 class _StoredProject(Stored):
     version: str | None = None
     uri: str | None = None
-    images: list[_StoredEntry] = []
+    images: list[StoredEntry] = Field(default_factory=list)
     create_timestamp: int
 
 
@@ -73,11 +73,13 @@ class Entry:
         return None
 
     def objects(self) -> Objects:
-        return read_qpdata(self.data_path).objects if self._is_saved() else make_objects()
+        return read_qpdata(self.data_path).objects if self.is_saved() else make_objects()
 
     def annotations(self) -> Objects:
         """Annotations and TMA cores only."""
-        return read_annotations(self.data_path) if self._is_saved() else make_objects()
+        if not self.is_saved():
+            return make_objects()
+        return cached(self.data_path, "annotations", lambda path: read_qpdata(path, annotations_only=True).objects)
 
     def slide(self, z: int = 0, t: int = 0, pixel_size_um: PixelSizeLike | None = None) -> Slide:
         """One plane, in the frame that QuPath shows."""
@@ -95,7 +97,7 @@ class Entry:
         *_, source = self.builder.steps()
         return locate(source.uri, self.project_uri, self.project)
 
-    def _is_saved(self) -> bool:
+    def is_saved(self) -> bool:
         """QuPath moves the file aside while it saves, so its absence does not always mean that nothing is drawn."""
         aside = self.data_path.with_name(f"{self.data_path.name}.bkp")
         if not self.data_path.exists() and aside.exists():
@@ -124,7 +126,7 @@ def open_project(path: str | PathLike) -> Project:
         stored = _StoredProject.model_validate(json.loads(path.read_bytes()))
         if doubled := [number for number, count in Counter(e.entry_id for e in stored.images).items() if count > 1]:
             raise ValueError(f"two images have the entry number {doubled[0]}")
-    return Project(path, stored.version, [_entry(entry, path, stored.uri) for entry in stored.images])
+    return Project(path, stored.version, [make_entry(entry, path, stored.uri) for entry in stored.images])
 
 
 def _project_file(path: Path) -> Path:
@@ -134,7 +136,7 @@ def _project_file(path: Path) -> Path:
     return found[0]
 
 
-def _entry(stored: _StoredEntry, project: Path, project_uri: str | None) -> Entry:
+def make_entry(stored: StoredEntry, project: Path, project_uri: str | None) -> Entry:
     try:
         builder = Builder.model_validate(stored.server_builder)
     except ValidationError:  # one strange image must not stop the others
