@@ -1,58 +1,54 @@
-"""A share of cells, with an interval that allows for their patchy spread."""
+"""The share of positive cells: its 95% interval, and where that lies against a cutoff. Shares run from 0 to 1."""
 
-from typing import NamedTuple
+from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+from scipy.special import betaincinv, ndtri, stdtrit
 
-_SMALLEST_BLOCK_UM2 = 200.0**2
-_FEWEST_CUTS, _MOST_CUTS = 2, 4
+Verdict = Literal["below", "above", "undecided", "too_few_fields"]
 
+MIN_FIELDS = 5
+"""Fewer fields too often all miss the dense foci of a patchy marrow, and then agree on a wrong share."""
 
-class Share(NamedTuple):
-    """Fractions of 1. NaN where there are no cells, and the limits also where one block holds them all."""
-
-    value: float
-    low: float
-    high: float
+_TAIL = 0.025
 
 
-def share_interval(hits: ArrayLike, totals: ArrayLike) -> Share:
-    """The pooled share and its 95% interval, from counts in each block of tissue or each field.
+def field_interval(positive: float, total: float) -> tuple[float, float]:
+    """The exact binomial (Clopper-Pearson) interval: counting error alone, so it speaks of this one field only."""
+    if total <= 0:
+        return np.nan, np.nan
+    negative = total - positive
+    low = betaincinv(positive, negative + 1, _TAIL) if positive > 0 else 0.0
+    high = betaincinv(positive + 1, negative, 1 - _TAIL) if negative > 0 else 1.0
+    return float(low), float(high)
 
-    Leaving out one block at a time (the jackknife) gives the variance. That sets the number of independent cells that
-    the sample is worth, for an exact binomial interval, as Korn and Graubard do for clustered surveys.
+
+def between_field_interval(positives: ArrayLike, totals: ArrayLike) -> tuple[float, float]:
+    """The interval of the pooled share, from how much the fields differ. NaN with fewer than two fields with cells.
+
+    This is Korn and Graubard's interval for a clustered sample: the exact binomial one, at the number of independent
+    cells that would give the variance seen (by jackknife, over fields). Shares are skewed by rare dense fields, which
+    a few fields under-represent, so the variance allows for one more field as far from the rest as the farthest.
     """
-    from scipy.special import betaincinv, stdtrit
-
-    hit, total = (np.asarray(counts, float)[np.asarray(totals) > 0] for counts in (hits, totals))
-    blocks, cells = len(total), total.sum()
-    share = float(hit.sum() / cells) if blocks else np.nan
-    if blocks < 2:
-        return Share(share, np.nan, np.nan)
-    variance = (blocks - 1) * np.var((hit.sum() - hit) / (cells - total))
-    worth = min(cells, share * (1 - share) / variance) if variance > 0 else cells
-    worth *= (1.96 / stdtrit(blocks - 1, 0.975)) ** 2
-    found = share * worth
-    low = betaincinv(found, worth - found + 1, 0.025) if share > 0 else 0.0
-    high = betaincinv(found + 1, worth - found, 0.975) if share < 1 else 1.0
-    return Share(share, float(low), float(high))
+    positive, total = np.asarray(positives, dtype=float), np.asarray(totals, dtype=float)
+    positive, total = positive[total > 0], total[total > 0]
+    fields, cells = len(total), total.sum()
+    if fields < 2:
+        return np.nan, np.nan
+    share = positive.sum() / cells
+    without_each = (positive.sum() - positive) / (cells - total)
+    jackknife = (fields - 1) / fields * ((without_each - share) ** 2).sum()
+    variance = jackknife + (np.abs(positive - share * total).max() / cells) ** 2
+    independent = min(cells, share * (1 - share) / variance) if variance > 0 else cells
+    effective = independent * (ndtri(_TAIL) / stdtrit(fields - 1, _TAIL)) ** 2
+    return field_interval(share * effective, effective)
 
 
-def tissue_blocks(xy_um: NDArray[np.float64], tissue_um2: float) -> NDArray[np.intp]:
-    """Number the cells by block: 4 to 16 compact blocks of equal count, few so that each holds whole patches."""
-    cuts = int(np.clip(np.log2(max(tissue_um2 / _SMALLEST_BLOCK_UM2, 1)), _FEWEST_CUTS, _MOST_CUTS))
-    blocks = [np.arange(len(xy_um))]
-    for _ in range(cuts):
-        blocks = [half for block in blocks for half in _halves(block, xy_um[block])]
-    numbers = np.empty(len(xy_um), np.intp)
-    for number, block in enumerate(blocks):
-        numbers[block] = number
-    return numbers
-
-
-def _halves(rows: NDArray[np.intp], xy: NDArray[np.float64]) -> list[NDArray[np.intp]]:
-    if len(rows) < 2:
-        return [rows]
-    along = max(xy.T, key=np.ptp)
-    return np.split(rows[np.argpartition(along, len(rows) // 2)], [len(rows) // 2])
+def verdict(low: float, high: float, cutoff: float, fields: int | None = None) -> Verdict:
+    """Where an interval lies. `above` includes the cutoff itself. Give `fields` for a pooled share."""
+    if fields is not None and fields < MIN_FIELDS:
+        return "too_few_fields"
+    if high < cutoff:
+        return "below"
+    return "above" if low >= cutoff else "undecided"
