@@ -12,9 +12,9 @@ from scipy.spatial import KDTree
 
 from qpmihc.core.geometry import centroids
 from qpmihc.core.objects import Objects
+from qpmihc.core.regions import IGNORE
 from qpmihc.core.units import PixelSizeLike, as_pixel_size
 
-UNDECIDED_CLASS = "Ignore*"
 UNDECIDED, UNSCORED = -1, -2
 _PAIRS_A_BATCH = 2000
 
@@ -30,7 +30,7 @@ class Outcomes(NamedTuple):
 def class_codes(objects: Objects, classes: Sequence[str]) -> NDArray[np.intp]:
     """Each object's index in `classes`, or else `UNDECIDED` or `UNSCORED`."""
     codes, names = pd.factorize(objects["class"])
-    known = {UNDECIDED_CLASS: UNDECIDED} | {name: index for index, name in enumerate(classes)}
+    known = {IGNORE: UNDECIDED} | {name: index for index, name in enumerate(classes)}
     return np.array([known.get(name, UNSCORED) for name in [*names, None]], np.intp)[codes]
 
 

@@ -20,7 +20,7 @@ _TWO_STAINS = 0.28
 class Look(BaseModel, frozen=True):
     """The range of the training images' traits. `traits.Traits` says what each one is."""
 
-    bulk: list[float]
+    palette: list[float]
     least_pink: float
     grounds: tuple[tuple[float, float], tuple[float, float]]
     """The lowest and highest corner."""
@@ -44,10 +44,12 @@ def describe(images: Sequence[tuple[Slide, Geometry]], pixel_size_um: float) -> 
     traits = [found for slide, area in chosen if slide.is_rgb and (found := measure(slide, area, size))]
     if not traits:
         return Appearance(pixel_size_um=size)
-    bulk, grounds, breadths, diameters, sharpness, _ = (np.array(one, float) for one in zip(*traits, strict=True))
+    bulk, palettes, grounds, breadths, diameters, sharpness, _ = (
+        np.array(one, float) for one in zip(*traits, strict=True)
+    )
     diameters = diameters[np.isfinite(diameters[:, 0])]
     look = Look(
-        bulk=bulk.max(0).round(3).tolist(),
+        palette=palettes.max(0).round(3).tolist(),
         least_pink=bulk[:, _PINK].min().round(3),
         grounds=np.percentile(grounds, [0, 100], axis=0).round(3).tolist(),
         breadths=np.percentile(breadths, [0, 50, 100]).round(3).tolist(),
@@ -72,18 +74,18 @@ def check(appearance: Appearance | None, slide: Slide, area: Geometry) -> list[F
 def _stain(look: Look, traits: Traits) -> Flag | None:
     narrowest, typical, broadest = look.breadths
     two_stains = traits.breadth < _TWO_STAINS
-    beyond = traits.bulk - look.bulk
+    beyond = traits.bulk - look.palette
     # Scanners stretch the axis from brown to blue far more than the one from green to purple.
     off_ground = np.hypot(*(traits.ground - np.clip(traits.ground, *np.array(look.grounds))) * (0.2, 1))
-    if np.abs(traits.bulk).max() < 0.01 and max(look.bulk) > 0.05:
+    if np.abs(traits.bulk).max() < 0.01 and max(look.palette) > 0.05:
         return _other_stain("It has no colour")
-    if two_stains and look.bulk[_PINK] < _EOSIN < traits.bulk[_PINK] and beyond[_PINK] > 0.04:
+    if two_stains and traits.bulk[_PINK] > _EOSIN > look.grounds[1][1] + 0.05:
         return _other_stain("It is much pinker than the model's training images, as H&E would be")
     if two_stains and look.least_pink > _EOSIN > traits.bulk[_PINK] + 0.02:
         return _other_stain("It lacks the pink of the model's training images")
     if broadest < _TWO_STAINS and traits.breadth > broadest + 0.12 and traits.breadth > _TWO_STAINS - 0.04:
         return _other_stain("It has more stains than the model's training images")
-    if two_stains and (beyond / np.hypot(*(DIRECTIONS * (0.4, 0.22)).T)).max() > 1:
+    if two_stains and (beyond / np.hypot(*(DIRECTIONS * (0.3, 0.15)).T)).max() > 1:
         return _other_stain("Much of it has a colour that the model's training images do not have")
     if two_stains and typical > _TWO_STAINS and off_ground > 0.02:
         return _other_stain("It has two stains where the model's training images have more, and another counterstain")
@@ -116,7 +118,7 @@ def _scale(look: Look, traits: Traits) -> Flag | None:
     octaves = np.log2(traits.diameters_um / look.diameters_um)
     larger = octaves.max() if softer > 0 else octaves.min()
     size_change = larger * np.sign(softer)
-    if not (size_change > 0.3 and min(size_change, 0.7) + abs(softer) > 1.2):
+    if not min(size_change, 0.75) + min(abs(softer), 0.75) > 1.2:
         return None
     message = (
         f"Nuclei look {2**larger:.1f} times as wide as in the model's training images. "

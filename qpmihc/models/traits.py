@@ -25,6 +25,8 @@ class Traits(NamedTuple):
 
     bulk: NDArray
     """How far nine tenths of the tissue's hues reach in each of `DIRECTIONS`."""
+    palette: NDArray
+    """How far its rarest stains reach."""
     ground: NDArray
     """The median hue."""
     breadth: float
@@ -55,21 +57,19 @@ def measure(slide: Slide, area: Geometry, pixel_size_um: float) -> Traits | None
     if sum(len(field.stain_hues) for field in fields) < _FEWEST_HUES / 5:
         return None
     sharpness = [field.sharpness for field in fields]
+    stained = [field.stain_hues for field in fields if len(field.stain_hues)]
+    reaches = np.array([np.percentile(DIRECTIONS @ hues.T, 99.8, axis=1) for hues in stained])
+    widths = reaches + np.roll(reaches, len(DIRECTIONS) // 2, axis=1)
     return Traits(
         # Medians over the fields, so that ink on one or two of them counts for nothing.
         np.median([np.percentile(DIRECTIONS @ field.tissue_hues[::8].T, 90, axis=1) for field in fields], axis=0),
+        reaches.max(axis=0),
         np.median([np.median(field.tissue_hues[::8], axis=0) for field in fields], axis=0),
-        _breadth([field.stain_hues for field in fields]),
+        float(np.median(widths.min(axis=1))),
         _typical(np.concatenate([field.diameters for field in fields])) * pixel_size_um,
         float(np.median(sharpness)),
         float(np.percentile(sharpness, 25)),
     )
-
-
-def _breadth(hues: list[NDArray]) -> float:
-    half = DIRECTIONS[: len(DIRECTIONS) // 2]
-    widths = [np.ptp(np.percentile(half @ part.T, [0.2, 99.8], axis=1), axis=0).min() for part in hues if len(part)]
-    return float(np.median(widths))
 
 
 def _typical(diameters: NDArray) -> NDArray:
