@@ -22,7 +22,10 @@ app = typer.Typer(
 app.callback()(lambda: None)
 for _name in COMMANDS.split():
     if find_spec(_module := f"qpmihc.cli.{_name.replace('-', '_')}"):
-        app.command(_name)(import_module(_module).command)
+        if isinstance(_command := import_module(_module).command, typer.Typer):
+            app.add_typer(_command, name=_name)
+        else:
+            app.command(_name)(_command)
 
 
 def main() -> None:

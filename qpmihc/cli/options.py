@@ -30,3 +30,4 @@ Device = Annotated[str, Option("--device", help="auto, cpu, cuda, cuda:N or mps.
 Workers = Annotated[int | None, Option("--workers", min=1, help="Worker processes on this machine.")]
 Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="An existing Dask scheduler.")]
 Seed = Annotated[int, Option("--seed", min=0, help="Seed for everything random.")]
+Steps = Annotated[int | None, Option("--steps", min=1, help="How long to train. The default suits most data.")]

@@ -13,7 +13,7 @@ from qpmihc.slides.tissue import glass_color
 CHUNK = 2048
 """A chunk's side, in the model's pixels."""
 BLOCK = 64
-"""Within a chunk, only blocks of this side that are near the regions are analysed. It is a multiple of every stride."""
+"""Within a chunk, only blocks of this side that are near the regions are analysed."""
 _NEAR = 32
 
 

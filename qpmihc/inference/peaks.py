@@ -1,4 +1,4 @@
-"""Cell centres from a heat map, found on the device that holds it."""
+"""The highest places and channels of maps, found on the device that holds them."""
 
 import numpy as np
 import torch
@@ -38,3 +38,9 @@ def refine(heat: Tensor, xy: NDArray) -> NDArray[np.float64]:
         before, after = values_at(heat, xy - axis), values_at(heat, xy + axis)
         shifts.append((after - before) / (2 * (2 * middle - before - after)).clamp(min=1e-6))
     return xy + 0.5 + torch.stack(shifts, dim=1).clamp(-0.5, 0.5).cpu().numpy()
+
+
+def strongest(maps: Tensor) -> NDArray[np.uint8]:
+    """The first channel that is highest in each pixel. On a CPU this is several times faster than argmax."""
+    ranks = torch.arange(len(maps), 0, -1, dtype=torch.uint8, device=maps.device)[:, None, None]
+    return (len(maps) - (maps == maps.amax(dim=0)).view(torch.uint8).mul_(ranks).amax(dim=0)).cpu().numpy()

@@ -37,7 +37,9 @@ class Scene:
         self.window = chunk.window.grown(margin)
         self._tilers = {name: tiler_for(model, name, device) for name in model.card.networks}
         self._tile_size = tile_size
-        self._read = self.window.grown(max(BLOCK - margin, *(tiler.halo for tiler in self._tilers.values())))
+        stride = max(tiler.network.stride for tiler in self._tilers.values())
+        self._covered = self.window.aligned(stride)
+        self._read = self._covered.grown(max(BLOCK - margin, *(tiler.halo for tiler in self._tilers.values())))
         self._patch = slide.read(self._read, model.card.pixel_size_um)
         self._uploaded = upload(self._patch.pixels, device)
         self._blocks = np.array(chunk.blocks)
@@ -49,8 +51,11 @@ class Scene:
     def predict(self, network: str = MAIN) -> Tensor:
         """A network's (channels, rows, columns) over the scene. It means nothing where the scene is not `usable`."""
         tiler = self._tilers[network]
-        pixels = self._uploaded[self.window.grown(tiler.halo).slices_in(self._read)]
-        return tiler.predict(pixels, self._tile_size, self._is_wanted)
+        pixels = self._uploaded[self._covered.grown(tiler.halo).slices_in(self._read)]
+        x, y, width, height = (
+            value // tiler.network.output_stride for value in self.window.moved(-self._covered.x, -self._covered.y)
+        )
+        return tiler.predict(pixels, self._tile_size, self._is_wanted)[:, y : y + height, x : x + width]
 
     def step_of(self, array: Any) -> int:
         return int(self.window.width // array.shape[-1])
@@ -99,5 +104,7 @@ class Scene:
         return self.outline_core(label_patches(mask[inset:-inset, inset:-inset]), step)[1]
 
     def _is_wanted(self, tile: Window) -> bool:
-        x, y, width, height = tile.moved(BLOCK - self.margin, BLOCK - self.margin)
-        return bool(self._blocks[y // BLOCK : -(-(y + height) // BLOCK), x // BLOCK : -(-(x + width) // BLOCK)].any())
+        blocks = self.chunk.window.grown(BLOCK)
+        touched = tile.moved(*self._covered[:2]).aligned(BLOCK).intersection(blocks).moved(-blocks.x, -blocks.y)
+        x, y, width, height = (value // BLOCK for value in touched)
+        return bool(self._blocks[y : y + height, x : x + width].any())

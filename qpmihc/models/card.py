@@ -49,6 +49,8 @@ class Training(BaseModel):
     images: int = 0
     cases: int = 0
     dots: dict[str, int] = {}
+    dots_are_guessed: bool = False
+    """Whether the dots came from the stains' colours, and not from anyone's judgement."""
     steps: int = 0
     seed: int = 0
     started_from: str | None = None

@@ -26,6 +26,12 @@ class Window(NamedTuple):
     def grown(self, margin: int) -> "Window":
         return Window(self.x - margin, self.y - margin, self.width + 2 * margin, self.height + 2 * margin)
 
+    def aligned(self, stride: int) -> "Window":
+        """The least window round this one whose edges lie on multiples of `stride`."""
+        x, y = self.x // stride * stride, self.y // stride * stride
+        right, bottom = (-(-end // stride) * stride for end in (self.x + self.width, self.y + self.height))
+        return Window(x, y, right - x, bottom - y)
+
     def moved(self, x: int, y: int) -> "Window":
         return Window(self.x + x, self.y + y, self.width, self.height)
 

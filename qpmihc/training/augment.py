@@ -23,7 +23,6 @@ class Batch(NamedTuple):
     heat: NDArray
     heat_known: NDArray
     labels: NDArray
-    glass: NDArray
 
 
 @dataclass(frozen=True)
@@ -88,11 +87,10 @@ def _crop(example: Example, maps: NDArray, place: NDArray, crops: Crops, rng: Ge
         hidden, bare = (cover > 0.1) & on_cell & (cover < 0.97), (cover > 0.5) & ~on_cell | (cover >= 0.97)
         heat[bare], known[bare], labels[bare] = 0, 1, crops.background
         known[hidden], labels[hidden] = 0, UNKNOWN
-    pixels, glass = _restain(pixels, field.glass, crops.hue, rng)
-    return Batch(_rescan(pixels, rng), heat, known, labels, glass)
+    return Batch(_rescan(_restain(pixels, field.glass, crops.hue, rng), rng), heat, known, labels)
 
 
-def _restain(pixels: NDArray, glass: NDArray, hue: float, rng: Generator) -> tuple[NDArray, NDArray]:
+def _restain(pixels: NDArray, glass: NDArray, hue: float, rng: Generator) -> NDArray:
     """Change each stain's strength and colour in optical density, then the contrast and the light."""
     density = cv2.LUT(pixels, -np.log((_LEVELS + 1) / (glass + 1)).astype(np.float32))
     strength = np.exp(rng.uniform(-0.25, 0.25) + hue * rng.uniform(-0.3, 0.3, 3))
@@ -101,7 +99,7 @@ def _restain(pixels: NDArray, glass: NDArray, hue: float, rng: Generator) -> tup
     mix = mix @ (saturation * np.eye(3) + (1 - saturation) / 3)
     light = np.minimum(rng.uniform(205, 262) * np.exp(rng.normal(0, 0.03, 3)), 262).astype(np.float32)
     changed = cv2.exp(cv2.transform(density, np.column_stack([-mix.T, np.log(light)])))
-    return cv2.convertScaleAbs(changed), np.minimum(light, 255)
+    return cv2.convertScaleAbs(changed)
 
 
 def _rescan(pixels: NDArray, rng: Generator) -> NDArray:

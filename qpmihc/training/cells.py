@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
+from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
 from qpmihc.labels import LabelledImage
 from qpmihc.models.card import MAIN, ModelCard, NetworkSpec
@@ -39,13 +39,15 @@ FAST = {"widths": [16, 32, 64], "depth": 2}
 def train_cells(
     images: Sequence[LabelledImage],
     options: Options,
-    architecture: Literal["fast", "paper"] = "fast",
+    paper: bool = False,
     encoder_weights: Path | None = None,
     denominator: str = "",
 ) -> Outcome:
     card = starting_card("cells", options)
+    if card and paper:
+        raise InputError("--from keeps the network of the model that it starts from. Leave out --paper.")
     classes = dotted_classes(images, options.start)
-    card = card or _new_card(classes, architecture)
+    card = card or _new_card(classes, paper)
     card = card.model_copy(update={"denominator": denominator or card.denominator})
     network = starting_network(card, MAIN, options)
     fields, counts = read_fields(images, card.class_names, card.pixel_size_um), dot_counts(images, card.class_names)
@@ -55,18 +57,16 @@ def train_cells(
             network.load_encoder(encoder_weights)
         lesson = _paper_lesson(fields, steps)
     elif encoder_weights:
-        raise InputError(
-            "--encoder-weights is for the paper's network. Give --architecture paper too, or leave it out."
-        )
+        raise InputError("--encoder-weights is for the paper's network. Give --paper too, or leave it out.")
     else:
         examples = [_example(field) for field in fields]
         lesson = Lesson(examples, Crops(), partial(_loss, class_weights(counts)), steps)
     return teach(card, network, lesson, images, options)
 
 
-def _new_card(classes: list, architecture: str) -> ModelCard:
+def _new_card(classes: list[ObjectClass], paper: bool) -> ModelCard:
     outputs = {"outputs": 1 + len(classes)}
-    if architecture == "paper":
+    if paper:
         spec, pixel_size_um, apart_um = NetworkSpec(architecture="vgg-unet", options=outputs), 0.25, 2.5
     else:
         spec, pixel_size_um, apart_um = NetworkSpec(architecture="fast-unet", options=outputs | FAST), 0.5, 3.0
@@ -87,9 +87,7 @@ def _example(field: Field) -> Example:
     return Example(field, centre_heat(distance), field.labelled & ~near_undecided(field, distance), labels)
 
 
-def _loss(
-    weights: Tensor, network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor, _: Tensor
-) -> Tensor:
+def _loss(weights: Tensor, network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
     maps = network(as_input(pixels))
     return (
         centre_loss(maps[:, 0], heat, known)
@@ -106,7 +104,7 @@ def _paper_lesson(fields: Sequence[Field], steps: int) -> Lesson:
         labels = np.where(distance <= _PAPER_DOT_RADIUS_UM, np.append(field.codes, 0)[dot] + 1, 0)
         examples.append(Example(field, centre_heat(distance), known, np.where(known, labels, UNKNOWN).astype(np.uint8)))
 
-    def loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor, _: Tensor) -> Tensor:
+    def loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
         logits = network(as_input(pixels)).float()
         weights = logits.new_tensor([1.0] + [3.0] * (logits.shape[1] - 1))
         return F.cross_entropy(logits, labels.long(), weights, ignore_index=UNKNOWN, reduction="none").mean()

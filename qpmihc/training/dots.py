@@ -46,6 +46,8 @@ class Options:
     start: Model | None = None
     """A model to fine-tune."""
     description: str = ""
+    dots_are_guessed: bool = False
+    """Guessed dots can teach a model, but cannot judge it."""
 
     @property
     def name(self) -> str:
@@ -120,7 +122,7 @@ def teach(
     """
     device, rng = choose_device(options.device), np.random.default_rng(options.seed)
     card = _with_provenance(card, images, lesson.steps, options)
-    held_out = hold_out(images, card.class_names, rng)
+    held_out = [] if options.dots_are_guessed else hold_out(images, card.class_names, rng)
     seen = [example for example in lesson.examples if not any(example.field.image is image for image in held_out)]
     say(f"Training on {describe_device(device)}, with {len(held_out)} of {len(images)} images held out.")
     trials: list[Trial] = []
@@ -160,6 +162,7 @@ def _with_provenance(card: ModelCard, images: Sequence[LabelledImage], steps: in
         dots=dict(zip(card.class_names, dot_counts(images, card.class_names).tolist(), strict=True)),
         steps=steps,
         seed=options.seed,
+        dots_are_guessed=options.dots_are_guessed,
         started_from=options.start and f"{options.start.name} {options.start.hash}",
     )
     appearance = describe([(image.slide, _surroundings(image)) for image in images], card.pixel_size_um)

@@ -24,6 +24,8 @@ class Field:
 
     image: LabelledImage
     pixel_size_um: float
+    corner: tuple[int, int]
+    """Where the arrays start on the slide's grid."""
     pixels: NDArray[np.uint8]
     labelled: NDArray[np.bool_]
     glass: NDArray
@@ -59,6 +61,5 @@ def _read(image: LabelledImage, part: shapely.Polygon, class_names: Sequence[str
     xy = centroids(_on_grid(image, image.dots.geometry.to_numpy(), pixel_size_um))
     inside = shapely.dwithin(part, shapely.points(xy), 0.01)
     codes = np.maximum(class_codes(image.dots, class_names), UNDECIDED)
-    return Field(
-        image, pixel_size_um, pixels, labelled, glass_color(image.slide), xy[inside] - window[:2], codes[inside]
-    )
+    corner, glass = window[:2], glass_color(image.slide)
+    return Field(image, pixel_size_um, corner, pixels, labelled, glass, xy[inside] - corner, codes[inside])

@@ -1,0 +1,71 @@
+"""From a scene's map of classes to pieces: single cells, and areas such as nests."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from qpmihc.core.objects import Objects, concat_objects
+from qpmihc.core.outlines import label_patches, trace
+from qpmihc.inference.pieces import AREA, CELL, make_pieces
+from qpmihc.inference.scene import Scene
+from qpmihc.inference.splitting import fill_holes, grow
+
+MARGIN = 64
+
+Measure = Callable[[NDArray, int | None], Mapping[str, NDArray]]
+"""Named values at flat indices of the scene's maps, for the area class of that code, or for cells. An object gets
+their means."""
+
+
+class Centres(NamedTuple):
+    xy: NDArray
+    """Whole pixels of the map."""
+    codes: NDArray
+    confidence: NDArray
+
+
+def outline(scene: Scene, classes: NDArray[np.uint8], centres: Centres, measure: Measure) -> Objects:
+    """`classes` holds 0 for nothing, and otherwise a class's code plus 1."""
+    areas = (
+        outline_areas(scene, AREA, filled_mask(scene, classes, code), code, measure)
+        for code in codes_of(scene, "areas")
+    )
+    return concat_objects([_cells(scene, classes, centres, measure), *areas])
+
+
+def codes_of(scene: Scene, kind: str) -> NDArray[np.intp]:
+    return np.flatnonzero([each.kind == kind for each in scene.card.classes])
+
+
+def filled_mask(scene: Scene, classes: NDArray[np.uint8], code: int) -> NDArray[np.bool_]:
+    step = scene.step_of(classes)
+    return fill_holes(classes == code + 1, step * scene.card.pixel_size_um) & scene.usable(step)
+
+
+def outline_areas(scene: Scene, role: str, mask: NDArray[np.bool_], code: int, measure: Measure) -> Objects:
+    labels = np.zeros(mask.shape, np.int32)
+    scene.core(labels)[:] = patches = label_patches(scene.core(mask))
+    present, shapes = scene.outline_core(patches, scene.step_of(mask))
+    return make_pieces(role, shapes, code, _means(labels, present, code, measure))
+
+
+def _cells(scene: Scene, classes: NDArray[np.uint8], centres: Centres, measure: Measure) -> Objects:
+    """Cells in the margin compete for pixels too, but are the neighbouring chunk's to report."""
+    step = scene.step_of(classes)
+    labels = grow(classes, centres.xy, centres.codes + 1, step * scene.card.pixel_size_um)
+    present, shapes = trace(labels, holes=False)
+    owned = scene.owns(centres.xy, step)
+    means = _means(labels, present[owned], None, measure) | {"Confidence": centres.confidence[owned]}
+    return make_pieces(
+        CELL, shapely.transform(shapes[owned], lambda xy: scene.on_grid(xy, step)), centres.codes[owned], means
+    )
+
+
+def _means(labels: NDArray, present: NDArray, code: int | None, measure: Measure) -> dict[str, NDArray]:
+    places = np.flatnonzero(labels > 0)
+    owners = labels.ravel()[places].astype(np.intp)
+    sizes = np.bincount(owners)[present]
+    return {name: np.bincount(owners, values)[present] / sizes for name, values in measure(places, code).items()}
