@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.core.progress import say
 from qpmihc.core.units import PixelSize, PixelSizeLike, as_pixel_size
+from qpmihc.formats import read_objects
+from qpmihc.qupath.project import Entry, open_project
 from qpmihc.slides.open import IMAGE_SUFFIXES, open_slide
 from qpmihc.slides.slide import Slide
 
@@ -28,12 +29,12 @@ class ImageInput:
     """The image file, where there is one."""
     metadata: dict[str, str] = field(default_factory=dict)
     project: Path | None = None
-    entry: Any = None
+    entry: Entry | None = None
     """The project's entry for this image."""
     object_files: tuple[Path, ...] = ()
     """Files that hold the image's objects. If there are any, a project's own are not read."""
     roi: Path | None = None
-    """A file whose annotations stand in for the image's own."""
+    """A file that gives the regions. What the image's own annotations exclude is still excluded."""
     pixel_size_um: PixelSize | None = None
     pixels: Slide | None = None
     """Pixels to use in place of the file's."""
@@ -61,9 +62,9 @@ class ImageInput:
 
     def annotations(self) -> Objects:
         """Annotations and TMA cores only."""
-        if self.entry is not None and not (self.object_files or self.roi):
+        if self.entry is not None and not self.object_files:
             return self.entry.annotations()
-        objects = _read([self.roi] if self.roi else self.object_files)
+        objects = _read(self.object_files)
         return objects[objects["object_type"].isin(["annotation", "tma_core"])]
 
     def slide(self, z: int = 0, t: int = 0) -> Slide:
@@ -76,8 +77,6 @@ class ImageInput:
 
 
 def _read(files: Sequence[Path]) -> Objects:
-    from qpmihc.formats import read_objects
-
     return concat_objects(map(read_objects, files))
 
 
@@ -124,8 +123,6 @@ def find_project(path: Path) -> Path | None:
 
 
 def _in_project(project: Path, pixel_size: PixelSize | None) -> list[ImageInput]:
-    from qpmihc.qupath.project import open_project
-
     entries = open_project(project).images
     names = Counter(entry.name for entry in entries)
     return [

@@ -26,6 +26,7 @@ from qpmihc.core.regions import (
 )
 from qpmihc.core.units import PixelSizeLike
 from qpmihc.inputs import ImageInput, case_of, open_inputs
+from qpmihc.qupath.edits import REVIEWED, reviewed_as_labels
 from qpmihc.slides.slide import Slide
 
 _POINT_TYPES = (shapely.GeometryType.POINT, shapely.GeometryType.MULTIPOINT)
@@ -52,14 +53,23 @@ def read_labelled(
     case_key: str | None = None,
 ) -> list[LabelledImage]:
     """The images of a project or folder that have a labelled area. Those left out are listed."""
-    images = open_inputs(path, pixel_size_um)
+    return label_images(open_inputs(path, pixel_size_um), roi_classes, whole_image, case_key)
+
+
+def label_images(
+    images: Sequence[ImageInput],
+    roi_classes: Sequence[str] | None = None,
+    whole_image: bool = False,
+    case_key: str | None = None,
+) -> list[LabelledImage]:
     labelled = [label_image(image, roi_classes, whole_image, case_key) for image in images]
     bare = [image.name for image, labels in zip(images, labelled, strict=True) if labels is None]
     kept = [labels for labels in labelled if labels is not None]
     if not any(len(labels.dots) or len(labels.outlines) for labels in kept):
         raise InputError(
-            f"{path} has no classified dots in a labelled area. In QuPath, draw a rectangle of class {LABELLED}, put a "
-            "dot on every cell in it with the Points tool, give each set of points a class, and save."
+            f"{images[0].source or images[0].name} has no classified dots in a labelled area. In QuPath, draw a "
+            f"rectangle of class {LABELLED}, put a dot on every cell in it with the Points tool, give each set of "
+            "points a class, and save."
         )
     if bare:
         say(f"Left out, having no dots and no labelled area: {', '.join(bare)}")
@@ -72,6 +82,8 @@ def label_image(
     """One image's labels, or None where it has none."""
     roi_classes = roi_classes or [LABELLED]
     annotations = image.annotations()
+    if has_class(annotations, [REVIEWED]).any():
+        annotations = reviewed_as_labels(image.objects(), image.slide().require_pixel_size())
     dots, regions = dots_in(annotations), select_regions(annotations, roi_classes)
     outlines = _outlines(annotations, roi_classes)
     if regions.empty and dots.empty and (outlines.empty or not whole_image):

@@ -21,6 +21,7 @@ from qpmihc.models.folder import Model
 from qpmihc.pipeline.job import Finished, Job, Unwritable, find, finish, plan, prepare
 from qpmihc.pipeline.settings import Settings
 from qpmihc.pipeline.survey import NoRegion
+from qpmihc.results.corrections import collect
 from qpmihc.results.store import ImageInfo, write_info
 
 _SLIDE_MM2 = 5.0
@@ -159,8 +160,15 @@ class Dispatch:
 
     def _note_done(self, job: Job, info: ImageInfo) -> None:
         row = self.rows[job.key]
-        row.status = "done"
         shutil.rmtree(job.work, ignore_errors=True)
+        try:
+            if entry := job.survey.image.entry:
+                collect(self._folder(job.key), entry)
+        except InputError as error:
+            folder.set_aside(self._folder(job.key))
+            self._note_failure(row, error)
+            return
+        row.status = "done"
         for flag in info.flags:
             say(f"Check {row.name}: {flag.message}" + " It is left out of its case's totals." * flag.excludes)
 

@@ -8,7 +8,7 @@ import shapely
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import Geometry, union_of
-from qpmihc.core.objects import Objects, make_objects
+from qpmihc.core.objects import Objects, concat_objects, make_objects
 from qpmihc.core.regions import (
     IGNORE,
     automatic_region,
@@ -20,6 +20,7 @@ from qpmihc.core.regions import (
     select_regions,
     trim_regions,
 )
+from qpmihc.formats import read_objects
 from qpmihc.inputs import ImageInput, case_of
 from qpmihc.pipeline.cores import cores_with_cases, share_among_cores
 from qpmihc.pipeline.settings import Settings
@@ -98,7 +99,9 @@ class Survey:
 def survey(image: ImageInput, settings: Settings, annotations: Objects | None = None) -> Survey:
     """Raises NoRegion for an image to skip. Pass the image's annotations if they have been read already."""
     annotations = image.annotations() if annotations is None else annotations
-    drawn = _drawn_regions(image, annotations, settings)
+    given = read_objects(image.roi) if image.roi else annotations
+    drawn = _drawn_regions(image, given.reset_index(drop=True), settings)
+    annotations = _together(given, annotations) if image.roi else annotations.reset_index(drop=True)
     plane = plane_of(drawn, image.label)
     cores = cores_with_cases(on_plane(annotations, plane), image, settings.case_key)
     case = image.label if len(cores) else case_of(image, settings.case_key)
@@ -108,8 +111,17 @@ def survey(image: ImageInput, settings: Settings, annotations: Objects | None = 
     return found
 
 
+def _together(given: Objects, own: Objects) -> Objects:
+    """The given annotations, then those of the image's own that are not among them."""
+    given_cores = given["name"][given["object_type"] == "tma_core"]
+    repeated = own["id"].isin(given["id"].dropna()) | (own["object_type"] == "tma_core") & own["name"].isin(given_cores)
+    return concat_objects([given, own[~repeated]])
+
+
 def _drawn_regions(image: ImageInput, annotations: Objects, settings: Settings) -> Objects:
     if settings.whole_image or settings.tissue:
+        if image.roi:
+            raise InputError("--roi gives the regions, and so do --whole-image and --tissue. Give one of them.")
         return make_objects()
     drawn = select_regions(annotations, settings.roi_classes, settings.exclude_classes)
     if drawn.empty and (image.project or image.roi or settings.roi_classes):
@@ -133,7 +145,7 @@ def check_classes(images: Sequence[ImageInput], settings: Settings) -> None:
         if not any(unseen.values()):
             return
         try:
-            areas = drawn_areas(image.annotations())
+            areas = drawn_areas(concat_objects([image.annotations(), *map(read_objects, filter(None, [image.roi]))]))
         except InputError:
             continue  # reported with the image's own result
         seen |= set(areas["class"])

@@ -49,5 +49,7 @@ def save_project(folder, *entries):
     ]
     folder.mkdir(exist_ok=True)
     path = folder / "project.qpproj"
-    path.write_text(json.dumps({"version": "0.5.1", "uri": path.as_uri(), "images": images}), encoding="utf-8")
+    path.write_text(
+        json.dumps({"version": "0.5.1", "createTimestamp": 0, "uri": path.as_uri(), "images": images}), encoding="utf-8"
+    )
     return path

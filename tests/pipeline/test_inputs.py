@@ -5,6 +5,8 @@ import pytest
 from qpmihc.core.errors import InputError
 from qpmihc.inputs import ImageInput, case_of, open_inputs
 from qpmihc.labels import read_labelled
+from qpmihc.pipeline.settings import Settings
+from qpmihc.pipeline.survey import survey
 from tests.pipeline.helpers import drawn, save_image, save_project
 
 SQUARE = (0, 0, 50, 50)
@@ -35,11 +37,12 @@ def test_annotations_that_fit_two_images_are_refused(tmp_path):
         open_inputs(tmp_path)
 
 
-def test_roi_stands_in_for_one_images_annotations(tmp_path):
-    save_image(tmp_path / "a.png", drawn("Own", SQUARE))
+def test_roi_gives_one_images_regions_and_its_own_exclusions_still_hold(tmp_path):
+    save_image(tmp_path / "a.png", drawn("Own", SQUARE), drawn("Ignore*", (0, 0, 10, 10)))
     save_image(tmp_path / "b.png", drawn("Given", SQUARE))
-    (image,) = open_inputs(tmp_path, roi=tmp_path / "b.geojson", entries=["a.png"])
-    assert list(image.annotations()["class"]) == ["Given"]
+    (image,) = open_inputs(tmp_path, 0.5, tmp_path / "b.geojson", entries=["a.png"])
+    regions = survey(image, Settings()).regions
+    assert (*regions["class"], *regions.area) == ("Given", 2400)
     with pytest.raises(InputError, match="regions of one image"):
         open_inputs(tmp_path, roi=tmp_path / "b.geojson")
 
