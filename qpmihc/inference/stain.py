@@ -1,0 +1,51 @@
+"""The `stain` task: a cell for each predicted nucleus, classed by the predicted marker around it, and tumour areas."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from qpmihc.core.objects import Objects, concat_objects
+from qpmihc.inference.outlining import MARGIN, Centres, codes_of, filled_mask, outline, outline_areas
+from qpmihc.inference.pieces import AREA
+from qpmihc.inference.scene import Scene
+from qpmihc.inference.splitting import blob_centres, grow
+
+__all__ = ["MARGIN", "around_cells", "find"]
+
+_CELL_SIGMA_UM = 2.5
+_FAINTEST_NUCLEUS = 0.8
+"""As a share of the threshold for pixels: blurring dims a small nucleus."""
+
+
+def find(scene: Scene, method: str) -> Objects:
+    """A cell with no marker has the nuclear channel's class. One with several has that furthest above its threshold."""
+    card, channels = scene.card, scene.predict().clamp(0, 1).cpu().numpy()
+    step = scene.step_of(channels)
+    pixel_size_um, usable = step * card.pixel_size_um, scene.usable(step)
+    smooth = np.array([around_cells(channel, pixel_size_um) for channel in channels])
+    strength = smooth / np.float32([card.thresholds[name] for name in card.class_names])[:, None, None]
+
+    nuclear = next(code for code, channel in enumerate(card.channels) if channel.is_nuclear)
+    nuclei = (channels[nuclear] > card.channels[nuclear].threshold) & usable
+    xy, _ = blob_centres(channels[nuclear], pixel_size_um, _FAINTEST_NUCLEUS * card.channels[nuclear].threshold)
+    xy = xy[usable[xy[:, 1], xy[:, 0]]]
+    at_cells = strength[:, xy[:, 1], xy[:, 0]]
+    at_cells[codes_of(scene, "areas")], at_cells[nuclear] = 0, 1
+    codes = at_cells.argmax(axis=0)
+    classes = np.r_[0, codes + 1].astype(np.uint8)[grow(nuclei, xy, np.ones_like(codes), pixel_size_um)]
+
+    def measure(places: NDArray, code: int | None) -> dict[str, NDArray]:
+        return {f"{name}: Mean": plane.take(places) for name, plane in zip(card.class_names, smooth, strict=True)}
+
+    # A predicted intensity is no probability, so no object has a confidence.
+    cells = outline(scene, classes, Centres(xy, codes, np.zeros(len(xy))), measure)
+    masks = {
+        code: filled_mask(scene, (strength[code] > 1) * np.uint8(code + 1), code) for code in codes_of(scene, "areas")
+    }
+    areas = (outline_areas(scene, AREA, mask, code, measure) for code, mask in masks.items())
+    return concat_objects([cells.drop(columns="Confidence", errors="ignore"), *areas])
+
+
+def around_cells(channel: NDArray, pixel_size_um: float) -> NDArray[np.float32]:
+    """A channel averaged over the size of a cell, so that a membrane's stain shows at the nucleus."""
+    return cv2.GaussianBlur(channel.astype(np.float32), (0, 0), _CELL_SIGMA_UM / pixel_size_um)

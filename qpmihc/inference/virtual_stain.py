@@ -1,0 +1,97 @@
+"""A model's channels over a brightfield slide, as a slide: predicted fluorescence, or each chromogen's amount."""
+
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from qpmihc.core.classes import to_hex
+from qpmihc.core.errors import InputError
+from qpmihc.core.geometry import Geometry, polygons_of, scale
+from qpmihc.inference.engine import Detector
+from qpmihc.models.card import MAIN, ModelCard
+from qpmihc.models.stains import stain_colors, stain_names
+from qpmihc.slides.pyramid import Level, Pyramid
+from qpmihc.slides.resample import by_planes
+from qpmihc.slides.slide import Channel, Patch, Slide, Window
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+FULL_STRENGTH = 100
+
+
+class VirtualStain(Pyramid):
+    """Predicts what is read, at the model's pixel size, in 8 bits.
+
+    A stain model's full scale is 255. For a multiplex model, `FULL_STRENGTH` is a stain as dark as its own colour.
+    Nothing is imaged outside `area`, which is in the brightfield slide's pixels.
+    """
+
+    def __init__(self, slide: Slide, detector: Detector, area: Geometry | None = None) -> None:
+        card = detector.model.card
+        if card.task == "cells":
+            raise InputError(
+                f"{card.name} has no channels. Give --model a multiplex model, or one from qpmihc train stain."
+            )
+        slide.require_rgb()
+        self._slide, self._detector = slide, detector
+        x, y = slide.downsample(card.pixel_size_um)
+        self._area = None if area is None else scale(area, (1 / x, 1 / y))
+        self.name, self.size = f"{slide.name} (predicted)", slide.grid((x, y))[2:]
+        self.pixel_size_um, self.levels = (card.pixel_size_um, card.pixel_size_um), [Level(self.size)]
+        self.channels = _channels(card)
+
+    def read_level(self, index: int, window: Window) -> Patch:
+        from qpmihc.inference.device import choose_device, own_cores, upload
+        from qpmihc.inference.multiplex import Heads
+        from qpmihc.inference.tiles import tiler_for
+
+        if not (inside := self._inside(window)).any():
+            return self.blank(window)
+        model = self._detector.model
+        network = "colorae" if "colorae" in model.card.networks else MAIN
+        tiler = tiler_for(model, network, choose_device(self._detector.device))
+        # One output pixel more, so that enlarging it sees the same neighbours in every window.
+        covered = window.grown(tiler.network.output_stride - 1).aligned(tiler.network.stride)
+        read = covered.grown(tiler.halo)
+        pixels, imaged = self._slide.read(read, model.card.pixel_size_um)
+        with own_cores(1):
+            maps = tiler.predict(upload(pixels, tiler.device), self._detector.tile_size)
+        if model.card.task == "multiplex":
+            maps = (Heads.of(maps).stains if network == MAIN else maps).square() * (FULL_STRENGTH / 255)
+        imaged = imaged[window.slices_in(read)] & inside
+        return Patch(as_channels(maps, covered.width)[window.slices_in(covered)] * imaged[..., None], imaged)
+
+    def _inside(self, window: Window) -> NDArray[np.bool_]:
+        x, y, width, height = window
+        if self._area is None:
+            return np.ones((height, width), bool)
+        part = shapely.MultiPolygon(list(polygons_of(shapely.clip_by_rect(self._area, x, y, x + width, y + height))))
+        if part.area in (0, width * height):
+            return np.full((height, width), part.area > 0)
+        shapely.prepare(part)
+        rows, columns = np.ogrid[y : y + height, x : x + width]
+        return shapely.contains_xy(part, columns + 0.5, rows + 0.5)
+
+
+def as_channels(maps: "Tensor", width: int) -> NDArray[np.uint8]:
+    """From a network's (channels, rows, columns) to 8-bit (height, width, channels) at the input's resolution."""
+    values, factor = (maps.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).cpu().numpy(), width / maps.shape[-1]
+    return by_planes(
+        lambda planes: cv2.resize(planes, None, fx=factor, fy=factor, interpolation=cv2.INTER_LINEAR_EXACT), values
+    )
+
+
+def _channels(card: ModelCard) -> tuple[Channel, ...]:
+    if card.stains is None:
+        return tuple(Channel(each.name, each.color) for each in card.classes)
+    # Channels are shown on black, so each colour is raised to full brightness. Glass stays dim, or it would hide the rest.
+    colors = stain_colors(card.stains) + 1
+    colors = np.vstack([255 * colors[:-1] // colors[:-1].max(axis=1, keepdims=True), [24] * 3]).tolist()
+    return tuple(
+        Channel(f"{name} (estimated)", to_hex(color)) for name, color in zip(stain_names(card), colors, strict=True)
+    )
