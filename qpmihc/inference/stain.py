@@ -9,6 +9,7 @@ from qpmihc.inference.outlining import MARGIN, Centres, codes_of, filled_mask, o
 from qpmihc.inference.pieces import AREA
 from qpmihc.inference.scene import Scene
 from qpmihc.inference.splitting import blob_centres, grow
+from qpmihc.models.card import ModelCard
 
 __all__ = ["MARGIN", "around_cells", "find"]
 
@@ -18,7 +19,7 @@ _FAINTEST_NUCLEUS = 0.8
 
 
 def find(scene: Scene, method: str) -> Objects:
-    """A cell with no marker has the nuclear channel's class. One with several has that furthest above its threshold."""
+    """A cell with no marker has the nuclear channel's class."""
     card, channels = scene.card, scene.predict().clamp(0, 1).cpu().numpy()
     step = scene.step_of(channels)
     pixel_size_um, usable = step * card.pixel_size_um, scene.usable(step)
@@ -29,9 +30,7 @@ def find(scene: Scene, method: str) -> Objects:
     nuclei = (channels[nuclear] > card.channels[nuclear].threshold) & usable
     xy, _ = blob_centres(channels[nuclear], pixel_size_um, _FAINTEST_NUCLEUS * card.channels[nuclear].threshold)
     xy = xy[usable[xy[:, 1], xy[:, 0]]]
-    at_cells = strength[:, xy[:, 1], xy[:, 0]]
-    at_cells[codes_of(scene, "areas")], at_cells[nuclear] = 0, 1
-    codes = at_cells.argmax(axis=0)
+    codes = _classify(card, strength[:, xy[:, 1], xy[:, 0]], nuclear)
     classes = np.r_[0, codes + 1].astype(np.uint8)[grow(nuclei, xy, np.ones_like(codes), pixel_size_um)]
 
     def measure(places: NDArray, code: int | None) -> dict[str, NDArray]:
@@ -44,6 +43,16 @@ def find(scene: Scene, method: str) -> Objects:
     }
     areas = (outline_areas(scene, AREA, mask, code, measure) for code, mask in masks.items())
     return concat_objects([cells.drop(columns="Confidence", errors="ignore"), *areas])
+
+
+def _classify(card: ModelCard, strength: NDArray, nuclear: int) -> NDArray[np.intp]:
+    """The marker furthest above its threshold, from (channels, cells). An unreliable one never displaces another."""
+    is_marker = np.array([each.kind == "cells" and code != nuclear for code, each in enumerate(card.classes)])
+    claims = strength * (strength > 1) * is_marker[:, None]
+    reliable = claims * np.array([channel.is_reliable for channel in card.channels])[:, None]
+    return np.select(
+        [reliable.any(axis=0), claims.any(axis=0)], [reliable.argmax(axis=0), claims.argmax(axis=0)], nuclear
+    )
 
 
 def around_cells(channel: NDArray, pixel_size_um: float) -> NDArray[np.float32]:

@@ -41,6 +41,7 @@ class Fluorophore(BaseModel):
     regression: tuple[float, float, float, float]
     """The baseline to beat: weights of red, green and blue from 0 to 1, and a constant."""
     is_nuclear: bool = False
+    is_reliable: bool = False
 
 
 class Training(BaseModel):

@@ -75,10 +75,11 @@ def judged(card: ModelCard, held_out: Patches, predicted: NDArray) -> ModelCard:
     baseline = np.array(
         [color_regression(pixels, [each.regression for each in card.channels]) for pixels in held_out.pixels]
     )
-    scores, classes, thresholds = {}, [], {}
+    scores, channels, classes, thresholds = {}, [], [], {}
     own, beaten = (np.nan_to_num(pearson(held_out.values, each)) for each in (predicted, baseline))
     for at, (channel, entry) in enumerate(zip(card.channels, card.classes, strict=True)):
-        mark = "predicted" if own[at] >= RELIABLE_PEARSON else "predicted, unreliable"
+        channels.append(channel.model_copy(update={"is_reliable": bool(own[at] >= RELIABLE_PEARSON)}))
+        mark = "predicted" if channels[-1].is_reliable else "predicted, unreliable"
         classes.append(entry.model_copy(update={"name": f"{channel.name.replace(':', ' ')} ({mark})"}))
         scores |= {f"Pearson {channel.name}": own[at], f"baseline Pearson {channel.name}": beaten[at]}
         thresholds[classes[-1].name] = _threshold(
@@ -87,7 +88,13 @@ def judged(card: ModelCard, held_out: Patches, predicted: NDArray) -> ModelCard:
     target = next((each.name for each in classes if each.kind == "areas"), None)
     validation = {name: round(float(value), 4) for name, value in scores.items()}
     return card.model_copy(
-        update={"classes": classes, "target": target, "thresholds": thresholds, "validation": validation}
+        update={
+            "channels": channels,
+            "classes": classes,
+            "target": target,
+            "thresholds": thresholds,
+            "validation": validation,
+        }
     )
 
 
