@@ -13,6 +13,8 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from qpmihc.core.errors import InputError
 from qpmihc.models.network import Network
 
+_MOST_CORES = torch.get_num_threads()
+
 
 def gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -86,9 +88,9 @@ def own_stream(device: torch.device) -> AbstractContextManager:
 
 @contextmanager
 def own_cores(count: int) -> Iterator[None]:
-    """Within this, the calling thread's torch operations take this many cores."""
+    """Within this, the calling thread's torch operations take this many cores, or as many as torch is allowed."""
     before = torch.get_num_threads()
-    torch.set_num_threads(count)
+    torch.set_num_threads(min(count, _MOST_CORES))
     try:
         yield
     finally:

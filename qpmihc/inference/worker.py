@@ -13,12 +13,16 @@ from qpmihc.inference.scene import Scene
 from qpmihc.models.folder import Model
 from qpmihc.slides.slide import Slide
 
+_PIXELS_A_CORE = 768**2
+
 
 def process(
     slide: Slide, chunk: Chunk, model: Model, method: str, device: str, tile_size: int | None, cores: int
 ) -> Objects:
     """Each task is a module of its name, with the `MARGIN` that it needs and a `find(scene, method)`."""
     task, processor = import_module(f"qpmihc.inference.{model.card.task}"), choose_device(device)
+    # On small tiles, cores spend longer waiting for each other than they save.
+    cores = min(cores, 1 + chunk.window.width * chunk.window.height // _PIXELS_A_CORE)
     with torch.inference_mode(), own_stream(processor), own_cores(cores):
         scene = Scene(slide, chunk, model, task.MARGIN, processor, tile_size)
         found = task.find(scene, method)

@@ -1,8 +1,8 @@
 """`model.json`: everything about a model but its weights."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from qpmihc.core.classes import ObjectClass
 from qpmihc.models.appearance import Appearance
@@ -74,7 +74,7 @@ class ModelCard(BaseModel):
     channels: list[Fluorophore] = []
     """Of a stain model: one for each class, whose name says that it is predicted."""
     networks: dict[str, NetworkSpec]
-    thresholds: dict[str, float] = {}
+    thresholds: dict[str, Annotated[float, Field(gt=0, lt=1)]] = {}
     """The least confidence of an object of each class."""
     peak_distance_um: float = 3.0
     """Of two cell centres this near, only the stronger counts."""
@@ -82,6 +82,17 @@ class ModelCard(BaseModel):
     appearance: Appearance | None = None
     validation: dict[str, float] = {}
     """Scores on images that were held out of training."""
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        """Users edit thresholds by hand, and a misspelt class would fall back to another value unnoticed."""
+        if unknown := {*self.thresholds, self.target} - {*self.class_names, None}:
+            raise ValueError(f"{unknown.pop()} is none of the classes {', '.join(self.class_names)}")
+        if MAIN not in self.networks:
+            raise ValueError(f"there is no network named {MAIN}")
+        if self.networks[MAIN].options.get("outputs") != output_count(self.task, len(self.classes)):
+            raise ValueError(f"the network's outputs are not those of {len(self.classes)} classes")
+        return self
 
     @property
     def class_names(self) -> list[str]:
@@ -92,3 +103,9 @@ class ModelCard(BaseModel):
         if self.task != "multiplex":
             return [DEFAULT_METHOD]
         return [DEFAULT_METHOD, *(PAPER_METHODS if "colorae" in self.networks else ()), NEAREST_COLOR]
+
+
+def output_count(task: str, classes: int) -> int:
+    """The main network's channels. For `cells`: centres, then classes. For `multiplex`: centres, background and
+    classes, then the classes' stains, the counterstain and the background. For `stain`: the channels."""
+    return {"cells": 1 + classes, "multiplex": 2 * classes + 4, "stain": classes}[task]

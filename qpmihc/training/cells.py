@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
 from qpmihc.labels import LabelledImage
-from qpmihc.models.card import MAIN, ModelCard, NetworkSpec
+from qpmihc.models.card import MAIN, ModelCard, NetworkSpec, output_count
 from qpmihc.models.network import Network, as_input
 from qpmihc.models.vgg import VggUNet
 from qpmihc.training.augment import Crops
@@ -65,7 +65,7 @@ def train_cells(
 
 
 def _new_card(classes: list[ObjectClass], paper: bool) -> ModelCard:
-    outputs = {"outputs": 1 + len(classes)}
+    outputs = {"outputs": output_count("cells", len(classes))}
     if paper:
         spec, pixel_size_um, apart_um = NetworkSpec(architecture="vgg-unet", options=outputs), 0.25, 2.5
     else:

@@ -30,7 +30,7 @@ def density_of(field: Field) -> NDArray[np.float32]:
 def estimate_stains(
     fields: Sequence[Field], class_names: Sequence[str], panel: Panel, before: Stains | None = None
 ) -> Stains:
-    """A class's colour is that of the densest pixels near its dots. The counterstain's is that of the nuclei elsewhere."""
+    """A class's colour is that of the densest pixels near its dots, and the counterstain's that of other nuclei."""
     glass = np.array(to_rgb(panel.glass)) if panel.glass else np.median([field.glass for field in fields], axis=0)
     near, codes, away = [], [], []
     for field in fields:

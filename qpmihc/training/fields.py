@@ -40,7 +40,8 @@ def read_fields(images: Sequence[LabelledImage], class_names: Sequence[str], pix
     if (pixels := sum(part.envelope.area for _, part in parts)) > _MOST_PIXELS:
         raise InputError(
             f"The labelled areas span {pixels * pixel_size_um**2 / 1e6:.0f} mm², and training takes at most "
-            f"{_MOST_PIXELS * pixel_size_um**2 / 1e6:g}. Draw Region* rectangles round only the parts in which every cell has a dot."
+            f"{_MOST_PIXELS * pixel_size_um**2 / 1e6:g}. Draw Region* rectangles round only the parts "
+            "in which every cell has a dot."
         )
     return [_read(image, part, class_names, pixel_size_um) for image, part in parts]
 

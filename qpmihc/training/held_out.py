@@ -71,7 +71,7 @@ def try_model(model: Model, images: Sequence[LabelledImage], device: str) -> Tri
     """Run the model as `qpmihc run` would, but keep faint cells too, and choose the thresholds by macro F1."""
     card = model.card
     lenient = Model(
-        card.model_copy(update={"thresholds": dict.fromkeys(card.class_names, _THRESHOLDS[0])}), model.weights
+        card.model_copy(update={"thresholds": dict.fromkeys(card.class_names, float(_THRESHOLDS[0]))}), model.weights
     )
     found = [Detector(lenient, device).find(image.slide, image.area).objects for image in images]
     card = card.model_copy(update={"thresholds": _choose_thresholds(card, images, found)})

@@ -15,7 +15,7 @@ from qpmihc.core.progress import say
 from qpmihc.inference.device import choose_device
 from qpmihc.inference.multiplex import Heads
 from qpmihc.labels import LabelledImage
-from qpmihc.models.card import MAIN, ModelCard, NetworkSpec
+from qpmihc.models.card import MAIN, ModelCard, NetworkSpec, output_count
 from qpmihc.models.folder import Model, save_model
 from qpmihc.models.network import Network, as_input
 from qpmihc.models.stains import optical_density, stain_colors
@@ -91,7 +91,7 @@ def _card_and_fields(images: Sequence[LabelledImage], options: Options, panel: P
     areas = [each.name for each in classes if each.kind == "areas"]
     target = panel.target or (card.target if card else areas[0] if len(areas) == 1 else None)
     say(f"Classes: {', '.join(f'{each.name} ({each.kind})' for each in classes)}. Tumour class: {target or 'none'}.")
-    spec = NetworkSpec(architecture="fast-unet", options={"outputs": 2 * len(names) + 4} | FAST)
+    spec = NetworkSpec(architecture="fast-unet", options={"outputs": output_count("multiplex", len(names))} | FAST)
     return ModelCard(
         name="",
         task="multiplex",

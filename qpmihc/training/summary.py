@@ -21,7 +21,7 @@ def summary(outcome: Outcome) -> str:
     card, trial = outcome.model.card, outcome.trial
     if card.training.dots_are_guessed:
         guessed = ", ".join(f"{name} ({count})" for name, count in card.training.dots.items())
-        return f"Dots guessed from the colours: {guessed}.\nThe model is untested: dot a few squares and run qpmihc evaluate."
+        return f"Dots guessed from the colours: {guessed}.\nTo test the model, dot a square and run qpmihc evaluate."
     few = [f"{name} ({count})" for name, count in card.training.dots.items() if count < ENOUGH_DOTS]
     lines = [f"Too few dots to learn from: {', '.join(few)}. Draw {ENOUGH_DOTS} or more of each class."] if few else []
     if trial is None:
@@ -34,7 +34,7 @@ def summary(outcome: Outcome) -> str:
         lines.append(f"Too few held-out dots to judge: {', '.join(unsure)}.")
     if card.training.cases == card.training.images:
         lines.append(
-            "Each image was taken as its own case. If some share a slide, these scores are too high: give --case-key."
+            "Each image was taken as its own case. If some share a slide, the scores are too high: give --case-key."
         )
     elif card.training.cases < _ENOUGH_CASES:
         lines.append(f"With {card.training.cases} case(s), these scores say little about other patients' slides.")

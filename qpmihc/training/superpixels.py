@@ -1,4 +1,4 @@
-"""From dots to a class for each pixel, by way of SLIC superpixels. Label 0 is background, and a class is its code + 1."""
+"""From dots to a label for each pixel, by way of SLIC superpixels: 0 for background, or a class's code + 1."""
 
 from collections.abc import Callable
 

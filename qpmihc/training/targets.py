@@ -30,7 +30,7 @@ class Example(NamedTuple):
 
 
 def nearest_dot(field: Field, chosen: NDArray[np.bool_]) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
-    """For each pixel, the µm to the nearest of the chosen dots, and that dot's index. Far from all: infinity, and −1."""
+    """For each pixel, the µm to the nearest chosen dot, and that dot's index. Far from all: infinity, and −1."""
     centres = np.stack(np.meshgrid(*(np.arange(side) + 0.5 for side in field.labelled.shape[::-1])), axis=-1)
     distance, index = KDTree(field.xy[chosen]).query(centres, distance_upper_bound=_FAR_UM / field.pixel_size_um)
     return (distance * field.pixel_size_um).astype(np.float32), np.append(np.flatnonzero(chosen), -1)[index]

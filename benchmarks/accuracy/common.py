@@ -1,0 +1,30 @@
+"""What the accuracy benchmarks share."""
+
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from qpmihc.inference.engine import Detector
+from qpmihc.labels import LabelledImage
+from qpmihc.models.folder import Model
+from qpmihc.scoring.tallies import Scorer, Tally
+from qpmihc.training.dots import Options, Outcome
+
+
+def trained(train: Callable[..., Outcome], data: Any, *arguments: Any, **options: Any) -> Model:
+    with tempfile.TemporaryDirectory() as folder:
+        return train(data, Options(Path(folder) / "model", **options), *arguments).model
+
+
+def tallies(scorer: Scorer, model: Model, images: Sequence[LabelledImage], method: str | None = None) -> list[Tally]:
+    detector = Detector(model, method=method)
+    return [scorer.tally(image, detector.find(image.slide, image.area).objects) for image in images]
+
+
+def run_parts(*parts: Callable[[], None]) -> None:
+    """Run the parts that the command line names, or all."""
+    by_name = {part.__name__: part for part in parts}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

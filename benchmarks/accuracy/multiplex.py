@@ -1,0 +1,118 @@
+"""`train multiplex` with default settings: python -m benchmarks.accuracy.multiplex [PART ...]
+
+The pdac-6plex dots are model-labelled, and no person has checked them.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import shapely
+from skimage.color import rgb2hed
+
+from benchmarks.accuracy.common import run_parts, tallies, trained
+from benchmarks.common import print_table, shared
+from qpmihc.core.classes import ObjectClass, to_hex
+from qpmihc.core.geometry import union_of
+from qpmihc.core.objects import make_objects
+from qpmihc.inference.engine import detect
+from qpmihc.labels import LabelledImage, read_labelled
+from qpmihc.models.folder import Model
+from qpmihc.sample_projects.tissue import SIX_STAINS, draw_tissue
+from qpmihc.scoring.tallies import Scorer, Tally
+from qpmihc.slides.array import ArraySlide
+from qpmihc.training.multiplex import train_from_colors, train_multiplex
+from qpmihc.training.panel import Panel
+
+FOLDS = 5
+PIXEL_SIZE_UM = 0.274
+SCORER = Scorer(SIX_STAINS, radius_um=5.0)
+LYMPHOCYTES = ["CD3", "CD4", "CD8", "CD20"]
+# As the multiplex paper's authors give them.
+COLORS = {"K17": (151, 82, 62), "CD8": (118, 62, 151), "CD16": (30, 30, 30), "CD4": (62, 147, 151), "CD3": (165, 168, 45), "CD20": (174, 38, 75)}
+HEADER = ["", "Paper's mean F1", "One to one, lymphocytes", *(f"One to one, {name}" for name in [*LYMPHOCYTES, "CD16"])]
+
+
+def real_fields() -> list[LabelledImage]:
+    return read_labelled(shared() / "data" / "pdac-6plex", PIXEL_SIZE_UM)
+
+
+def score_row(label: str, counted: Sequence[Tally], lymphocytes: Sequence[str] = LYMPHOCYTES) -> list:
+    table = SCORER.by_class(counted).set_index("class")
+    scored = [*lymphocytes, "CD16"]
+    paper = table["disc F1"].mean() if lymphocytes is LYMPHOCYTES else table["disc F1"][scored].mean()
+    return [label, paper, table["F1"][list(lymphocytes)].mean(), *(table["F1"][name] if name in scored else None for name in [*LYMPHOCYTES, "CD16"])]
+
+
+def cross_validation() -> None:
+    """Each field is scored by a model that never saw it, and counts are pooled over the folds."""
+    images, counted, cover = real_fields(), defaultdict(list), []
+    for fold in range(FOLDS):
+        unseen = images[fold::FOLDS]
+        model = trained(train_multiplex, [image for index, image in enumerate(images) if index % FOLDS != fold], None, "superpixels")
+        for method in model.card.methods:
+            counted[method] += tallies(SCORER, model, unseen, method)
+        cover += [nest_cover(model, image) for image in unseen if (image.dots["class"] == "K17").any()]
+    print_table("Cross-validated by image (model-labelled dots)", HEADER, [score_row(*each) for each in counted.items()])
+    brown, brown_total, nuclei, nuclei_total = np.sum(cover, axis=0)
+    rows = [["K17-coloured pixels", brown / brown_total], ["Nuclear pixels amid K17", nuclei / nuclei_total]]
+    print_table("Share inside a nest, over the whole unseen fields", ["", "Share"], rows)
+
+
+def nest_cover(model: Model, image: LabelledImage) -> list[int]:
+    """Counted with rules that the model does not use: the paper's nearest colour, and Ruifrok's deconvolution.
+
+    Black CD16 has a brown fringe, so a K17-coloured pixel counts only where a third of the 15 µm round it is brown too.
+    A nuclear pixel is bluer than it is brown, with the same surroundings.
+    """
+    pixels = image.slide.read_scaled(image.slide.grid()).pixels
+    palette = np.array([*COLORS.values(), (62, 104, 151), (221, 220, 219)], np.float32)
+    is_brown = (pixels @ palette.T - np.square(palette).sum(axis=1) / 2).argmax(axis=-1) == 0
+    amid = cv2.blur(is_brown.astype(np.float32), (round(15 / PIXEL_SIZE_UM),) * 2) > 1 / 3
+    haematoxylin, _, dab = np.moveaxis(rgb2hed(np.clip(pixels / 221, 0, 1)), -1, 0)
+    objects = detect(image.slide, model)
+    nests = union_of(objects.geometry[objects["class"] == "K17"].to_numpy())
+    shapely.prepare(nests)
+    counts = []
+    for mask in (is_brown & amid, (haematoxylin > dab) & (haematoxylin > 0.02) & amid):
+        y, x = np.nonzero(mask)
+        counts += [shapely.contains_xy(nests, x + 0.5, y + 0.5).sum(), len(x)]
+    return counts
+
+
+def across_cases() -> None:
+    cases = {case: [image for image in real_fields() if image.name.startswith(f"case-{case}")] for case in "ab"}
+    rows = [
+        score_row(f"Case {seen} to case {other}", tallies(SCORER, trained(train_multiplex, cases[seen]), cases[other]), ["CD3", "CD4", "CD8"])
+        for seen, other in ("ab", "ba")
+    ]
+    print_table("Trained on one case, scored on the other: CD3, CD4, CD8 and CD16 (model-labelled dots)", HEADER, rows)
+
+
+def colors_alone() -> None:
+    panel = Panel(list(COLORS), {name: to_hex(rgb) for name, rgb in COLORS.items()}, {"K17": "areas"}, "K17")
+    images, counted = real_fields(), []
+    for fold in range(2):
+        sources = [(image.name, image.slide, shapely.box(0, 0, *image.slide.size)) for image in images[1 - fold :: 2]]
+        counted += tallies(SCORER, trained(train_from_colors, sources, panel), images[fold::2])
+    print_table("From the paper's colours and no dots, on unseen fields (model-labelled dots)", HEADER, [score_row("No dots", counted)])
+
+
+def eight_stains() -> None:
+    stains = [*SIX_STAINS, ObjectClass(name="Green", color="#3c9646"), ObjectClass(name="Orange", color="#e6782d")]
+
+    def drawn(seed: int) -> LabelledImage:
+        pixels, outlines, dots = draw_tissue(stains, (768, 768), seed=seed)
+        slide = ArraySlide(pixels, 0.5)
+        return LabelledImage(str(seed), str(seed), slide, shapely.box(0, 0, *slide.size), dots, outlines)
+
+    taught = [LabelledImage(each.name, each.case, each.slide, each.area, each.dots, make_objects()) for each in map(drawn, range(8))]
+    scorer = Scorer(stains, radius_um=5.0)
+    table = scorer.by_class(tallies(scorer, trained(train_multiplex, taught), [drawn(seed) for seed in range(100, 112)]))
+    rows = [[row["class"], row["Dice"], *((row["dots"], row["found"], f"{row['found'] / row['dots'] - 1:+.1%}") if row["class"] != "K17" else [None] * 3)] for _, row in table.iterrows()]
+    print_table("Synthetic eight-stain images, trained from dots alone", ["Class", "Dice", "Cells", "Found", "Error"], rows)
+
+
+if __name__ == "__main__":
+    run_parts(cross_validation, across_cases, colors_alone, eight_stains)
