@@ -24,12 +24,12 @@ _CORNER_UM2, _LONGEST_FADE_UM = 1000.0, 40
 _COLUMN_STEP = 4
 
 _cleaned: WeakKeyDictionary[Slide, Slide | None] = WeakKeyDictionary()
-_lock = threading.Lock()
+_locks: WeakKeyDictionary[Slide, threading.Lock] = WeakKeyDictionary()
 
 
 def without_marks(snapshot: Slide) -> Slide:
     """The snapshot with its marks unimaged, or itself if it has none. It is read whole, once."""
-    with _lock:
+    with _locks.setdefault(snapshot, threading.Lock()):
         if snapshot not in _cleaned:
             pixels, imaged = snapshot.read_scaled(Window(0, 0, *snapshot.size))
             pixel_um = float(np.mean(snapshot.require_pixel_size()))
