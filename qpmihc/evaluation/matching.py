@@ -16,6 +16,7 @@ from qpmihc.core.regions import IGNORE
 from qpmihc.core.units import PixelSizeLike, as_pixel_size
 
 UNDECIDED, UNSCORED = -1, -2
+MATCH_RADIUS_UM = {"cells": 3.75, "multiplex": 5.0}
 _PAIRS_A_BATCH = 2000
 
 
@@ -31,7 +32,7 @@ def class_codes(objects: Objects, classes: Sequence[str]) -> NDArray[np.intp]:
     """Each object's index in `classes`, or else `UNDECIDED` or `UNSCORED`."""
     codes, names = pd.factorize(objects["class"])
     known = {IGNORE: UNDECIDED} | {name: index for index, name in enumerate(classes)}
-    return np.array([known.get(name, UNSCORED) for name in [*names, None]], np.intp)[codes]
+    return np.array([*(known.get(name, UNSCORED) for name in names), UNSCORED], np.intp)[codes]
 
 
 def match_points(first: NDArray, second: NDArray, radius: float) -> NDArray[np.intp]:
