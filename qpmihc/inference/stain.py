@@ -24,7 +24,7 @@ def find(scene: Scene, method: str) -> Objects:
     step = scene.step_of(channels)
     pixel_size_um, usable = step * card.pixel_size_um, scene.usable(step)
     smooth = np.array([around_cells(channel, pixel_size_um) for channel in channels])
-    strength = smooth / np.float32([card.thresholds[name] for name in card.class_names])[:, None, None]
+    strength = smooth / np.array([card.thresholds[name] for name in card.class_names])[:, None, None]
 
     nuclear = next(code for code, channel in enumerate(card.channels) if channel.is_nuclear)
     nuclei = (channels[nuclear] > card.channels[nuclear].threshold) & usable
@@ -55,6 +55,6 @@ def _classify(card: ModelCard, strength: NDArray, nuclear: int) -> NDArray[np.in
     )
 
 
-def around_cells(channel: NDArray, pixel_size_um: float) -> NDArray[np.float32]:
+def around_cells(channel: NDArray, pixel_size_um: float) -> NDArray:
     """A channel averaged over the size of a cell, so that a membrane's stain shows at the nucleus."""
     return cv2.GaussianBlur(channel.astype(np.float32), (0, 0), _CELL_SIGMA_UM / pixel_size_um)

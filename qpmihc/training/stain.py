@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ from qpmihc.training.stain_pairs import Pair
 from qpmihc.training.stain_patches import SIDE, Patches, aligned, batches, read_patches, split
 
 _FINEST_UM = 0.5
-_JUDGED_PATCHES = 64
+_JUDGED_PATCHES, _STEPS_A_PATCH, _FEWEST_STEPS = 64, 35, 2000
 _LAST_SHARE, _GENTLER = 0.3, 0.3
 """The share of the steps that runs on all patches once the held-out ones have served, and its learning rate."""
 _L1_WEIGHT = 100
@@ -41,9 +41,10 @@ class Recipe(NamedTuple):
     side: int
     batch: int
     steps: int
+    """At most: a small set gets `_STEPS_A_PATCH`, beyond which the network only learns it by heart."""
 
 
-FAST = Recipe("fast-unet", {"widths": [16, 32, 48, 64, 96], "depth": 1}, side=192, batch=6, steps=8000)
+FAST = Recipe("fast-unet", {"widths": [16, 32, 48, 64, 96], "depth": 1}, side=128, batch=12, steps=20000)
 PAPER = Recipe("pix2pix", {}, side=SIDE, batch=2, steps=20000)
 
 
@@ -53,11 +54,7 @@ def train_stain(pairs: Sequence[Pair], options: Options, recipe: Recipe = FAST, 
     `target` names the tumour's channel, which becomes areas to measure distances to.
     """
     require_room_for_model(options.out)
-    device, rng, steps = (
-        choose_device(options.device),
-        np.random.default_rng(options.seed),
-        options.steps or recipe.steps,
-    )
+    device, rng = choose_device(options.device), np.random.default_rng(options.seed)
     card, patches = _prepare(pairs, options, recipe, target, rng)
     seen, held_out = split(patches, pairs, rng)
     held_out = held_out[:_JUDGED_PATCHES]
@@ -67,13 +64,13 @@ def train_stain(pairs: Sequence[Pair], options: Options, recipe: Recipe = FAST, 
     learners = _adversaries(network, len(card.channels)) if recipe.architecture == "pix2pix" else _regressor(network)
     latest = np.empty(0, np.uint8)
 
-    def score(weights: Network) -> float:
+    def score(weights: Any) -> float:
         nonlocal latest
         latest = _predict(weights, held_out.pixels, device)
         say(f"Held-out mean Pearson: {(mean := np.nan_to_num(pearson(held_out.values, latest)).mean()):.3f}")
         return mean
 
-    def keep(weights: Network) -> None:
+    def keep(weights: Any) -> None:
         nonlocal card
         card = judged(card, held_out, latest)
         save_model(pack(card, {MAIN: weights}), options.out)
@@ -81,6 +78,7 @@ def train_stain(pairs: Sequence[Pair], options: Options, recipe: Recipe = FAST, 
     def crops(source: Patches) -> Iterator[Sequence[NDArray]]:
         return batches(source, recipe.side, recipe.batch, network.output_stride, rng)
 
+    steps = card.training.steps
     last_steps = int(steps * _LAST_SHARE)
     fit(learners, crops(seen), steps - last_steps, device, score=score, keep=keep)
     if last_steps:
@@ -123,7 +121,7 @@ def _prepare(
         training=Training(
             images=len(pairs),
             cases=len({pair.case for pair in pairs}),
-            steps=options.steps or recipe.steps,
+            steps=options.steps or min(recipe.steps, max(_FEWEST_STEPS, _STEPS_A_PATCH * len(patches))),
             seed=options.seed,
         ),
         appearance=describe([(pair.brightfield, default_area(pair.brightfield)) for pair in pairs], pixel_size_um),
@@ -143,7 +141,7 @@ def _regressor(network: Network) -> list[Learner]:
 
     nn.init.zeros_(network.get_parameter("head.weight"))
     nn.init.zeros_(network.get_parameter("head.bias"))
-    return [Learner(network, loss)]
+    return [Learner(network, loss, weight_decay=0.2)]
 
 
 def _adversaries(generator: Network, channels: int) -> list[Learner]:

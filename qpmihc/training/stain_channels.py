@@ -44,7 +44,7 @@ def describe_channels(names: Sequence[str], nuclear: int, patches: Patches) -> t
     values, colors = (each.reshape(-1, each.shape[-1])[::step] for each in (patches.values, patches.pixels))
     full = np.percentile(values, 99.99, axis=0)
     if not (full > 0).all():
-        raise InputError(f"The channel {names[full.argmin()]} is dark in every patch. Remove it from the images.")
+        raise InputError(f"The channel {names[int(full.argmin())]} is dark in every patch. Remove it from the images.")
     if values.dtype == np.uint8:  # Already on a scale of its own, on which scores are usually given.
         full = np.full(len(names), 255.0)
     values = (values / full).clip(0, 1)
@@ -75,7 +75,8 @@ def judged(card: ModelCard, held_out: Patches, predicted: NDArray) -> ModelCard:
     baseline = np.array(
         [color_regression(pixels, [each.regression for each in card.channels]) for pixels in held_out.pixels]
     )
-    scores, channels, classes, thresholds = {}, [], [], {}
+    scores: dict[str, float] = {}
+    channels, classes, thresholds = [], [], {}
     own, beaten = (np.nan_to_num(pearson(held_out.values, each)) for each in (predicted, baseline))
     for at, (channel, entry) in enumerate(zip(card.channels, card.classes, strict=True)):
         channels.append(channel.model_copy(update={"is_reliable": bool(own[at] >= RELIABLE_PEARSON)}))

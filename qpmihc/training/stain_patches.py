@@ -19,7 +19,7 @@ from qpmihc.training.stain_pairs import Pair
 
 SIDE = 256
 _MOST_BYTES = 600_000_000
-_HELD_OUT_SHARE, _JITTER = 0.2, 0.08
+_HELD_OUT_SHARE, _JITTER = 0.2, 0.1
 _SEARCH, _MOST_SHIFT_UM, _LEAST_CORRELATION, _LEAST_CONTRAST = 24, 3.0, 0.15, 1.0
 
 
@@ -159,5 +159,5 @@ def _crop(pixels: NDArray, values: NDArray, side: int, step: int, rng: Generator
     )
     if step > 1:
         channels = box_reduce(channels, (step, step))
-    turns, mirror = rng.integers(4), rng.choice([1, -1])
+    turns, mirror = int(rng.integers(4)), rng.choice([1, -1])
     return [np.rot90(part, turns)[::mirror] for part in (image, channels[..., :-1], channels[..., -1:])]

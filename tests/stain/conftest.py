@@ -1,0 +1,18 @@
+import pytest
+
+from qpmihc.training.dots import Options
+from qpmihc.training.stain import Recipe, train_stain
+from qpmihc.training.stain_pairs import read_pairs
+from tests.stain.pairs import draw_pair, write_pair
+
+SMALL = Recipe("fast-unet", {"widths": [16, 16], "depth": 1}, side=48, batch=8, steps=500)
+
+
+@pytest.fixture(scope="session")
+def stain_model(tmp_path_factory):
+    """The folder of a small model trained on synthetic pairs."""
+    folder = tmp_path_factory.mktemp("stain")
+    for seed in range(6):
+        write_pair(folder / "pairs", f"slide{seed // 2}_{seed}", *draw_pair(seed)[:2])
+    train_stain(read_pairs(folder / "pairs"), Options(folder / "model", device="cpu"), SMALL, "panck")
+    return folder / "model"

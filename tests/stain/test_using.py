@@ -1,0 +1,84 @@
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+import typer
+
+from qpmihc.cli import evaluate, run, virtual_stain
+from qpmihc.core.errors import InputError
+from qpmihc.core.objects import make_objects
+from qpmihc.evaluation.matching import confusion, f1_scores
+from qpmihc.formats import write_objects
+from qpmihc.inference.engine import Detector, detect
+from qpmihc.inference.virtual_stain import VirtualStain
+from qpmihc.models.folder import load_model
+from qpmihc.slides.array import ArraySlide
+from qpmihc.slides.open import open_slide
+from qpmihc.slides.slide import Window
+from tests.stain.pairs import draw_pair, write_pair
+
+
+def test_a_virtual_stain_has_no_seams(stain_model):
+    slide, model = ArraySlide(draw_pair(9, (333, 301))[0], 0.5), load_model(stain_model)
+    stain = VirtualStain(slide, Detector(model, "cpu"))
+    whole = stain.read_scaled(stain.grid()).pixels.astype(int)
+    tiled = VirtualStain(slide, Detector(model, "cpu", tile_size=64))
+    pieces = tiled.assemble(tiled.grid(), tiled.grid().blocks(101), tiled.read_scaled).pixels
+    assert whole.max() > 200
+    assert np.abs(whole - pieces).max() <= 2
+
+
+def test_the_file_is_marked_as_predicted_and_holds_only_the_regions(stain_model, tmp_path):
+    pixels, values, _ = draw_pair(9)
+    cv2.imwrite(str(tmp_path / "a.png"), cv2.resize(pixels, None, fx=2, fy=2)[..., ::-1])
+    write_objects(
+        make_objects([shapely.box(0, 0, 400, 512)], {"object_type": "annotation", "class": "Tumor"}),
+        tmp_path / "a.geojson",
+    )
+    out = tmp_path / "stain.ome.tif"
+    virtual_stain.command(tmp_path / "a.png", str(stain_model), out, pixel_size="0.25")
+    written = open_slide(out)
+    assert (written.size, written.pixel_size_um) == ((320, 256), (0.5, 0.5))
+    assert [channel.name for channel in written.channels] == load_model(stain_model).card.class_names
+    assert b"No channel was imaged" in out.read_bytes()
+    channels, imaged = written.read_scaled(Window(0, 0, 320, 256))
+    assert imaged[:, :200].all() and not imaged[:, 200:].any() and not channels[:, 200:].any()
+    assert np.corrcoef(channels[:, :200, 0].ravel(), values[:, :200, 0].ravel())[0, 1] > 0.85
+    with pytest.raises(InputError, match="exists already"):
+        virtual_stain.command(tmp_path / "a.png", str(stain_model), out, pixel_size="0.25")
+    with pytest.raises(InputError, match="train stain"):
+        virtual_stain.command(tmp_path / "a.png", "cd138", tmp_path / "b.ome.tif", pixel_size="0.25")
+
+
+def test_channels_become_cells_and_tumour_areas_across_chunks(stain_model):
+    pixels, _, nuclei = draw_pair(9, (2200, 200))
+    found = detect(ArraySlide(pixels, 0.5), load_model(stain_model))
+    names = ["DAPI (predicted)", "CD3 (predicted)"]
+    truth = make_objects(shapely.points(nuclei[:, :2]), {"class": np.take(names, nuclei[:, 2].astype(int))})
+    found["class"] = found["class"].replace("Noise (predicted, unreliable)", names[0])
+    assert f1_scores(confusion(found, truth, names, 0.5, 2)).min() > 0.95
+    tumour = found[found["class"] == "panCK (predicted)"]
+    assert tumour["Area µm^2"].tolist() == pytest.approx([80 * 200 / 4], rel=0.15)
+
+
+def test_a_run_carries_the_marks_into_its_tables(stain_model, tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), draw_pair(9)[0][..., ::-1])
+    with pytest.raises(typer.Exit) as exit_status:
+        run.command(tmp_path / "a.png", str(stain_model), tmp_path / "out", pixel_size="0.5")
+    assert exit_status.value.exit_code == 0
+    distances = (tmp_path / "out" / "distances.csv").read_text(encoding="utf-8")
+    assert "CD3 (predicted)" in distances and "panCK (predicted)" in distances
+
+
+def test_evaluation_beats_colour_alone_and_marks_what_fails(stain_model, tmp_path):
+    pixels, values, _ = draw_pair(9)
+    values[..., 2] = values[:, ::-1, 2]
+    write_pair(tmp_path / "pairs", "a", pixels, values)
+    evaluate.command(tmp_path / "pairs", str(stain_model), out=tmp_path / "scores")
+    table = pd.read_csv(tmp_path / "scores" / "channels.csv").set_index(["method", "channel"])
+    ours = table.loc["model"]
+    assert list(ours.index[2:]) == ["panCK (predicted, unreliable here)", "Noise (predicted, unreliable)"]
+    assert (ours.loc["CD3 (predicted)"] > table.loc["colour regression", "CD3 (predicted)"]).all()
+    assert ours.loc["CD3 (predicted)", "Dice"] > 0.8
+    assert (tmp_path / "scores" / "channels.png").is_file()
