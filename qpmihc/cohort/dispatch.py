@@ -15,6 +15,7 @@ from qpmihc.cohort.pools import Pool
 from qpmihc.cohort.record import ImageRecord, Record, write_record
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import write_text
+from qpmihc.core.objects import Objects
 from qpmihc.core.progress import Advance, progress, say
 from qpmihc.inputs import ImageInput, case_of
 from qpmihc.models.folder import Model
@@ -134,10 +135,11 @@ class Dispatch:
             say(f"{job.survey.image.label}: going on from {len(chunks) - len(left)} of {len(chunks)} finished parts.")
             advance(job.area_mm2 - share * sum(chunk.area_mm2 for chunk in left))
         seconds: Counter[str] = Counter()
-        for chunk, spent in self.pool.map(partial(find, job), left):
+        at_hand: dict[str, Objects] | None = None if self.pool.is_remote else {}
+        for chunk, spent in self.pool.map(partial(find, job, at_hand=at_hand), left):
             seconds.update(spent)
             advance(share * chunk.area_mm2)
-        finished = self.pool.call(finish, job, [chunk.key for chunk in chunks])
+        finished = self.pool.call(finish, job, [chunk.key for chunk in chunks], at_hand)
         seconds.update(finished.seconds)
         return finished._replace(seconds=dict(seconds))
 

@@ -1,7 +1,6 @@
 """The result folder: who may write to it, what each image's folder is called, and how a result gets there."""
 
 import re
-import shutil
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +15,8 @@ from qpmihc.results.store import INFO, ImageInfo
 from qpmihc.slides.open import IMAGE_SUFFIXES
 
 _SET_ASIDE = "image.outdated.json"
+_OPTIONAL = ("detections*.geojson", "bands.geojson", "points.tsv")
+"""Files that one result has and the next may not."""
 _LONGEST_SLUG = 60
 _WINDOWS_DEVICES = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", re.IGNORECASE)
 _DESKTOP_LITTER = {".ds_store", "thumbs.db", "desktop.ini"}
@@ -108,9 +109,7 @@ def restore(folder: Path) -> None:
 def publish(staged: Path, folder: Path) -> None:
     """Move a whole result into an image's folder, `image.json` last. The user's corrections stay."""
     folder.mkdir(parents=True, exist_ok=True)
-    for old in [folder / INFO, folder / _SET_ASIDE, *folder.glob("detections*.geojson")]:
+    for old in [folder / INFO, folder / _SET_ASIDE, *(path for pattern in _OPTIONAL for path in folder.glob(pattern))]:
         old.unlink(missing_ok=True)
     for path in sorted(staged.iterdir(), key=lambda path: path.name == INFO):
-        if (folder / path.name).is_dir():
-            shutil.rmtree(folder / path.name)
         path.replace(folder / path.name)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
@@ -51,8 +52,12 @@ def drawn_areas(objects: Objects) -> Objects:
     """The user's own area annotations and TMA cores, with a class for those that have none."""
     areas = objects[objects["object_type"].isin(["annotation", "tma_core"])]
     areas = areas[(shapely.area(areas.geometry.to_numpy()) > 0) & ~is_ours(areas)]
-    classes = areas["class"].mask(areas["class"].isna() & (areas["object_type"] == "tma_core"), TMA_CORE)
-    return areas.assign(**{"class": classes.fillna(UNCLASSIFIED)})
+    return areas.assign(**{"class": named_classes(areas)})
+
+
+def named_classes(objects: Objects) -> pd.Series:
+    classes = objects["class"].mask(objects["class"].isna() & (objects["object_type"] == "tma_core"), TMA_CORE)
+    return classes.fillna(UNCLASSIFIED)
 
 
 def select_regions(objects: Objects, roi_classes: Sequence[str] = (), exclude_classes: Sequence[str] = ()) -> Objects:

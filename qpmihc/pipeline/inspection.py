@@ -5,13 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
-import pandas as pd
 import shapely
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import union_of
 from qpmihc.core.objects import Objects
-from qpmihc.core.regions import UNCLASSIFIED
+from qpmihc.core.regions import named_classes
 from qpmihc.core.units import PixelSize
 from qpmihc.inputs import ImageInput, case_of
 from qpmihc.labels import dots_in
@@ -63,6 +62,7 @@ def inspect_image(image: ImageInput, settings: Settings) -> Inspection:
         seen.size, seen.pixel_size_um = found.slide.size, found.slide.pixel_size_um
         seen.cases = sorted({metadata[CASE_ID] for metadata in found.cores["metadata"]}) or [found.case]
         seen.regions = _region_totals(found) if len(found.drawn) else {}
+        found.slide.require_rgb()
     if seen.size is None:
         with seen.noting_problems():
             slide = image.slide()
@@ -74,7 +74,7 @@ def inspect_image(image: ImageInput, settings: Settings) -> Inspection:
 
 
 def _class_counts(objects: Objects) -> dict[str, int]:
-    counts: pd.Series = objects["class"].fillna(UNCLASSIFIED).value_counts().sort_index()
+    counts = named_classes(objects).value_counts().sort_index()
     return {str(name): int(count) for name, count in counts.items()}
 
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.flags import Flag
+from qpmihc.core.objects import Objects
 from qpmihc.inference.engine import Chunk, Detector
 from qpmihc.inputs import ImageInput
 from qpmihc.models.appearance import check
@@ -121,21 +122,24 @@ def plan(job: Job) -> list[Chunk]:
     return job.detector.plan(job.survey.slide, job.survey.area)
 
 
-def find(job: Job, chunk: Chunk) -> Seconds:
+def find(job: Job, chunk: Chunk, at_hand: dict[str, Objects] | None = None) -> Seconds:
+    """Save a chunk's pieces. Where one process does every step, keep them `at_hand` too, to spare reading them back."""
     seconds: Seconds = {}
     with _timed(seconds, "detect"):
         pieces = job.detector.process(job.survey.slide, chunk)
     with _timed(seconds, "checkpoint"), _writing(job.work):
         job.checkpoints.save(chunk.key, pieces)
+    if at_hand is not None:
+        at_hand[chunk.key] = pieces
     return seconds
 
 
-def finish(job: Job, keys: list[str]) -> Finished:
+def finish(job: Job, keys: list[str], at_hand: dict[str, Objects] | None = None) -> Finished:
     found, seconds, staged = job.survey, Seconds(), job.work / f"staged-{uuid.uuid4().hex[:8]}"
     with _timed(seconds, "checkpoint"):
-        pieces = job.checkpoints.load(keys)
+        pieces = _gather(job, keys, at_hand or {})
     with _timed(seconds, "join"):
-        findings = job.detector.join(found.slide, found.area, [pieces])
+        findings = job.detector.join(found.slide, found.area, pieces)
         del pieces
         objects = findings.objects.assign(z=np.int32(job.info.z), t=np.int32(job.info.t))
         regions = with_tissue(found.regions, findings.tissue)
@@ -151,6 +155,14 @@ def finish(job: Job, keys: list[str]) -> Finished:
         write_parts(result.objects, staged / "detections.geojson")
         write_image(staged, result)
     return Finished(staged, result.info, seconds)
+
+
+def _gather(job: Job, keys: list[str], at_hand: dict[str, Objects]) -> list[Objects]:
+    """The pieces in the chunks' order, however they were found, so that sums and ties come out the same."""
+    if len(at_hand) == len(keys):
+        return [at_hand.pop(key) for key in keys]
+    at_hand.clear()
+    return [job.checkpoints.load(keys)]
 
 
 @contextmanager
