@@ -7,19 +7,18 @@ from typing import Any, Literal
 
 import geopandas as gpd
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 import shapely
 from pydantic import BaseModel, ValidationError
 
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
-from qpmihc.core.files import atomic, write_text
+from qpmihc.core.files import write_text
 from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import Geometry, union_of
 from qpmihc.core.objects import Objects, concat_objects, make_objects
 from qpmihc.core.units import PixelSize
 from qpmihc.formats import read_objects, write_objects
+from qpmihc.results.tallies import TALLIES, Tallies, write_tallies
 
 FORMAT_VERSION = 1
 INFO, DETECTIONS, REGIONS = "image.json", "detections.parquet", "regions.parquet"
@@ -67,6 +66,17 @@ class ImageResult:
     """Each drawn area, less exclusions and clipped to the image. The column `tissue` is the part really analysed."""
     unanalysed: Geometry
     """The tissue outside every region."""
+    tallies: Tallies | None = None
+    """What `measure` found."""
+
+
+class Failure(BaseModel):
+    """An image that has no result, and that its case's row must name."""
+
+    image: str
+    case: str
+    reason: str
+    skipped: bool = False
 
 
 def with_tissue(regions: Objects, tissue: Geometry) -> Objects:
@@ -80,6 +90,10 @@ def write_image(folder: Path, result: ImageResult) -> None:
     (folder / INFO).unlink(missing_ok=True)
     write_objects(result.objects, folder / DETECTIONS)
     _write_regions(folder / REGIONS, result)
+    if result.tallies:
+        write_tallies(folder, result.tallies)
+    else:
+        (folder / TALLIES).unlink(missing_ok=True)
     write_info(folder, result.info)
 
 
@@ -94,15 +108,8 @@ def read_image(folder: Path) -> ImageResult:
 def read_regions(folder: Path) -> ImageResult:
     """The result without its objects."""
     info = read_info(folder)
-    try:
-        rows = gpd.read_parquet(folder / REGIONS)
-    except (OSError, ValueError, pa.ArrowException) as error:
-        raise InputError(f"{folder / REGIONS} cannot be read ({error}). Delete {folder} and run again.") from None
-    drawn = rows[rows["analysed"]].drop(columns="analysed")
-    columns = {name: drawn[name] for name in drawn.columns if name not in ("geometry", "metadata")}
-    metadata = [json.loads(text) for text in drawn["metadata"]]
-    regions = make_objects(drawn.geometry, columns | {"metadata": metadata})
-    return ImageResult(info, make_objects(), regions, rows.geometry.iloc[-1])
+    rows = read_objects(folder / REGIONS)
+    return ImageResult(info, make_objects(), rows[:-1].drop(columns="analysed"), rows.geometry.iloc[-1])
 
 
 def read_info(folder: Path) -> ImageInfo:
@@ -127,6 +134,4 @@ def _write_regions(path: Path, result: ImageResult) -> None:
     rest["tissue"] = rest.geometry
     rows = concat_objects([result.regions, rest])
     rows["analysed"] = np.arange(len(rows)) < len(result.regions)
-    rows["metadata"] = pd.Series([json.dumps(entry) for entry in rows["metadata"]])
-    with atomic(path) as scratch:
-        rows.to_parquet(scratch, index=False)
+    write_objects(rows, path)

@@ -1,0 +1,87 @@
+"""The tallies that say whether two classes lie together more than chance would have it."""
+
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qpmihc.results.scene import Scene, Zone
+from qpmihc.results.tallies import Tally
+from qpmihc.spatial.grid import distance_from
+from qpmihc.spatial.nearest import holders
+from qpmihc.spatial.outline import Points, as_xy
+from qpmihc.spatial.shifts import Shifts
+from qpmihc.spatial.window import Window
+
+
+def chance_tally(scene: Scene, zone: Zone, signed: NDArray[np.float64] | None) -> Tally:
+    """`signed` is each object's signed distance to the target, if that is an area."""
+    settings, area = scene.settings, scene.area_um2(zone.tissue)
+    if not area:
+        return {}
+    window = Window(scene.outline(zone.tissue), area, settings.curve_radii[-1])
+    if not window.mask.any():
+        return {}
+    # Each image and region has shifts of its own, so that a case's sums are of independent draws.
+    rng = np.random.default_rng([settings.seed, zlib.crc32(scene.xy[zone.rows[:1000]].round(2).tobytes())])
+    cells = {name: scene.rows_of(name, zone) for name in scene.cell_names}
+    shifts = Shifts(window, settings.shifts, max(map(len, cells.values()), default=0), rng)
+    tally = _pairs(scene, cells, window, rng) | _near_cells(scene, cells, shifts)
+    return tally if signed is None else tally | _near_target(scene, zone, cells, shifts, signed)
+
+
+def _pairs(scene: Scene, cells: dict[str, NDArray[np.intp]], window: Window, rng: np.random.Generator) -> Tally:
+    tally: Tally = {}
+    for target, targets in cells.items():
+        own = np.full(len(scene.points), -1)
+        own[targets] = np.arange(len(targets))
+        for source, sources in cells.items():
+            if (mirrored := tally.get(("pairs", target, source))) is not None:
+                tally["pairs", source, target] = mirrored
+                continue
+            possible = len(sources) * len(targets) - np.count_nonzero(own[sources] >= 0)
+            radii = scene.settings.curve_radii
+            found = window.weighted_pairs(scene.points[sources], scene.points[targets], own[sources], radii, rng)
+            tally["pairs", source, target] = np.append(possible / window.area_um2, found)
+    return tally
+
+
+def _near_cells(scene: Scene, cells: dict[str, NDArray[np.intp]], shifts: Shifts) -> Tally:
+    tally, grid = Tally(), shifts.window.grid
+    for target, targets in cells.items():
+        sources = [name for name in cells if name != target and not scene.has[target][cells[name]].any()]
+        if sources and len(targets):
+            field = shifts.against(grid.sum_within(grid.count(scene.points[targets]), scene.settings.test_radius_um))
+            for source in sources:
+                tally["shifts", source, target, "near"] = shifts.sums(scene.points[cells[source]], field).ravel()
+    return tally
+
+
+def _near_target(scene: Scene, zone: Zone, cells: dict[str, NDArray], shifts: Shifts, signed: NDArray) -> Tally:
+    """Unshifted cells keep their exact distances: cells shun nests to within less than a pixel of the grid."""
+    assert scene.target is not None
+    grid, radius = shifts.window.grid, scene.settings.test_radius_um
+    inside = grid.fill(scene.outline(scene.cover_near(scene.target, zone)))
+    on_grid = np.where(inside, np.float32(-1), (distance_from(inside) - 0.5) * np.float32(grid.pitch[0]))
+    at_probes, tally = _signed(scene, shifts.probes), Tally()
+    for (name, field), (_, probes), (_, at_cells) in zip(
+        *(_zones(distances, radius) for distances in (on_grid, at_probes, signed)), strict=True
+    ):
+        against = shifts.against(field, probes)
+        for source, rows in cells.items():
+            tally["shifts", source, scene.target, name] = shifts.sums(
+                scene.points[rows], against, at_cells[rows]
+            ).ravel()
+    return tally
+
+
+def _zones(signed: NDArray, radius_um: float) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    yield "inside", (signed < 0).astype(np.float32)
+    yield "near", np.where(signed < 0, np.float32(np.nan), signed <= radius_um)
+
+
+def _signed(scene: Scene, points: Points) -> NDArray[np.float64]:
+    assert scene.target is not None
+    inside = holders(as_xy(points) / scene.pixel_size_um, scene.cover(scene.target)) >= 0
+    return np.where(inside, -1, scene.edge.distance(points))

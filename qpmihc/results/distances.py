@@ -1,0 +1,123 @@
+"""Every object's distances: to the nearest of each class, to the target's edge, and to the border."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from qpmihc.core.geometry import Shapes, scale
+from qpmihc.results.scene import Scene
+from qpmihc.spatial.censoring import is_censored
+from qpmihc.spatial.nearest import Nearest, holders, nearest
+from qpmihc.spatial.neighbours import count_within, k_nearest
+
+OUR_MEASUREMENTS = re.compile(
+    r"(Signed d|D)istance to (?!annotation |detection ).+ (µm|censored)|Nearest .+ id|Num .+ within [\d.]+ µm"
+)
+"""QuPath's own distances, which start at centroids, have `annotation` or `detection` in their names."""
+
+_BORDER_STEP_UM = 20.0
+_DECIMALS = 9
+"""Keeps 100 pixels of 0.1 µm from falling on the wrong side of 10 µm."""
+
+
+class Distances:
+    def __init__(self, scene: Scene, threads: int = 1) -> None:
+        self.scene, self.settings = scene, scene.settings
+        # Lengths are found in pixels made square, which spares a copy of every outline unless they are not.
+        self._unit_um, self._stretch = scene.pixel_size_um[0], (1.0, scene.pixel_size_um[1] / scene.pixel_size_um[0])
+        self._shapes = self._squared(scene.shapes)
+        if self.settings.centroids:
+            self._shapes = np.where(scene.is_cell, shapely.points(scene.xy * self._stretch), self._shapes)
+        names = [one.name for one in scene.classes]
+        self.pairs = [(source, target) for target in names for source in names if self._is_wanted(source, target)]
+        targets = list(dict.fromkeys(target for _, target in self.pairs))
+        self._sources = {b: scene.any_of([a for a, other in self.pairs if other == b]) for b in targets}
+        self.extra: dict[str, dict[str, Any]] = {name: {} for name in targets}
+        with ThreadPoolExecutor(threads) as pool:
+            self.to = dict(zip(targets, pool.map(self._to_class, targets), strict=True))
+        """For each class, every object's distance to it in µm; NaN for one that is not measured to it."""
+
+    def columns(self) -> dict[str, Any]:
+        """The measurements for the objects' table, under QuPath's kind of name."""
+        columns: dict[str, Any] = {}
+        if self.scene.target in self.scene.area_names:
+            columns[f"Signed distance to {self.scene.target} µm"] = np.where(np.isinf(self.signed), np.nan, self.signed)
+        for name, distance in self.to.items():
+            columns[f"Distance to {name} µm"] = distance
+            censored = np.where(self._sources[name], is_censored(distance, self.border), np.nan)
+            columns |= {f"Distance to {name} censored": censored.astype(np.float32), **self.extra[name]}
+        return columns
+
+    @cached_property
+    def signed(self) -> NDArray[np.float64]:
+        """From each cell's centroid to the target's edge, negative inside; infinite where the image shows no edge."""
+        scene, signed = self.scene, np.full(len(self._shapes), np.nan)
+        signed[scene.is_cell] = scene.edge.distance(scene.points[scene.is_cell]).round(_DECIMALS)
+        if scene.target in scene.area_names:
+            rows = np.flatnonzero(signed > 0)
+            signed[rows[holders(scene.xy[rows], scene.cover(scene.target)) >= 0]] *= -1
+        return signed
+
+    @cached_property
+    def border(self) -> NDArray[np.float64]:
+        """To unanalysed tissue or the image's edge. Where that lies beyond every target, only a lower bound."""
+        scene, border = self.scene, np.zeros(len(self._shapes))
+        rows = np.unique(np.concatenate([np.empty(0, np.intp), *(zone.rows for zone in scene.regions)]))
+        corners = [(0, 0), scene.result.info.size, *scene.result.regions.total_bounds.reshape(2, 2)]
+        frame = shapely.box(*np.nanmin(corners, axis=0), *np.nanmax(corners, axis=0))
+        outline = (scene.outline(frame) + scene.outline(scene.result.unanalysed)).divided(_BORDER_STEP_UM)
+        reach = np.abs(shapely.bounds(self._shapes[rows]).reshape(-1, 2, 2) - (scene.xy[rows] * self._stretch)[:, None])
+        reach_um = np.hypot(*reach.max(axis=1).T) * self._unit_um
+        border[rows] = (outline.distance(scene.points[rows]) - reach_um).clip(0)
+        farthest = np.fmax.reduce([distance[rows] for distance in self.to.values()])
+        close = rows[(border[rows] < farthest) & (reach_um > 0)]
+        unseen = self._squared(np.array([frame.exterior, shapely.boundary(scene.result.unanalysed)], object))
+        border[close] = nearest(self._shapes[close], unseen, identify=False).distance * self._unit_um
+        return border.round(_DECIMALS)
+
+    def _is_wanted(self, source: str, target: str) -> bool:
+        scene = self.scene
+        if source in scene.area_names and (scene.has[source] & scene.has[target]).any() | (source == target):
+            return False
+        return self.settings.all_pairs or (source != target and scene.target in (source, target))
+
+    def _to_class(self, name: str) -> NDArray[np.float64]:
+        scene, targets = self.scene, np.flatnonzero(self.scene.has[name])
+        distance, which = np.full(len(self._shapes), np.nan), np.full(len(self._shapes), -1)
+        cells, areas = (np.flatnonzero(self._sources[name] & kind) for kind in (scene.is_cell, scene.is_area))
+        for rows in (cells, areas):
+            if rows is cells and name in scene.cell_names:
+                distance[rows], which[rows] = self._among_cells(rows, targets, name)
+            else:
+                distance[rows], which[rows] = nearest(
+                    self._shapes[rows], self._shapes[targets], self.settings.all_pairs
+                )
+        if self.settings.all_pairs:
+            ids = scene.result.objects["id"].array
+            self.extra[name][f"Nearest {name} id"] = ids.take(np.append(targets, -1)[which], allow_fill=True)
+        return (distance * self._unit_um).round(_DECIMALS)
+
+    def _among_cells(self, rows: NDArray[np.intp], targets: NDArray[np.intp], name: str) -> Nearest:
+        if not len(rows):
+            return Nearest(np.empty(0), rows)
+        own = np.full(len(self._shapes), -1)
+        own[targets] = np.arange(len(targets))
+        sources, shapes, extra = self._shapes[rows], self._shapes[targets], {}
+        distance, which = k_nearest(sources, shapes, self.settings.neighbours, own[rows])
+        for rank in range(1, self.settings.neighbours):
+            extra[f"Distance to {name} neighbour {rank + 1} µm"] = distance[:, rank] * self._unit_um
+        for radius in self.settings.count_within_um:
+            reach = radius / self._unit_um + 10.0**-_DECIMALS
+            extra[f"Num {name} within {radius:g} µm"] = count_within(sources, shapes, reach, own[rows])
+        for column, values in extra.items():
+            self.extra[name][column] = np.full(len(own), np.nan)
+            self.extra[name][column][rows] = values
+        return Nearest(distance[:, 0], which[:, 0])
+
+    def _squared(self, shapes: Shapes) -> Shapes:
+        return shapes if self._stretch[1] == 1 else scale(shapes, self._stretch)
