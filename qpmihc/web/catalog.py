@@ -1,0 +1,54 @@
+"""The models on offer. A request names one, and never gives a path."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import shapely
+
+from qpmihc.core.errors import InputError
+from qpmihc.inference.engine import Detector
+from qpmihc.models.folder import Model, bundled_models, load_model
+from qpmihc.slides.array import ArraySlide
+from qpmihc.web.schema import ModelInfo
+
+_CUTOFFS_PERCENT = {"cd138": [10.0, 60.0]}
+
+
+class Catalog:
+    """The lab's own models first, then the bundled ones."""
+
+    def __init__(self, own_models: Sequence[str] = (), device: str = "auto") -> None:
+        bundled = bundled_models()
+        models = list(dict.fromkeys([*map(load_model, own_models), *bundled]))
+        if stain := next((model for model in models if model.card.task == "stain"), None):
+            raise InputError(f"{stain.name} makes virtual stains and finds no cells. Use it with qpmihc virtual-stain.")
+        names = [model.name for model in models]
+        self.models = {
+            model.name if model in bundled or names.count(model.name) == 1 else f"{model.name}-{model.hash[:6]}": model
+            for model in models
+        }
+        self.detectors = {name: Detector(model, device) for name, model in self.models.items()}
+
+    def warm_up(self) -> None:
+        noise = np.random.default_rng(0).integers(60, 200, (128, 128, 3), np.uint8)
+        for detector in self.detectors.values():
+            detector.find(ArraySlide(noise, 0.5), shapely.box(0, 0, 128, 128))
+
+    def info(self, name: str) -> ModelInfo:
+        if name not in self.models:
+            raise InputError(f"There is no model named {name!r} here. Choose one of: {', '.join(self.models)}.")
+        model = self.models[name]
+        return ModelInfo(
+            name=name,
+            hash=model.hash,
+            description=model.card.description,
+            classes=model.card.classes,
+            positive=_positive_class(model),
+            denominator=model.card.denominator,
+            cutoffs_percent=_CUTOFFS_PERCENT.get(model.name, []),
+        )
+
+
+def _positive_class(model: Model) -> str | None:
+    counted = [entry.name for entry in model.card.classes if entry.kind == "cells"]
+    return next((name for name in counted if name.casefold().endswith(("positive", "+"))), None)

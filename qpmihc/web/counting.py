@@ -1,0 +1,101 @@
+"""What lies in the counted part of a snapshot, as numbers or as dots to train on."""
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from qpmihc.core.errors import InputError
+from qpmihc.core.geometry import Geometry, Shapes, polygons_of, union_of
+from qpmihc.core.objects import Objects, concat_objects, make_objects
+from qpmihc.core.regions import LABELLED
+from qpmihc.core.repair import repair
+from qpmihc.spatial.blocks import tissue_blocks
+from qpmihc.web.limits import MAX_CROSSINGS, MAX_DRAWN_POINTS
+from qpmihc.web.schema import ModelInfo, Snapshot, Tally
+
+_SEGMENTS_A_QUERY = 50
+
+
+def tally(snapshot: Snapshot, model: ModelInfo) -> Tally:
+    area = _counted_area(snapshot)
+    mm2_a_pixel = snapshot.pixel_size_um[0] * snapshot.pixel_size_um[1] / 1e6
+    tissue_mm2 = shapely.intersection(area, _outline(snapshot.tissue)).area * mm2_a_pixel
+    xy, classes = _cells_in(area, snapshot, model)
+    blocks = tissue_blocks((xy * snapshot.pixel_size_um) @ [1, 1j], tissue_mm2 * 1e6)
+    block_count = blocks.max(initial=0) + 1
+    return Tally(
+        fingerprint=snapshot.fingerprint,
+        likeness=snapshot.likeness,
+        model=snapshot.model,
+        model_hash=snapshot.model_hash,
+        pixel_size_um=snapshot.pixel_size_um,
+        blocks={
+            name: np.bincount(blocks[classes == name], minlength=block_count).tolist() for name in model.named("cells")
+        },
+        areas_mm2={name: shape.area * mm2_a_pixel for name, shape in _areas_in(area, snapshot, model).items()},
+        tissue_mm2=tissue_mm2,
+        flags=snapshot.flags,
+    )
+
+
+def labels(snapshot: Snapshot, model: ModelInfo) -> Objects:
+    """The counted area as a `Region*` annotation, with a set of dots or the outlines of each class in it."""
+    area = _counted_area(snapshot)
+    xy, classes = _cells_in(area, snapshot, model)
+    shapes = {name: [shapely.multipoints(xy[classes == name])] for name in sorted(set(classes))}
+    shapes |= {name: list(polygons_of(shape)) for name, shape in _areas_in(area, snapshot, model).items()}
+    colors = {entry.name: entry.color for entry in model.classes} | {LABELLED: "#0000b4"}
+    return concat_objects(
+        make_objects(parts, {"class": name, "color": colors[name], "object_type": "annotation"})
+        for name, parts in ({LABELLED: [] if area.is_empty else [area]} | shapes).items()
+    )
+
+
+def _cells_in(area: Geometry, snapshot: Snapshot, model: ModelInfo) -> tuple[NDArray[np.float64], NDArray]:
+    require_classes(set(snapshot.cells.classes), model.named("cells"), model)
+    xy, classes = np.array([snapshot.cells.x, snapshot.cells.y]).T, np.array(snapshot.cells.classes, object)
+    shapely.prepare(area)
+    inside = shapely.intersects_xy(area, xy)
+    return xy[inside], classes[inside]
+
+
+def _areas_in(area: Geometry, snapshot: Snapshot, model: ModelInfo) -> dict[str, Geometry]:
+    known = model.named("areas")
+    require_classes(set(snapshot.areas), known, model)
+    return {name: shapely.intersection(area, _outline(snapshot.areas.get(name, "POLYGON EMPTY"))) for name in known}
+
+
+def require_classes(given: set[str], known: list[str], model: ModelInfo) -> None:
+    if unknown := given.difference(known):
+        raise InputError(f"{min(unknown)!r} is not among these classes of {model.name}: {', '.join(known) or 'none'}.")
+
+
+def _outline(wkt: str) -> Geometry:
+    shape = shapely.from_wkt(wkt, on_invalid="ignore")
+    if not shapely.is_valid(shape):
+        raise InputError("An outline is not a valid polygon. Send tissue and areas as /api/detect gave them.")
+    return shape
+
+
+def _counted_area(snapshot: Snapshot) -> Geometry:
+    """The regions, or else the whole snapshot, less what is left out. Overlaps count once."""
+    rings = [*snapshot.regions, *snapshot.exclusions]
+    if (points := sum(map(len, rings))) > MAX_DRAWN_POINTS:
+        raise InputError(f"The drawn areas have {points:,} corners, and the limit is {MAX_DRAWN_POINTS:,}. Undo some.")
+    drawn = np.array([shapely.Polygon(ring) for ring in rings], object)
+    _require_few_crossings(drawn)
+    regions, exclusions = np.split(repair(drawn), [len(snapshot.regions)])
+    frame = shapely.box(0, 0, *snapshot.size)
+    chosen = shapely.intersection(frame, union_of(regions)) if len(regions) else frame
+    return union_of(shapely.difference(chosen, union_of(exclusions)))
+
+
+def _require_few_crossings(drawn: Shapes) -> None:
+    """A scribble of a few thousand points can cross itself millions of times, which takes minutes to fill."""
+    xy, owner = shapely.get_coordinates(drawn, return_index=True)
+    segments = shapely.linestrings(np.stack([xy[:-1], xy[1:]], axis=1)[owner[:-1] == owner[1:]])
+    tree, crossings = shapely.STRtree(segments), 0
+    for start in range(0, len(segments), _SEGMENTS_A_QUERY):
+        crossings += tree.query(segments[start : start + _SEGMENTS_A_QUERY], "crosses").shape[1]
+        if crossings > 2 * MAX_CROSSINGS:
+            raise InputError(f"The drawn areas cross more than {MAX_CROSSINGS:,} times. Undo, and draw simpler ones.")

@@ -1,0 +1,162 @@
+"""What the API takes and gives. The server remembers nothing, so each request carries all that it needs."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from qpmihc.core.classes import ObjectClass
+from qpmihc.core.flags import Flag
+from qpmihc.spatial.shares import Verdict
+from qpmihc.web.limits import MAX_CELLS, MAX_DRAWN_POINTS, MAX_SNAPSHOTS, Limits
+
+Name = Annotated[str, Field(max_length=300)]
+Coordinate = Annotated[float, Field(ge=-1e8, le=1e8)]
+Ring = Annotated[list[tuple[Coordinate, Coordinate]], Field(min_length=3, max_length=MAX_DRAWN_POINTS)]
+Wkt = Annotated[str, Field(pattern=r"^(MULTI)?POLYGON (EMPTY|[-+0-9.e(), ]+)$")]
+Side = Annotated[int, Field(ge=1, le=10**8)]
+Size = Annotated[float, Field(ge=1e-3, le=1e4)]
+Area = Annotated[float, Field(ge=0, le=1e12)]
+Likeness = Annotated[
+    str, Field(pattern="^[0-9a-f]{512}$", description="A tiny thumbnail, to tell a repeated field by.")
+]
+Count = Annotated[int, Field(ge=0, le=MAX_CELLS)]
+Cutoff = Annotated[float, Field(gt=0, lt=100)]
+
+
+class _Strict(BaseModel):
+    # A misspelt key such as `exclusion` would otherwise be dropped, and the count be wrong.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class ModelInfo(_Strict):
+    name: str
+    hash: str
+    description: str
+    classes: list[ObjectClass]
+    positive: str | None = Field(description="The class whose share is reported unless another is chosen.")
+    denominator: str = Field(description="Which cells the share is taken among.")
+    cutoffs_percent: list[float] = Field(description="The cutoffs that apply unless others are given.")
+
+    def named(self, kind: Literal["cells", "areas"]) -> list[str]:
+        return [entry.name for entry in self.classes if entry.kind == kind]
+
+
+class Offer(_Strict):
+    """What this server can do."""
+
+    models: list[ModelInfo]
+    limits: Limits
+
+
+class Cells(_Strict):
+    """Columns of equal length, with one entry a cell. Places are in the file's pixels, as QuPath shows them."""
+
+    x: list[Coordinate] = Field(max_length=MAX_CELLS)
+    y: list[Coordinate] = Field(max_length=MAX_CELLS)
+    classes: list[Name] = Field(max_length=MAX_CELLS)
+
+    @model_validator(mode="after")
+    def _require_equal_lengths(self) -> Self:
+        if not len(self.x) == len(self.y) == len(self.classes):
+            raise ValueError(f"x, y and classes have {len(self.x)}, {len(self.y)} and {len(self.classes)} entries")
+        return self
+
+
+class Snapshot(_Strict):
+    """What was found in one snapshot. Change its cells, or draw on it, and have it counted again."""
+
+    fingerprint: Name = Field(description="Of the pixels. Snapshots with the same one count once in a case.")
+    likeness: Likeness
+    model: Name
+    model_hash: Name
+    size: tuple[Side, Side] = Field(description="Width and height in pixels.")
+    pixel_size_um: tuple[Size, Size]
+    cells: Cells
+    areas: dict[Name, Wkt] = Field({}, description="For each class that has an area and no count, its outline as WKT.")
+    tissue: Wkt = Field(description="The tissue as WKT. Densities are over it.")
+    flags: list[Flag] = []
+    regions: list[Ring] = Field([], description="Where to count, each as its corners. With none, the whole snapshot.")
+    exclusions: list[Ring] = Field([], description="Areas to leave out.")
+
+
+class Tally(_Strict):
+    """What lies in the counted part of one snapshot."""
+
+    fingerprint: Name
+    likeness: Likeness
+    model: Name
+    model_hash: Name
+    pixel_size_um: tuple[Size, Size]
+    blocks: dict[Name, Annotated[list[Count], Field(max_length=64)]] = Field(
+        description="Each class's count in each of a few compact blocks of the snapshot."
+    )
+    areas_mm2: dict[Name, Area]
+    tissue_mm2: Area
+    flags: list[Flag]
+
+
+class Detection(_Strict):
+    snapshot: Snapshot
+    outlines: list[str] | None = Field(description="Each cell's outline as WKT, if the model draws outlines.")
+    tally: Tally
+
+
+class Member(_Strict):
+    """One snapshot of a case."""
+
+    name: Name = ""
+    tally: Tally
+    corrections: Count = Field(0, description="How many edits were made, for the record.")
+    included: bool | None = Field(
+        None, description="Whether it is pooled. By default it is, unless it is a repeat or a flag excludes it."
+    )
+
+
+class Case(_Strict):
+    name: Name = ""
+    snapshots: list[Member] = Field(min_length=1, max_length=MAX_SNAPSHOTS)
+    positive: Name | None = Field(None, description="The class whose share is wanted. By default, the model's.")
+    cutoffs_percent: list[Cutoff] | None = Field(None, max_length=8, description="By default, the model's.")
+
+
+class PrintedCase(Case):
+    pictures: list[Annotated[str, Field(pattern=r"^data:image/(jpeg|png);base64,[A-Za-z0-9+/=]+$")]] = Field(
+        [], max_length=MAX_SNAPSHOTS, description="Data URLs, in the order of the snapshots."
+    )
+
+
+class Position(_Strict):
+    cutoff_percent: float
+    verdict: Verdict
+    text: str
+
+
+class Numbers(_Strict):
+    """Of one snapshot, or pooled. A value that cannot be known is null."""
+
+    name: str
+    included: bool
+    fields: int = Field(description="How many snapshots with cells the numbers rest on.")
+    counts: dict[str, int]
+    cells: int
+    tissue_mm2: float
+    per_mm2: dict[str, float | None]
+    percent_of_tissue: dict[str, float | None] = Field(description="For each class that has an area and no count.")
+    positive_percent: float | None
+    interval_percent: tuple[float, float] | None = Field(
+        description="95%, from the variation between a snapshot's blocks, or between the case's fields."
+    )
+    positions: list[Position]
+    notes: list[str]
+
+
+class Summary(_Strict):
+    model: str
+    model_hash: str
+    positive: str | None
+    case: Numbers
+    snapshots: list[Numbers]
+
+
+class Refusal(_Strict):
+    detail: str

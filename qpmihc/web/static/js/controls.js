@@ -1,0 +1,46 @@
+// The case's name, the model, the scale, and what the share is of.
+
+import { changeSettings, chooseModel, rename, startNew } from "./case.js";
+import { byId, setOptions } from "./dom.js";
+import { readNumber } from "./format.js";
+import { preferences, remember } from "./preferences.js";
+import { cellClasses, model, onChange, settings, state } from "./state.js";
+
+const cutoffInputs = [...byId("cutoffs").elements];
+
+export function startControls() {
+  byId("case-name").oninput = (event) => rename(event.target.value);
+  byId("model").onchange = (event) => chooseModel(event.target.value);
+  byId("scale").onchange = (event) => remember({ scale: event.target.value });
+  byId("positive").onchange = (event) => changeSettings({ positive: event.target.value });
+  byId("cutoffs").onchange = readCutoffs;
+  byId("new-case").onclick = async () => (await startNew()) && byId("notices").replaceChildren();
+  byId("show-keys").onclick = () => byId("keys-dialog").showModal();
+  const { upload_bytes: bytes, pixels } = state.limits;
+  byId("limits").textContent = `up to ${bytes / 1e6} MB and ${pixels / 1e6} megapixels each`;
+  onChange(render);
+}
+
+function readCutoffs() {
+  const filled = cutoffInputs.filter((input) => input.value.trim());
+  const cutoffs = filled.map((input) => readNumber(input.value, "%"));
+  const wrong = filled.find((_, index) => !(cutoffs[index] > 0 && cutoffs[index] < 100));
+  for (const input of cutoffInputs) input.setCustomValidity(input === wrong ? "Give a number between 0 and 100." : "");
+  if (wrong) wrong.reportValidity();
+  else changeSettings({ cutoffs });
+}
+
+function render() {
+  const { positive, cutoffs } = settings();
+  const scales = preferences.scales.map(({ label, um }) => [label, `${label} (${um} µm/px)`]);
+  const classes = cellClasses().map((name) => [name, name]);
+  byId("welcome").hidden = Boolean(state.selected);
+  byId("workspace").hidden = !state.selected;
+  byId("model-description").textContent = model().description;
+  if (byId("case-name").value !== state.name) byId("case-name").value = state.name;
+  setOptions(byId("model"), state.models.map(({ name }) => [name, name]), state.modelName);
+  setOptions(byId("scale"), [["", "Ask me"], ...scales], preferences.scale);
+  setOptions(byId("positive"), [...(model().positive ? [] : [["", "No class"]]), ...classes], positive ?? "");
+  if (byId("cutoffs").contains(document.activeElement)) return;
+  cutoffInputs.forEach((input, index) => Object.assign(input, { value: cutoffs[index] ?? "" }).setCustomValidity(""));
+}

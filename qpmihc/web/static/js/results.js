@@ -1,0 +1,103 @@
+// The server's numbers, for the case and for the open snapshot.
+
+import { analyse, mayAnalyseAgain, remove, update } from "./case.js";
+import { byId, element, fill } from "./dom.js";
+import { percent, plural, whole } from "./format.js";
+import { swatch } from "./markers.js";
+import { recount } from "./numbers.js";
+import { chooseScale } from "./scale-dialog.js";
+import { model, state, unanalysed } from "./state.js";
+
+const quiet = (...children) => element("p", { className: "quiet" }, ...children);
+const note = (text, action) => element("p", { className: "note" }, text, action && " ", action);
+const link = (id, text, onclick) => element("button", { id, className: "link", onclick }, text);
+const heading = (title, detail) => element("h2", {}, title, element("span", { title: detail }, detail));
+
+export function renderResults() {
+  if (!state.selected) return;
+  fill(byId("case-result"), caseCard());
+  fill(byId("snapshot-result"), snapshotCard(state.selected));
+}
+
+function caseCard() {
+  const { summary, error } = state.numbers ?? {};
+  if (error) return [heading("Case", ""), note(error, link("recount", "Try again", recount))];
+  if (!summary) return [heading("Case", ""), quiet("No snapshot is analysed yet.")];
+  const numbers = summary.case;
+  return [
+    heading("Case", `${plural(numbers.fields, "field")}, ${plural(numbers.cells, "cell")}`),
+    ...share(numbers, summary.positive, "between fields"),
+    numbers.positive_percent !== null && gauge(numbers),
+    verdicts(numbers),
+    unanalysed() && note(`Not counted yet: ${plural(unanalysed(), "snapshot")}.`),
+    ...numbers.notes.map((text) => note(text)),
+    counts(numbers),
+    model().denominator && quiet(model().denominator),
+  ];
+}
+
+function snapshotCard(snapshot) {
+  const { name, scale, detection, error, edits } = snapshot;
+  const numbers = detection && state.numbers?.rows?.get(snapshot.id);
+  const again = link("again", "Analyse again", async () => (await mayAnalyseAgain([snapshot])) && analyse(snapshot));
+  const isOutdated = detection && detection.snapshot.model_hash !== model().hash;
+  const onchange = (event) => update(snapshot, { included: event.target.checked });
+  const box = numbers && element("input", { type: "checkbox", id: "included", checked: numbers.included, onchange });
+  const setScale = link("set-scale", scale ? "Change" : "Give the scale", () => chooseScale(snapshot));
+  return [
+    heading("This snapshot", name),
+    error && note(error, again),
+    isOutdated && note("The server's model has changed since this was analysed.", again),
+    scale && !detection && !error && quiet("Analysing…"),
+    ...(numbers ? fieldNumbers(numbers) : []),
+    scale
+      ? quiet(`${plural(edits.length, "correction")}. Scale ${scale.um} µm/px. `, setScale)
+      : note("The scale is not known.", setScale),
+    element(
+      "div",
+      { className: "row" },
+      box && element("label", { className: "check" }, box, "Count in the case"),
+      link("remove", "Remove", () => remove(snapshot)),
+    ),
+  ];
+}
+
+function fieldNumbers(numbers) {
+  const positive = state.numbers.summary.positive;
+  const notes = numbers.notes.map((text) => note(text));
+  return [...notes, ...share(numbers, positive, "within this field"), verdicts(numbers), counts(numbers)];
+}
+
+function share({ positive_percent: value, interval_percent: interval }, positive, source) {
+  if (value === null) return [];
+  const range = interval && element("b", {}, `${interval[0].toFixed(1)} to ${percent(interval[1])}`);
+  return [
+    element("p", { className: "share" }, element("strong", {}, percent(value)), ` ${positive}`),
+    element("p", {}, range ? ["95% interval ", range, ` ${source}`] : `No interval can be given ${source}.`),
+  ];
+}
+
+function gauge({ positive_percent: value, interval_percent: interval, positions }) {
+  const at = (className, left, text) => element("span", { className, style: { left: `${left}%` } }, text);
+  const range = interval && at("range", interval[0]);
+  if (range) range.style.width = `${interval[1] - interval[0]}%`;
+  const cutoffs = positions.map(({ cutoff_percent: cutoff }) => at("cutoff", cutoff, `${cutoff}%`));
+  return element("div", { className: "gauge", ariaHidden: true }, range, cutoffs, at("value", value));
+}
+
+function verdicts({ positions }) {
+  const items = positions.map(({ verdict, text }) => element("li", { className: verdict }, text));
+  return items.length && element("ul", { className: "verdicts" }, items);
+}
+
+function counts(numbers) {
+  const row = (label, ...values) =>
+    element("tr", {}, element("th", { scope: "row" }, label), values.map((text) => element("td", {}, text)));
+  const cells = Object.entries(numbers.counts).map(([name, count]) =>
+    row([swatch(name), name], whole(count), `${whole(numbers.per_mm2[name])} per mm²`),
+  );
+  const areas = Object.entries(numbers.percent_of_tissue).map(([name, value]) =>
+    row([swatch(name), name], percent(value), "of the tissue"),
+  );
+  return element("table", { className: "counts" }, cells, areas, row("Tissue", numbers.tissue_mm2.toFixed(3), "mm²"));
+}
