@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import atomic
+from qpmihc.core.machine import usable_cores
 from qpmihc.core.progress import progress
 from qpmihc.slides.pyramid import reduce_patch
 from qpmihc.slides.resample import extend
@@ -24,6 +25,7 @@ from qpmihc.slides.slide import Patch, Slide, Window
 from qpmihc.slides.tiff import MASK_DESCRIPTION
 
 TILE = 512
+_SOFTWARE = "qpmihc"
 _BLOCK = 2 * TILE
 _MASK = -1
 """In place of a plane's number."""
@@ -32,6 +34,16 @@ _MASK = -1
 def check_ome_tiff_name(path: Path) -> None:
     if not path.name.lower().endswith((".ome.tif", ".ome.tiff")) or path.is_dir():
         raise InputError(f"{path} must be a file name that ends in .ome.tif, so that QuPath reads its channels.")
+    if path.exists() and not _is_ours(path):
+        raise InputError(f"{path} exists and was not written by qpmihc. Choose another name.")
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            return tiff.pages.first.software == _SOFTWARE
+    except (tifffile.TiffFileError, IndexError):
+        return False
 
 
 def write_ome_tiff(slide: Slide, path: Path, description: str | None = None) -> None:
@@ -65,7 +77,7 @@ class _Spool:
 
     def fill(self, label: str) -> None:
         total = sum(level.width * level.height for level in self.levels) / 1e6
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool, progress(label, total, "megapixels") as advance:
+        with ThreadPoolExecutor(min(usable_cores(), 8)) as pool, progress(label, total, "megapixels") as advance:
             for index, level in enumerate(self.levels):
                 blocks = (block.intersection(level) for block in level.blocks(TILE if index else _BLOCK))
                 while batch := list(islice(blocks, 64)):
@@ -133,7 +145,7 @@ def _write_pyramid(tiff: tifffile.TiffWriter, spool: _Spool, plane: int, descrip
             subifds=None if index else len(spool.levels) - 1,
             subfiletype=1 if index else 0,
             description=None if index else description,
-            software="qpmihc",
+            software=_SOFTWARE,
             **layout,
         )
 

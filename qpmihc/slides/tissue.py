@@ -4,6 +4,8 @@ Tissue has fine dark detail, or a colour unlike the glass's. Darkness alone does
 2% of the glass, and a camera's corners and an eyepiece's border are far darker than that.
 """
 
+from functools import reduce
+
 import cv2
 import numpy as np
 import shapely
@@ -11,7 +13,6 @@ from numpy.typing import NDArray
 
 from qpmihc.core.geometry import Geometry, scale
 from qpmihc.slides.slide import Downsample, Patch, Slide, Window
-from qpmihc.slides.views import overview
 
 Mask = NDArray[np.bool_]
 
@@ -26,12 +27,14 @@ _PEN_RADIUS_UM, _PEN_SAMPLE_SPACING_UM, _PEN_DETAIL = 50.0, 500.0, 0.0125
 
 def glass_color(slide: Slide) -> NDArray:
     """The red, green and blue of empty glass: the brightest pixels, or their grey if they are plainly stained."""
-    return glass_in(overview(slide, 512)[0])
+    factor = 2.0 ** max(0, np.ceil(np.log2(max(slide.size) / 512)))
+    return glass_in(slide.read_scaled(slide.grid((factor, factor)), (factor, factor)))
 
 
 def glass_in(patch: Patch) -> NDArray:
-    pixels = patch.pixels[patch.imaged]
-    darkest = pixels.min(axis=1)
+    step = max(1, max(patch.imaged.shape) // 96)
+    pixels = patch.pixels[::step, ::step][patch.imaged[::step, ::step]]
+    darkest = reduce(np.minimum, pixels.T)
     # Pure white is often a scanner's filling for what it skipped.
     pixels, darkest = pixels[darkest < 254], darkest[darkest < 254]
     if not len(pixels):
@@ -95,7 +98,7 @@ def _closed(mask: Mask, patch: Patch, pixel_um: float) -> Mask:
 
 
 def _stained_pieces(slide: Slide, patch: Patch, pixel_um: float) -> Mask:
-    glass = glass_in(Patch(patch.pixels[::4, ::4], patch.imaged[::4, ::4]))
+    glass = glass_in(patch)
     mask = _closed(tissue_mask(patch, pixel_um, glass), patch, pixel_um) & ~_pen(slide, patch, pixel_um, glass)
     count, pieces = cv2.connectedComponents(mask.astype(np.uint8))
     is_tinted = _lightness_and_tint(patch.pixels, glass)[1] > _TINT / 3

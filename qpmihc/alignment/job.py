@@ -1,0 +1,116 @@
+"""Register two of the user's images, and write what comes of it to a folder."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from PIL import Image
+
+from qpmihc.alignment.agreement import overlay
+from qpmihc.alignment.carry import carry, check_annotations
+from qpmihc.alignment.control_points import paired
+from qpmihc.alignment.register import register
+from qpmihc.alignment.result import FILE_NAME, WARPED_NAME, Registration
+from qpmihc.core.errors import InputError
+from qpmihc.core.files import atomic
+from qpmihc.core.objects import Objects
+from qpmihc.core.progress import say
+from qpmihc.core.regions import has_class, is_ours
+from qpmihc.formats import write_objects
+from qpmihc.inputs import ImageInput, open_inputs
+from qpmihc.slides.ometiff import write_ome_tiff
+
+OVERLAY_NAME, ANNOTATIONS_NAME, UNMATCHED_NAME = "overlay.png", "annotations.geojson", "unmatched.geojson"
+
+
+def one_image(name: str, project: Path | None, pixel_size_um: str | None, roi: Path | None = None) -> ImageInput:
+    images = open_inputs(project or name, pixel_size_um, roi, [name] if project else [])
+    if len(images) > 1:
+        raise InputError(
+            f"{name} stands for {len(images)} images. Give one image file, or --project and an image's name or number."
+        )
+    return images[0]
+
+
+def register_images(
+    fixed: ImageInput,
+    moving: ImageInput,
+    out: Path,
+    control_class: str | None = None,
+    non_rigid: bool = True,
+    warp: bool = True,
+) -> tuple[Objects, Objects]:
+    """Returns the annotations of `moving` on `fixed`: those that are carried, and those that are held back."""
+    _check_folder(out, [fixed.path, moving.path, moving.roi, *fixed.object_files, *moving.object_files])
+    slides, drawn, points = (fixed.slide(), moving.slide()), moving.annotations(), None
+    if control_class:
+        marked = {f"{fixed.label} (fixed)": fixed.annotations(), f"{moving.label} (moving)": drawn}
+        points, drawn = paired(marked, control_class), drawn[~has_class(drawn, [control_class])]
+    drawn = drawn[~is_ours(drawn)]
+    check_annotations(drawn, moving.label, slides[1].size)
+    found = register(*slides, non_rigid=non_rigid, points=points)
+    found = replace(found, fixed=found.fixed._replace(**_place(fixed)), moving=found.moving._replace(**_place(moving)))
+    say(describe(found))
+
+    for name in (WARPED_NAME, ANNOTATIONS_NAME, UNMATCHED_NAME, OVERLAY_NAME):
+        (out / name).unlink(missing_ok=True)
+    found.save(out)
+    with atomic(out / OVERLAY_NAME) as scratch:
+        Image.fromarray(overlay(*slides, found)).save(scratch, compress_level=1)
+    say(f"Look at {out / OVERLAY_NAME}: {fixed.label} is green, {moving.label} magenta, and where they agree is grey.")
+    carried, unmatched = carry(drawn, found)
+    if len(carried):
+        write_objects(carried, out / ANNOTATIONS_NAME)
+        say(f"Carried {len(carried)} annotation(s) to {out / ANNOTATIONS_NAME}.")
+    if len(unmatched):
+        write_objects(unmatched, out / UNMATCHED_NAME)
+        say(held_back(unmatched, out))
+    if not len(drawn):
+        say(f"{moving.label} has no annotations to carry across.")
+    if warp:
+        write_ome_tiff(
+            found.warp(slides[1]), out / WARPED_NAME, f"{moving.name}, registered to {fixed.name} by qpmihc."
+        )
+        say(f"Wrote {out / WARPED_NAME}.")
+    return carried, unmatched
+
+
+def held_back(unmatched: Objects, out: Path) -> str:
+    return (
+        f"{len(unmatched)} annotation(s) were NOT carried: they lie off the image, or on tissue that does not match. "
+        f"Their likely places are in {out / UNMATCHED_NAME}; import it and correct them by eye."
+    )
+
+
+def describe(found: Registration) -> str:
+    summary, (unit, _) = found.summary(), found.error_unit
+    share, median, worst = list(summary.values())[:3]
+    lines = [
+        f"Aligned {found.moving.name} to {found.fixed.name} ({found.method}{', mirrored' * found.transform.is_mirrored})."
+    ]
+    if found.method == "control points":
+        lines.append("The images themselves could not confirm this alignment: it is only as good as the points.")
+    elif median is not None:
+        lines.append(f"{share:.0%} of the tissue matches; local error {median:.3g} {unit} (95% under {worst:.3g}).")
+    rates = (
+        f"{name.upper() if len(name) == 3 else name} {'none' if rate is None else f'{rate:.3f}'}"
+        for name, rate in found.masks.items()
+    )
+    return "\n".join([*lines, f"Tissue masks: {', '.join(rates)}."])
+
+
+def _place(image: ImageInput) -> dict:
+    project = image.project and str(image.project)
+    return {
+        "name": image.name,
+        "path": image.path and str(image.path),
+        "project": project,
+        "entry": project and image.key,
+    }
+
+
+def _check_folder(out: Path, inputs: list[Path | None]) -> None:
+    holds_others = out.is_file() or (out.is_dir() and any(child.name[0] != "." for child in out.iterdir()))
+    if holds_others and not (out / FILE_NAME).is_file():
+        raise InputError(f"{out} already holds something else. Give --out a new or empty folder.")
+    if inside := [path for path in inputs if path and path.resolve().parent == out.resolve()]:
+        raise InputError(f"{inside[0]} is in the folder that would be overwritten. Give another --out.")
