@@ -62,7 +62,7 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for section in SECTIONS:
         drawing = draw_section(section)
-        Image.fromarray(drawing.pixels).save(folder / f"{section.name}.jpg", quality=85, optimize=True)
+        Image.fromarray(drawing.pixels).save(folder / f"{section.name}.jpg", quality=80, optimize=True)
         write_objects(annotate(drawing, section.seed), folder / f"{section.name}.geojson")
 
 

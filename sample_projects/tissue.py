@@ -93,7 +93,7 @@ class _Canvas:
         self.shape, self.pixel_size_um, self.random = size[::-1], pixel_size_um, random
         self.extent_um = np.array(size) * pixel_size_um
         self.density = np.zeros((*self.shape, 3), np.float32)
-        self.grain = np.clip(1 + 0.2 * self.noise(0.6) + 0.15 * self.noise(2), 0.2, None)
+        self.grain = np.clip(1 + 0.3 * self.noise(0.7) + 0.22 * self.noise(1.8), 0.15, None)
         self.tissue = np.ones(self.shape, bool)
         self.taken = np.zeros(self.shape, bool)
         self.flow = 1.2 * self.noise(90)
@@ -203,7 +203,7 @@ class _Canvas:
             nearness = np.exp(-np.nan_to_num(shapely.distance(shapely.points(tries), nests), nan=0) / 30)
             liking = 3 * affinity * nearness + [patches[stain.name][self.pixel(point)] for point in tries]
             for centre in tries[np.argsort(-liking - self.random.gumbel(size=len(tries)))]:
-                cell = self.blob(centre, self.random.uniform(3.3, 4.7), self.random.uniform(1, 1.7))
+                cell = self.blob(centre, self.random.uniform(3.0, 4.6), self.random.uniform(1, 2), 0.08)
                 if self.claim(cell):
                     self.paint_cell(cell, stain)
                     break
@@ -212,18 +212,20 @@ class _Canvas:
         window, reach = self.reach(cell)
         ring = 1 - self.random.uniform(0.1, 0.6) * np.exp(-((reach / 0.55) ** 4))
         self.stain(window, self.random.uniform(0.75, 1.15) * ring * (reach <= 1), stain.color)
+        granules = np.clip(self.grain[window] - 1.25, 0, None) * np.clip(1.3 - reach, 0, None) * (reach > 1)
+        self.stain(window, 6 * granules, stain.color)
         self.paint_nucleus(cell.scaled(0.6), self.random.uniform(0.15, 0.4))
         self.outlines.append((cell.outline, stain))
         self.dots.append((shapely.Point(centroids([cell.outline])[0]), stain))
 
     def paint_stromal_nuclei(self, count: int) -> None:
         for _ in range(count):
-            nucleus = self.blob(self.anywhere(), self.random.uniform(1.8, 3.4), self.random.uniform(1, 3.5), 0.03)
+            nucleus = self.blob(self.anywhere(), self.random.uniform(1.3, 3.2), self.random.uniform(1, 3), 0.04)
             if self.claim(nucleus):
                 self.paint_nucleus(nucleus, self.random.uniform(0.15, 0.55))
 
     def photograph(self) -> NDArray[np.uint8]:
-        light = cv2.GaussianBlur(_GLASS * np.exp(-self.density), (0, 0), 0.3 / self.pixel_size_um)
+        light = cv2.GaussianBlur(_GLASS * np.exp(-self.density), (0, 0), 0.25 / self.pixel_size_um)
         return (light + 0.8 * self.noise(0)[..., None]).round().clip(0, 255).astype(np.uint8)
 
     def in_pixels(self, painted: list[tuple[Geometry, ObjectClass]]) -> Objects:

@@ -45,6 +45,8 @@ def claim(out: Path, source: Path | None = None) -> Iterator[Record | None]:
             and not source.samefile(earlier.source)
         ):
             raise InputError(f"{out} holds the results of {earlier.source}. Give another --out for {source}.")
+        for unfinished in [*out.glob(".part-*"), *out.glob("images/*/.part-*")]:
+            unfinished.unlink(missing_ok=True)
         yield earlier
     finally:
         lock.release()

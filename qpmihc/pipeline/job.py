@@ -17,6 +17,7 @@ import numpy as np
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.flags import Flag
+from qpmihc.core.machine import usable_cores
 from qpmihc.core.objects import Objects
 from qpmihc.inference.engine import Chunk, Detector
 from qpmihc.inputs import ImageInput
@@ -30,6 +31,7 @@ from qpmihc.qupath.geojson_writer import write_parts
 from qpmihc.results.measure import measure
 from qpmihc.results.pictures import write_pictures
 from qpmihc.results.store import ImageInfo, ImageResult, with_tissue, write_image
+from qpmihc.spatial.settings import SpatialSettings
 
 Seconds = dict[str, float]
 """Time spent in each stage."""
@@ -134,7 +136,9 @@ def find(job: Job, chunk: Chunk, at_hand: dict[str, Objects] | None = None) -> S
     return seconds
 
 
-def finish(job: Job, keys: list[str], at_hand: dict[str, Objects] | None = None) -> Finished:
+def finish(
+    job: Job, keys: list[str], spatial: SpatialSettings | None, at_hand: dict[str, Objects] | None = None
+) -> Finished:
     found, seconds, staged = job.survey, Seconds(), job.work / f"staged-{uuid.uuid4().hex[:8]}"
     with _timed(seconds, "checkpoint"):
         pieces = _gather(job, keys, at_hand or {})
@@ -147,7 +151,11 @@ def finish(job: Job, keys: list[str], at_hand: dict[str, Objects] | None = None)
         appearance, tissue, unanalysed = job.model.card.appearance, findings.tissue, found.unanalysed
         flags = [_NO_TISSUE] if tissue.is_empty else check(appearance, found.slide, tissue) if appearance else []
     with _timed(seconds, "measure"):
-        result = measure(ImageResult(job.info.model_copy(update={"flags": flags}), objects, regions, unanalysed))
+        result = measure(
+            ImageResult(job.info.model_copy(update={"flags": flags}), objects, regions, unanalysed),
+            spatial,
+            usable_cores(),
+        )
     with _timed(seconds, "pictures"), _writing(job.work):
         staged.mkdir(parents=True)
         write_pictures(staged, result, found.slide)

@@ -65,6 +65,7 @@ def save_project(folder, *entries):
 def painted(*cells, size=(200, 100), nest=(5, 5, 35, 35)):
     """Pale tissue with a red cell at each (x, y), and a blue nest."""
     pixels = np.full((*size[::-1], 3), (215, 235, 215), np.uint8)
+    pixels[np.ix_(np.arange(size[1]) % 12 < 4, np.arange(size[0]) % 12 < 4)] = 140, 170, 140
     for x, y in cells:
         paint_cell(pixels, x, y)
     if nest:

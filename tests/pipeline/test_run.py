@@ -86,7 +86,7 @@ def test_objects_land_on_the_blob_in_cropped_rotated_and_bounded_entries(run, tm
     assert run(project, "--whole-image") == 0
     for (x, y), image in zip(builders, open_inputs(project), strict=True):
         assert cells_in(tmp_path / "out/images" / image.name) == pytest.approx(np.array([[x, y]]), abs=0.5)
-    assert table(tmp_path / "out", "images")["tissue_area_mm2"].max() <= 256 * 128 * 0.25e-6 * 1.02
+    assert table(tmp_path / "out", "images")["Tissue_tissue_area_mm2"].max() <= 256 * 128 * 0.25e-6 * 1.02
 
 
 def test_images_of_one_name_keep_their_own_folders_and_rows_on_a_rerun(run, tmp_path, processed):
