@@ -19,6 +19,7 @@ from qpmihc.inference.chunks import Chunk
 from qpmihc.inference.pieces import Findings
 from qpmihc.models.card import DEFAULT_METHOD
 from qpmihc.models.folder import Model
+from qpmihc.slides.marks import without_marks
 from qpmihc.slides.slide import Slide
 from qpmihc.slides.tissue import detect_tissue
 
@@ -58,6 +59,7 @@ class Detector:
         """One chunk's pieces. Safe to call from several threads."""
         from qpmihc.inference.worker import process
 
+        slide = without_marks(slide) if is_snapshot(slide) else slide
         return process(slide, chunk, self.model, self.method or DEFAULT_METHOD, self.device, self.tile_size, cores)
 
     def map(self, slide: Slide, planned: Sequence[Chunk]) -> Iterator[tuple[Chunk, Objects]]:

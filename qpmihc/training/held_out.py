@@ -12,13 +12,12 @@ from scipy.ndimage import gaussian_filter1d
 from qpmihc.core.geometry import centroids
 from qpmihc.core.objects import Objects, concat_objects, make_objects
 from qpmihc.evaluation.discs import disc_counts
-from qpmihc.evaluation.matching import class_codes, class_counts, confusion, precision_recall_f1
+from qpmihc.evaluation.matching import MATCH_RADIUS_UM, class_codes, class_counts, confusion, precision_recall_f1
 from qpmihc.inference.engine import Detector
 from qpmihc.labels import LabelledImage
 from qpmihc.models.card import ModelCard
 from qpmihc.models.folder import Model
 
-MATCH_RADIUS_UM = {"cells": 3.75, "multiplex": 5.0}
 ENOUGH_DOTS = 30
 """With fewer held-out dots, a class's score is too uncertain to go by."""
 

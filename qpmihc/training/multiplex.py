@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -28,6 +29,7 @@ from qpmihc.training.fields import Field, read_fields
 from qpmihc.training.guessed_dots import guess_labels
 from qpmihc.training.loop import fit
 from qpmihc.training.panel import MOST_STAINS, Panel
+from qpmihc.training.recolor import recolored
 from qpmihc.training.superpixels import PAPER_LABELS, cell_dots, grown_labels
 from qpmihc.training.targets import (
     UNKNOWN,
@@ -44,6 +46,7 @@ PIXEL_SIZE_UM = 0.5
 STEPS, FINE_TUNING_STEPS = 3000, 800
 FAST = {"widths": [32, 48, 64], "depth": 1}
 CROPS = Crops(size=80, hue=0.3, artefacts=0.15, background=0)
+_COPIES = 4
 _CENTRE_WEIGHT, _STAIN_WEIGHT = 4.0, 1.0
 
 
@@ -52,7 +55,8 @@ def train_multiplex(
 ) -> Outcome:
     """With `paper_labels` (a key of `PAPER_LABELS`), ColorAE and the paper's U-Net are trained as well."""
     card, fields = _card_and_fields(images, options, panel or Panel())
-    examples = [_example(field, card) for field in fields]
+    rng = np.random.default_rng(options.seed)
+    examples = [example for field in fields for example in _examples(field, card, rng)]
     steps = options.steps or (FINE_TUNING_STEPS if options.start else STEPS)
     lesson = Lesson(examples, CROPS, partial(_loss, _pixel_weights(examples, card), _stain_matrix(card)), steps)
     outcome = teach(card, starting_network(card, MAIN, options), lesson, images, options)
@@ -104,11 +108,13 @@ def _card_and_fields(images: Sequence[LabelledImage], options: Options, panel: P
     ), fields
 
 
-def _example(field: Field, card: ModelCard) -> Example:
-    distance = nearest_dot(field, cell_dots(field, card))[0]
-    return Example(
-        field, centre_heat(distance), field.labelled & ~near_undecided(field, distance), grown_labels(field, card)
-    )
+def _examples(field: Field, card: ModelCard, rng: Generator) -> list[Example]:
+    """The field as it is, and as often again with its cells' stains traded."""
+    distance, (labels, cells) = nearest_dot(field, cell_dots(field, card))[0], grown_labels(field, card)
+    example = Example(field, centre_heat(distance), field.labelled & ~near_undecided(field, distance), labels)
+    if not cells.any():
+        return [example] * 2 * _COPIES
+    return [example] * _COPIES + [recolored(example, cells, card, rng) for _ in range(_COPIES)]
 
 
 def _pixel_weights(examples: Sequence[Example], card: ModelCard) -> Tensor:
@@ -134,14 +140,15 @@ def _loss(
 
 def color_loss(roots: Tensor, pixels: Tensor, labels: Tensor, stains: Tensor) -> Tensor:
     """ColorAE's two losses, in optical density: all stains together must rebuild the image, and so must each pixel's
-    labelled stain alone, on the background. For an unstained pixel that stain is the counterstain."""
+    labelled stain alone. For an unstained pixel, that is the counterstain with the background."""
     with torch.autocast(roots.device.type, enabled=False):
         stains, amounts = stains.to(roots.device), roots.float().square()
         density = (256 / (pixels.permute(0, 3, 1, 2).float() + 1)).log()
         density = F.avg_pool2d(density, density.shape[-1] // roots.shape[-1]).permute(0, 2, 3, 1)
         rebuilt = torch.einsum("bshw,sc->bhwc", amounts, stains)
         own = torch.where((labels == 0) | (labels == UNKNOWN), len(stains) - 2, labels.long() - 1)
-        alone = amounts.gather(1, own[:, None])[:, 0, ..., None] * stains[own] + amounts[:, -1, ..., None] * stains[-1]
+        alone = amounts.gather(1, own[:, None])[:, 0, ..., None] * stains[own]
+        alone = alone + (amounts[:, -1] * (labels == 0))[..., None] * stains[-1]
         return F.mse_loss(rebuilt, density) + ((alone - density).square() * (labels != UNKNOWN)[..., None]).mean()
 
 

@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from qpmihc.core.files import atomic
-from qpmihc.evaluation.matching import precision_recall_f1
+from qpmihc.evaluation.matching import MATCH_RADIUS_UM, precision_recall_f1
 from qpmihc.training.dots import Outcome
-from qpmihc.training.held_out import ENOUGH_DOTS, MATCH_RADIUS_UM, Trial
+from qpmihc.training.held_out import ENOUGH_DOTS, Trial
 from qpmihc.training.loop import Curve
 
 CURVE = "learning-curve.png"
@@ -33,9 +33,7 @@ def summary(outcome: Outcome) -> str:
     ]:
         lines.append(f"Too few held-out dots to judge: {', '.join(unsure)}.")
     if card.training.cases == card.training.images:
-        lines.append(
-            "Each image was taken as its own case. If some share a slide, the scores are too high: give --case-key."
-        )
+        lines.append("Each image was taken as its own case. If some share a slide, give --case-key for fair scores.")
     elif card.training.cases < _ENOUGH_CASES:
         lines.append(f"With {card.training.cases} case(s), these scores say little about other patients' slides.")
     table = pd.DataFrame(trial.scores, card.class_names, ["precision", "recall", "F1"]).assign(dots=dotted)

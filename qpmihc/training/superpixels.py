@@ -21,10 +21,11 @@ _NEST_GAP_UM = 8.0
 _FAINT, _GLASS_DENSITY = 0.12, 0.12
 
 
-def grown_labels(field: Field, card: ModelCard) -> NDArray[np.uint8]:
+def grown_labels(field: Field, card: ModelCard) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
     """Each dot spreads over the small superpixels of its own colour: a cell's a short way, a nest's without limit.
 
     Stain that no dot reaches is unknown, since whether it is a cell is for the map of centres to learn.
+    Beside the labels comes a map that numbers each dotted cell's pixels from 1.
     """
     assert card.stains
     superpixels = _superpixels(field, _FINE_UM2, compactness=8, sigma_um=0)
@@ -38,7 +39,7 @@ def grown_labels(field: Field, card: ModelCard) -> NDArray[np.uint8]:
         labels[is_speck] = 0
         labels[_nests(field, code, faint == code, (density.sum(axis=1) > _GLASS_DENSITY)[superpixels])] = code + 1
     cells = _cells(field, is_cell, shown)
-    return _only_labelled(field, np.where(cells > 0, np.append(0, field.codes[is_cell] + 1)[cells], labels))
+    return _only_labelled(field, np.where(cells > 0, np.append(0, field.codes[is_cell] + 1)[cells], labels)), cells
 
 
 def _nests(field: Field, code: int, is_stained: NDArray, is_tissue: NDArray) -> NDArray[np.bool_]:

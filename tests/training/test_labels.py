@@ -59,7 +59,7 @@ def test_colours_and_kinds_come_from_the_dots(scene):
 
 
 def test_a_dot_spreads_over_its_cell_or_its_whole_nest(scene):
-    labels = on_image(scene[0], grown_labels(*scene))
+    labels = on_image(scene[0], grown_labels(*scene)[0])
     assert (labels[22:118, 22:118] == 2).all() and (labels == 2).sum() == pytest.approx(100 * 100, rel=0.03)
     assert (labels == 1).sum() == pytest.approx(np.pi * 9**2, rel=0.1)
     assert labels[150, 160] == labels[50, 260] == labels[150, 260] == UNKNOWN

@@ -1,0 +1,92 @@
+"""The bundled cd138, and `train cells` with default settings: python -m benchmarks.accuracy.cells [PART ...]"""
+
+import io
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.accuracy.common import run_parts, tallies, trained
+from benchmarks.common import print_table, shared, time_call
+from qpmihc.inference.engine import Detector
+from qpmihc.labels import LabelledImage, read_labelled
+from qpmihc.models.folder import Model, load_model
+from qpmihc.scoring.tallies import Scorer
+from qpmihc.slides.array import ArraySlide
+from qpmihc.slides.slide import Slide
+from qpmihc.training.cells import STEPS, train_cells
+
+SUBJECT = r"138-(\d+)"
+
+
+def cd138(folder: str) -> list[LabelledImage]:
+    return read_labelled(shared() / "data" / "cd138" / folder, 0.25, case_key=SUBJECT)
+
+
+def macro_f1(model: Model, images: Sequence[LabelledImage]) -> float:
+    scorer = Scorer(model.card.classes, radius_um=3.75)
+    return scorer.by_class(tallies(scorer, model, images))["F1"].mean()
+
+
+def _jpeg(pixels: np.ndarray) -> Slide:
+    Image.fromarray(pixels).save(stored := io.BytesIO(), "JPEG", quality=70)
+    return ArraySlide(np.asarray(Image.open(stored)), 0.25)
+
+
+def _tinted(*gains: float) -> Callable[[np.ndarray], Slide]:
+    return lambda pixels: ArraySlide(np.clip(pixels * np.array(gains), 0, 255).round().astype(np.uint8), 0.25)
+
+
+def robustness() -> None:
+    """The model is not told of the change of scale."""
+    changes = {
+        "JPEG quality 70": _jpeg,
+        "Cells 15% larger": lambda pixels: ArraySlide(pixels, 0.25 * 1.15),
+        "Cells 15% smaller": lambda pixels: ArraySlide(pixels, 0.25 * 0.85),
+        "Warm light (red +8%, blue −8%)": _tinted(1.08, 1, 0.92),
+        "Cool light (red −8%, blue +8%)": _tinted(0.92, 1, 1.08),
+    }
+    images, detector = cd138("test"), Detector(load_model("cd138"))
+
+    def percentages(change: Callable[[np.ndarray], Slide]) -> np.ndarray:
+        """Of each tile, and last of all together."""
+        slides = (change(image.slide.read_scaled(image.slide.grid()).pixels) for image in images)
+        flags = [detector.find(slide, image.area).objects["class"] == "Positive" for slide, image in zip(slides, images, strict=True)]
+        return 100 * np.array([each.mean() for each in [*flags, np.concatenate(flags)]])
+
+    plain = percentages(lambda pixels: ArraySlide(pixels, 0.25))
+    shifts = {name: percentages(change) - plain for name, change in changes.items()}
+    rows = [[name, shift[-1], np.abs(shift[:-1]).mean(), np.abs(shift[:-1]).max()] for name, shift in shifts.items()]
+    print_table("Change of the positive share on cd138/test, in points", ["", "Pooled", "Mean tile", "Worst tile"], rows)
+
+
+def _short_and_long(label: str, taught: Sequence[LabelledImage], unseen: Sequence[LabelledImage]) -> None:
+    runs = {steps: time_call(trained, train_cells, taught, steps=steps) for steps in (STEPS, 4 * STEPS)}
+    rows = [[steps, run.wall_s, run.cpu_s, macro_f1(run.value, unseen)] for steps, run in runs.items()]
+    print_table(f"The default training and four times as much: {label}", ["Steps", "Seconds", "CPU seconds", "Macro F1"], rows)
+
+
+def endonuke() -> None:
+    taught, unseen = (read_labelled(shared() / "data" / "endonuke" / folder, 0.5) for folder in ("train", "test"))
+    _short_and_long("endonuke, scored on its test folder", taught, unseen)
+
+
+def _tiles(count: int) -> list[LabelledImage]:
+    images = cd138("train")
+    return [images[index] for index in np.random.default_rng(0).permutation(len(images))[:count]]
+
+
+def ten_tiles() -> None:
+    _short_and_long("10 random CD138 tiles, scored on the test folder", _tiles(10), cd138("test"))
+
+
+def dots_needed() -> None:
+    rows, unseen = [], cd138("test")
+    for count in (3, 30, 101):
+        model = trained(train_cells, _tiles(count))
+        rows.append([count, *model.card.training.dots.values(), macro_f1(model, unseen)])
+    print_table("F1 on cd138/test by the number of dots", ["Tiles", "Negative", "Positive", "Macro F1"], rows)
+
+
+if __name__ == "__main__":
+    run_parts(robustness, endonuke, ten_tiles, dots_needed)
