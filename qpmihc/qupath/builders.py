@@ -46,7 +46,7 @@ class _Region(Stored):
     height: PositiveInt
 
 
-class Builder(Stored):
+class Builder(Stored, extra="allow"):
     builder_type: str
     builder: "Builder | None" = None
     metadata: _Metadata | None = None

@@ -9,7 +9,7 @@ import shapely
 from numpy.typing import NDArray
 
 from qpmihc.core.classes import ObjectClass
-from qpmihc.core.geometry import Shapes, centroids, scale, union_of
+from qpmihc.core.geometry import Shapes, centroids, polygons_of, scale, union_of
 from qpmihc.core.objects import Objects, concat_objects, make_objects
 from qpmihc.core.regions import LABELLED, drawn_areas, has_class, is_ours
 from qpmihc.core.units import PixelSize
@@ -19,6 +19,7 @@ REVIEWED = "Reviewed*"
 """The class of an annotation in which the pathologist has checked every cell."""
 
 SAME_CELL_UM = 3.0
+_RIM_UM = 10.0
 _LARGEST_CELL_UM2 = 400.0
 
 
@@ -46,7 +47,7 @@ def relevant(edits: Objects, classes: Sequence[ObjectClass]) -> NDArray[np.bool_
 
 
 def apply_edits(objects: Objects, edits: Objects, classes: Sequence[ObjectClass], pixel_size: PixelSize) -> Corrected:
-    """An object moved to a class that is not the model's counts as deleted. A dot on a found cell gives it its class."""
+    """An object moved to a class that is not the model's counts as deleted. A dot on a cell gives it its class."""
     edits = as_model_classes(edits[relevant(edits, classes)], classes).reset_index(drop=True)
     edits.loc[edits["class"].isna(), KIND] = "deleted"
     areas = [known.name for known in classes if known.kind == "areas"]
@@ -55,31 +56,34 @@ def apply_edits(objects: Objects, edits: Objects, classes: Sequence[ObjectClass]
     objects = objects.reset_index(drop=True)
     is_area = objects["class"].isin(areas).to_numpy()
 
-    # What was corrected comes first, so that a dot can then fall on it or on the gap that it left.
+    # What was corrected comes first, so that a dot can then fall on it, or on the gap that it left.
     earlier = (edits[KIND] != "added").to_numpy()
-    _match(found, earlier & ~of_areas, edits, objects, ~is_area, pixel_size)
-    _match(found, ~earlier, edits, objects, ~is_area, pixel_size)
+    cells, deleted = np.flatnonzero(~is_area), (edits[KIND] == "deleted").to_numpy()
+    _match(found, earlier & ~of_areas, edits, objects, np.setdiff1d(cells, found), pixel_size)
+    _match(found, ~earlier, edits, objects, np.setdiff1d(cells, found[deleted]), pixel_size)
     on_a_cell = ~earlier & (found >= 0)
     edits.loc[on_a_cell, KIND] = "reclassified"
     confirmed = on_a_cell.copy()
     confirmed[on_a_cell] = edits["class"].array[on_a_cell] == objects["class"].array[found[on_a_cell]]
 
-    stays = (edits[KIND] != "deleted").to_numpy()
     kept = objects.copy()
-    for name in ("class", "color"):
-        kept.loc[found[stays & (found >= 0)], name] = edits[name].array[stays & (found >= 0)]
-    kept = kept.drop(index=found[~stays & (found >= 0)])
+    for names, chosen in (
+        (["id", "class", "color"], earlier & ~deleted & (found >= 0)),
+        (["class", "color"], on_a_cell),
+    ):
+        kept.loc[found[chosen], names] = edits.loc[chosen, names].to_numpy()
+    kept = kept.drop(index=found[deleted & (found >= 0)])
     kept = _less_areas(kept, areas, edits.geometry.to_numpy()[of_areas & (found < 0)], pixel_size)
-    new = edits[stays & (found < 0)].drop(columns=[KIND, MODEL_CLASS]).assign(source="qpmihc correction")
+    new = edits[~deleted & (found < 0)].drop(columns=[KIND, MODEL_CLASS]).assign(source="qpmihc correction")
     new = _with_areas(new, pixel_size)
     return Corrected(concat_objects([kept, new]), Counter(edits[KIND][~confirmed]))
 
 
 def _match(
-    found: NDArray, open_edits: NDArray, edits: Objects, objects: Objects, cells: NDArray, pixel_size: PixelSize
+    found: NDArray, open_edits: NDArray, edits: Objects, objects: Objects, free: NDArray, pixel_size: PixelSize
 ) -> None:
-    """Pair edits with the cells that they lie on or within 3 µm of, nearest first and one to one, into `found`."""
-    seeking, free = np.flatnonzero(open_edits & (found < 0)), np.setdiff1d(np.flatnonzero(cells), found)
+    """Pair edits with the `free` cells that they lie on or within 3 µm of, nearest first, one to one."""
+    seeking = np.flatnonzero(open_edits & (found < 0))
     if not (len(seeking) and len(free)):
         return
     shapes = objects.geometry.to_numpy()[free]
@@ -100,8 +104,11 @@ def _less_areas(objects: Objects, areas: list[str], corrected: Shapes, pixel_siz
         return objects
     cut = union_of(corrected)
     touched = objects[objects["class"].isin(areas) & shapely.intersects(cut, objects.geometry.to_numpy())]
-    rest = np.array([union_of(shape.difference(cut)) for shape in touched.geometry], object)
-    remains = _with_areas(touched.set_geometry(list(rest)), pixel_size)[shapely.area(rest) > touched.area / 2]
+    rim_px = _RIM_UM / min(pixel_size)
+    with_rim = cut.simplify(rim_px / 4).buffer(rim_px)
+    parts = [polygons_of(shape.difference(cut)) for shape in touched.geometry]
+    rest = [union_of(own[~shapely.covers(with_rim, own)]) for own in parts]
+    remains = _with_areas(touched.set_geometry(rest), pixel_size)[~shapely.is_empty(rest).astype(bool)]
     return concat_objects([objects.drop(index=touched.index), remains])
 
 
@@ -131,7 +138,7 @@ def _as_labels(found: Objects, annotations: Objects, pixel_size: PixelSize) -> O
     points = annotations.geometry.to_numpy()[shapely.get_dimensions(annotations.geometry.to_numpy()) == 0]
     dots, dotted = make_objects(shapely.points(shapely.get_coordinates(points))), np.full(len(shapes), False)
     matched = np.full(len(dots), -1)
-    _match(matched, matched < 0, dots, found, is_cell, pixel_size)
+    _match(matched, matched < 0, dots, found, np.flatnonzero(is_cell), pixel_size)
     dotted[matched[matched >= 0]] = True
     columns = {name: found[name] for name in ("class", "color", "z", "t")}
     labels = make_objects(np.where(is_cell, shapely.centroid(shapes), shapes), {"object_type": "annotation", **columns})

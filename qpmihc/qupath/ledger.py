@@ -55,8 +55,7 @@ def find_edits(data: ImageData, ledger: Objects) -> Objects:
     imported = ledger[ledger["object_type"] == "detection"]
     edits = [reclassified(data.objects, imported)]
     if IMPORT in data.properties:
-        added = loose_dots(data.objects)
-        edits.append(_marked(added[rows_of(added["id"], ledger["id"]) < 0], "added", None))
+        edits.append(_marked(_added(data.objects, ledger), "added", None))
         if data.metadata.get(IMPORT) == data.properties[IMPORT]:
             deleted = _deleted(data.objects, imported)
             edits.append(_marked(deleted, "deleted", deleted["class"]))
@@ -72,15 +71,19 @@ def reclassified(objects: Objects, imported: Objects) -> Objects:
     return _marked(present[changed], "reclassified", before[changed])
 
 
-def rows_of(ids: pd.Series, among: pd.Series) -> np.ndarray:
+def rows_of(ids: pd.Series, others: pd.Series) -> np.ndarray:
     """Where each id is among the others, or -1. pandas' `isin` would make a Python string of each."""
-    wanted, known = (pa.table({"id": pa.array(column, pa.large_string())})["id"] for column in (ids, among))
+    wanted, known = (pa.table({"id": pa.array(column, pa.large_string())})["id"] for column in (ids, others))
     return pc.index_in(wanted, known.combine_chunks(), skip_nulls=True).fill_null(-1).to_numpy()
+
+
+def among(ids: pd.Series, others: pd.Series) -> np.ndarray:
+    return rows_of(ids, others) >= 0
 
 
 def _deleted(objects: Objects, imported: Objects) -> Objects:
     """Emptying a whole region, as Delete all detections does, is starting afresh and not a correction."""
-    gone = pd.Series(rows_of(imported["id"], objects["id"]) < 0, imported.index)
+    gone = pd.Series(~among(imported["id"], objects["id"]), imported.index)
     regions = gone.groupby(imported["parent_id"].fillna(""))
     cleared = regions.transform("all") & (regions.transform("size") > _FEW)
     if cleared.any():
@@ -88,17 +91,22 @@ def _deleted(objects: Objects, imported: Objects) -> Objects:
     return imported[gone & ~cleared]
 
 
-def loose_dots(objects: Objects) -> Objects:
-    """The user's classified points outside training regions, one a row, with ids that follow their places."""
+def users_dots(objects: Objects) -> Objects:
+    """The user's own points, one a row, with ids that follow from their places."""
     theirs = objects[~is_ours(objects)]
-    sets = theirs[(shapely.get_dimensions(theirs.geometry.to_numpy()) == 0) & theirs["class"].notna()]
+    sets = theirs[shapely.get_dimensions(theirs.geometry.to_numpy()) == 0]
     xy, rows = shapely.get_coordinates(sets.geometry.to_numpy(), return_index=True)
     points = shapely.points(xy)
     columns = {name: sets[name].iloc[rows] for name in ("class", "color", "z", "t")}
     dots = make_objects(points, {"object_type": "annotation", "id": reproducible_ids(points, "dot"), **columns})
-    areas = drawn_areas(theirs)
+    return dots.drop_duplicates(["id", "z", "t"])
+
+
+def _added(objects: Objects, ledger: Objects) -> Objects:
+    """Dots in a training region are labels for every cell there, found or not, so they add none."""
+    dots, areas = users_dots(objects), drawn_areas(objects)
     training = union_of(areas[has_class(areas, [LABELLED])].geometry.to_numpy())
-    return dots[~shapely.intersects_xy(training, *centroids(points).T)].drop_duplicates(["id", "z", "t"])
+    return dots[~among(dots["id"], ledger["id"]) & ~shapely.intersects_xy(training, *centroids(dots.geometry).T)]
 
 
 def _marked(objects: Objects, kind: str, model_class: object) -> Objects:

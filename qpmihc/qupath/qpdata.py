@@ -18,6 +18,8 @@ from qpmihc.qupath.lookalikes import LookAlike, SkimmingStream, Slot
 from qpmihc.qupath.rois import roi_shapes
 from qpmihc.qupath.rows import ANNOTATION_TYPES, MISSING_CORE, OBJECT_TYPES, build_objects
 
+STAND_IN_PREFIX = "00000000-0000-8000-8000-"
+"""Before QuPath 0.4 objects had no ids, and the hierarchy needs them."""
 MAX_BYTES = 2**33
 _NEWEST_FORMAT = 3
 _GREATEST_EXPANSION = 50
@@ -240,8 +242,7 @@ class _Table:
             raise ValueError(f"its objects would take over {_GREATEST_EXPANSION} times the size of the file")
 
     def _stand_in_id(self) -> str:
-        """Before QuPath 0.4 objects had no ids, and the hierarchy needs them."""
-        return f"00000000-0000-8000-8000-{next(self._stand_in_ids):012x}"
+        return f"{STAND_IN_PREFIX}{next(self._stand_in_ids):012x}"
 
 
 def _short_name(stored: JavaObject) -> str:

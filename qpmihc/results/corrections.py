@@ -11,7 +11,7 @@ from qpmihc.core.regions import is_ours, on_plane
 from qpmihc.formats import read_objects, write_objects
 from qpmihc.qupath.cache import cached
 from qpmihc.qupath.edits import Corrected, apply_edits, relevant
-from qpmihc.qupath.ledger import read_edits, reclassified, rows_of
+from qpmihc.qupath.ledger import among, read_edits, reclassified
 from qpmihc.qupath.project import Entry, open_project
 from qpmihc.results.store import DETECTIONS, ImageInfo, read_info, read_regions
 
@@ -39,6 +39,11 @@ def store(folder: Path, edits: Objects | None) -> None:
         path.unlink(missing_ok=True)
     elif not (path.exists() and read_objects(path).equals(edits.reset_index(drop=True))):
         write_objects(edits, path)
+
+
+def stored(folder: Path) -> Objects:
+    path = folder / CORRECTIONS
+    return read_objects(path) if path.exists() else reclassified(make_objects(), make_objects())
 
 
 def within(folder: Path, edits: Objects) -> Objects:
@@ -71,7 +76,7 @@ def find_entry(info: ImageInfo) -> Entry | None:
 
 def _apply(folder: Path, objects: Objects) -> Corrected:
     info = read_info(folder)
-    return apply_edits(objects, within(folder, read_objects(folder / CORRECTIONS)), info.classes, info.pixel_size_um)
+    return apply_edits(objects, within(folder, stored(folder)), info.classes, info.pixel_size_um)
 
 
 def _without_ledger(folder: Path, entry: Entry) -> Objects | None:
@@ -80,14 +85,13 @@ def _without_ledger(folder: Path, entry: Entry) -> Objects | None:
     if present.empty:
         return None
     found = read_objects(folder / DETECTIONS)
-    if absent := int((rows_of(found["id"], present["id"]) < 0).sum()):
+    if absent := int((~among(found["id"], present["id"])).sum()):
         say(
             f"{entry.name}: {absent:,} of the result's objects are not in QuPath, and still count. Deleted and added "
             "cells are followed only after an import by qpmihc's script or by write-back."
         )
-    earlier = read_objects(folder / CORRECTIONS) if (folder / CORRECTIONS).exists() else present[:0]
-    superseded = rows_of(earlier["id"], found["id"]) >= 0
-    return concat_objects([earlier[~superseded], reclassified(present, found)])
+    earlier = stored(folder)
+    return concat_objects([earlier[~among(earlier["id"], found["id"])], reclassified(present, found)])
 
 
 def _our_detections(entry: Entry) -> Objects:

@@ -1,0 +1,119 @@
+"""Changes to one image's objects, as the compact arrays that `groovy/shared/Importer.groovy` reads.
+
+`parcel.json` describes them. `objects.bin` has the ids to remove, then a fixed-size record for each object of each
+batch. `shapes.bin` has the shapes, one after another. Numbers are big-endian, as Java reads them.
+"""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import shapely
+from numpy.typing import NDArray
+
+from qpmihc.core.geometry import Shapes
+from qpmihc.core.objects import Objects, make_objects, measurement_names
+from qpmihc.core.repair import snap
+from qpmihc.qupath.colors import class_colors, pack
+from qpmihc.qupath.geoparquet import write_geoparquet
+from qpmihc.qupath.ledger import IMPORT, LEDGER
+
+FORMAT_VERSION = 1
+REGION_PREFIX = "qpmihc: "
+"""Starts the name of each measurement that is put on an annotation, so that the next import can replace just those."""
+
+_EXISTING, _POINT, _RING, _WKB = range(4)
+_LONGEST_RING = 500
+"""QuPath turns a polygon ROI into a geometry in quadratic time, so a longer outline goes in as a geometry."""
+_FLOAT32_LIMIT = 2**18
+"""Up to here, a polygon ROI's float32 holds a coordinate to better than 0.01 px."""
+_AT_ONCE = 100_000
+
+
+@dataclass(frozen=True)
+class Parcel:
+    object_count: int
+    """How many objects the image must have now. QuPath reads a damaged file as empty, and must not then save it."""
+    remove: pd.Series = field(default_factory=lambda: make_objects()["id"])
+    add: Objects = field(default_factory=make_objects)
+    measure: Sequence[Objects] = ()
+    """Objects that QuPath has, with the measurements to put on them."""
+    ledger: Objects | None = None
+
+
+def write_parcel(parcel: Parcel, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    colors = class_colors(parcel.add)
+    is_annotation = parcel.add["object_type"] == "annotation"
+    batches = [("annotations", parcel.add[is_annotation]), ("detections", parcel.add[~is_annotation])]
+    batches += [("existing", objects) for objects in parcel.measure]
+    with (folder / "objects.bin").open("wb") as records, (folder / "shapes.bin").open("wb") as shapes:
+        records.write(_uuid_bytes(parcel.remove).tobytes())
+        described = [_write_batch(kind, batch, list(colors), records, shapes) for kind, batch in batches]
+    about = {
+        "format": FORMAT_VERSION,
+        "objectCount": parcel.object_count,
+        "removeCount": len(parcel.remove),
+        "regionPrefix": REGION_PREFIX,
+        "classes": [{"name": name, "color": pack(color)} for name, color in colors.items()],
+        "batches": described,
+    }
+    if parcel.ledger is not None:
+        write_geoparquet(parcel.ledger, folder / "ledger.parquet")
+        token = hashlib.sha256((folder / "ledger.parquet").read_bytes()).hexdigest()[:12]
+        about["ledger"] = {"key": LEDGER, "tokenKey": IMPORT, "token": token}
+    (folder / "parcel.json").write_text(json.dumps(about), "utf-8")
+
+
+def _write_batch(kind: str, objects: Objects, classes: list[str], records: IO[bytes], shapes: IO[bytes]) -> dict:
+    numeric = [name for name in measurement_names(objects) if pd.api.types.is_numeric_dtype(objects[name])]
+    measured = [name for name in numeric if kind == "existing" or objects[name].notna().any()]
+    fields = ["shape", "size", "class", "name", "z", "t", "parent"]
+    table = np.zeros(len(objects), [("id", "V16"), *((n, ">i4") for n in fields), ("values", ">f4", len(measured))])
+    table["id"], table["z"], table["t"] = _uuid_bytes(objects["id"]), objects["z"], objects["t"]
+    table["class"] = pd.Index(classes).get_indexer(objects["class"])
+    table["name"], names = pd.factorize(objects["name"])
+    table["parent"], parents = pd.factorize(objects["parent_id"])
+    for column, name in enumerate(measured):
+        table["values"][:, column] = objects[name].to_numpy(float, na_value=np.nan)
+    for start in range(0, len(objects) if kind != "existing" else 0, _AT_ONCE):
+        part = table[start : start + _AT_ONCE]
+        part["shape"], part["size"] = _write_shapes(objects.geometry.to_numpy()[start : start + _AT_ONCE], shapes)
+    records.write(table.tobytes())
+    return {
+        "kind": kind,
+        "count": len(objects),
+        "measurements": measured,
+        "names": list(names),
+        "parents": list(parents),
+    }
+
+
+def _write_shapes(shapes: Shapes, file: IO[bytes]) -> tuple[NDArray, NDArray]:
+    """Points and rings are float32 (x, y) pairs. Returns each shape's kind, and its size in bytes."""
+    counts, types = shapely.get_num_coordinates(shapes), shapely.get_type_id(shapes)
+    near = np.abs(shapely.bounds(shapes)).max(axis=1) < _FLOAT32_LIMIT
+    is_ring = (types == shapely.GeometryType.POLYGON) & (shapely.get_num_interior_rings(shapes) == 0)
+    kinds = np.select(
+        [types == shapely.GeometryType.POINT, is_ring & near & (counts <= _LONGEST_RING)], [_POINT, _RING], _WKB
+    )
+    others = np.flatnonzero(kinds == _WKB)
+    sizes = np.where(kinds == _WKB, 0, 8 * counts)
+    vertices = memoryview(shapely.get_coordinates(shapes[kinds != _WKB]).astype(">f4").tobytes())
+    written = 0
+    for row, before, wkb in zip(others, sizes.cumsum()[others], shapely.to_wkb(snap(shapes[others])), strict=True):
+        file.write(vertices[written:before])
+        sizes[row], written = file.write(wkb), before
+    file.write(vertices[written:])
+    return kinds, sizes
+
+
+def _uuid_bytes(ids: pd.Series) -> NDArray:
+    digits = pa.array(ids.str.replace("-", "", regex=False), pa.large_string()).to_pylist()
+    return np.frombuffer(bytes.fromhex("".join(digits)), "V16")
