@@ -21,7 +21,7 @@ import java.nio.ByteBuffer
 /** Applies a parcel, which qpmihc/bridge/parcel.py writes and describes. The scripts and write-back both use it. */
 @CompileStatic
 class Importer {
-    static final int FORMAT = 1, POINT = 1, RING = 2, PARENT_AT = 40, FIXED_BYTES = 44
+    static final int FORMAT = 1, POINT = 1, RING = 2, PARENT_AT = 40, COLOR_AT = 44, FIXED_BYTES = 48
 
     static class Description {
         int format, objectCount, removeCount
@@ -121,7 +121,7 @@ class Importer {
         List<List<PathObject>> families = [added.computeIfAbsent(root) { [] as List<PathObject> }]
         for (String id : batch.parents)
             families.add(added.computeIfAbsent(find(byId, UUID.fromString(id))) { [] as List<PathObject> })
-        boolean annotations = batch.kind == 'annotations'
+        boolean annotations = batch.kind != 'detections'
         ByteBuffer record = ByteBuffer.allocate(FIXED_BYTES + 4 * batch.measurements.length)
         for (int i = 0; i < batch.count; i++) {
             if (Thread.interrupted())
@@ -130,7 +130,7 @@ class Importer {
             PathObject object = object(batch, annotations, record, shapes)
             families.get(record.getInt(PARENT_AT) + 1).add(object)
             if (annotations) {
-                object.setLocked(true)
+                object.setLocked(batch.kind == 'locked')
                 byId.put(object.getID(), object)
             }
         }
@@ -150,6 +150,8 @@ class Importer {
             object.setPathClass(classes.get(pathClass))
         if (name >= 0)
             object.setName(batch.names[name])
+        if (record.getInt(COLOR_AT) != 0)
+            object.setColor(record.getInt(COLOR_AT))
         return object
     }
 

@@ -15,6 +15,10 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
 from qpmihc.core.regions import select_regions
 from qpmihc.formats import write_objects
+from qpmihc.imported.analyse import analyse
+from qpmihc.imported.choices import Choices
+from qpmihc.imported.detections import detections_of
+from qpmihc.imported.sources import from_images
 from qpmihc.inputs import ImageInput
 from qpmihc.models.folder import CARD, Model, bundled_models, load_model
 from qpmihc.pipeline.settings import Settings
@@ -82,7 +86,10 @@ def measure_distances(link: Link) -> None:
     chosen = choose(link, "Measure distances", fields, home / "choices" / "measure.json")
     images = _in_scope(link, chosen["scope"])
     out = Path(chosen["out"] or home / "distances" / slug(chosen["target"])).absolute()
-    record = MEASURE
+    if link.state.batch_size > 1 and objects is not None and detections_of(objects).empty:
+        return say(f"Skipped: {images[0].label} has no detections.")
+    choices = Choices(Settings(case_key=chosen["case-key"] or None), target=chosen["target"])
+    record = analyse(from_images(images), out, choices, partial=chosen["scope"] != "project")
     _deliver_run(link, out, record, images, chosen["bands"] == "yes")
 
 
@@ -247,7 +254,7 @@ def _deliver_run(
                 (lines if row.status == "skipped" else failures).append(row.message)
                 continue
             try:
-                if image.entry.entry_id in link.state.open:
+                if record.model and image.entry.entry_id in link.state.open:
                     check_regions(folder, link.as_it_stands(image), record.settings, in_part=True)
                 lines.append(_deliver(link, folder, image, bands, selected))
             except InputError as error:

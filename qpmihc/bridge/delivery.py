@@ -20,6 +20,7 @@ from qpmihc.qupath.ledger import IMPORT, KIND, MODEL_CLASS, among, find_edits, r
 from qpmihc.qupath.project import Entry
 from qpmihc.qupath.qpdata import STAND_IN_PREFIX, ImageData, read_qpdata
 from qpmihc.results import corrections
+from qpmihc.results.band_shapes import BAND_CLASS, band_objects
 from qpmihc.results.distances import OUR_MEASUREMENTS
 from qpmihc.results.export import region_measurements
 from qpmihc.results.measure import measure
@@ -77,8 +78,7 @@ class _Delivery:
         found = self.result.objects[among(self.result.objects["id"], self.present["id"])]
         names = [name for name in measurement_names(found) if OUR_MEASUREMENTS.fullmatch(name)]
         measured = make_objects(found.geometry, {name: found[name] for name in ["id", *names]})
-        ours = self.present[is_ours(self.present) & (self.present["object_type"] == "annotation")]
-        old_bands = ours[ours["class"].str.endswith("*") & ours.intersects(self._area)]
+        old_bands = self.present[is_ours(self.present) & (self.present["class"] == BAND_CLASS)]
         return Parcel(len(self.present), old_bands["id"], self._bands(), [self._drawn, measured])
 
     @cached_property
@@ -120,9 +120,10 @@ class _Delivery:
     def _bands(self) -> Objects:
         if not self.with_bands:
             return make_objects()
-        bands = band_polygons(self.result)
-        bands = bands.set_geometry([union_of(shape) for shape in bands.intersection(self._area)])
-        bands = bands.assign(id=reproducible_ids(bands.geometry, "band"), parent_id=bands["name"].where(bands["z"] < 0))
+        bands = band_objects(self.result)
+        if self.selected and len(bands):
+            bands = bands.set_geometry([union_of(shape) for shape in bands.intersection(self._area)])
+            bands = bands.assign(id=reproducible_ids(bands.geometry, "band"))
         return in_pieces(bands[~bands.is_empty], self.result.info.pixel_size_um)
 
     def _is_area(self, objects: Objects) -> NDArray[np.bool_]:
@@ -150,6 +151,8 @@ class _Delivery:
         inside = is_child | shapely.intersects(
             self._area, _places(ours, is_nest | (ours["object_type"] == "annotation"))
         )
+        is_band = (ours["class"] == BAND_CLASS).to_numpy()
+        inside[is_band] = shapely.intersects(self._area, ours.geometry.to_numpy()[is_band])
         nests = ours[is_nest & ~is_child]
         nests = nests[shapely.area(shapely.intersection(self._area, nests.geometry.to_numpy())) > 1]
         rest = [union_of(shape.difference(self._area)) for shape in nests.geometry]

@@ -21,9 +21,8 @@ def in_pieces(objects: Objects, pixel_size: PixelSize) -> Objects:
         pieces = list(_halved(objects.geometry.iloc[row]))
         copies = objects.iloc[[row] * len(pieces)].reset_index(drop=True).set_geometry(pieces)
         copies["id"] = reproducible_ids(pieces, objects["id"].iloc[row])
-        copies["name"] = copies["id"].mask(
-            copies["id"].notna(), [f"Part {n + 1} of {len(pieces)}" for n in range(len(pieces))]
-        )
+        whole = copies["name"].fillna(copies["class"]).fillna("Object")
+        copies["name"] = whole + [f", part {number + 1} of {len(pieces)}" for number in range(len(pieces))]
         parts.append(copies.assign(**{"Area µm^2": shapely.area(pieces) * pixel_size[0] * pixel_size[1]}))
     return concat_objects(parts)
 

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from qpmihc.core.geometry import Shapes
 from qpmihc.core.objects import Objects, make_objects, measurement_names
+from qpmihc.core.regions import is_ours
 from qpmihc.core.repair import snap
 from qpmihc.qupath.colors import class_colors, pack
 from qpmihc.qupath.geoparquet import write_geoparquet
@@ -50,12 +51,13 @@ class Parcel:
 def write_parcel(parcel: Parcel, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     colors = class_colors(parcel.add)
-    is_annotation = parcel.add["object_type"] == "annotation"
-    batches = [("annotations", parcel.add[is_annotation]), ("detections", parcel.add[~is_annotation])]
+    is_annotation, ours = parcel.add["object_type"] == "annotation", is_ours(parcel.add)
+    kinds = {"locked": is_annotation & ours, "annotations": is_annotation & ~ours, "detections": ~is_annotation}
+    batches = [(kind, parcel.add[rows]) for kind, rows in kinds.items()]
     batches += [("existing", objects) for objects in parcel.measure]
     with (folder / "objects.bin").open("wb") as records, (folder / "shapes.bin").open("wb") as shapes:
         records.write(_uuid_bytes(parcel.remove).tobytes())
-        described = [_write_batch(kind, batch, list(colors), records, shapes) for kind, batch in batches]
+        described = [_write_batch(kind, batch, colors, records, shapes) for kind, batch in batches]
     about = {
         "format": FORMAT_VERSION,
         "objectCount": parcel.object_count,
@@ -71,15 +73,17 @@ def write_parcel(parcel: Parcel, folder: Path) -> None:
     (folder / "parcel.json").write_text(json.dumps(about), "utf-8")
 
 
-def _write_batch(kind: str, objects: Objects, classes: list[str], records: IO[bytes], shapes: IO[bytes]) -> dict:
+def _write_batch(kind: str, objects: Objects, colors: dict[str, str], records: IO[bytes], shapes: IO[bytes]) -> dict:
     numeric = [name for name in measurement_names(objects) if pd.api.types.is_numeric_dtype(objects[name])]
     measured = [name for name in numeric if kind == "existing" or objects[name].notna().any()]
-    fields = ["shape", "size", "class", "name", "z", "t", "parent"]
+    fields = ["shape", "size", "class", "name", "z", "t", "parent", "color"]
     table = np.zeros(len(objects), [("id", "V16"), *((n, ">i4") for n in fields), ("values", ">f4", len(measured))])
     table["id"], table["z"], table["t"] = _uuid_bytes(objects["id"]), objects["z"], objects["t"]
-    table["class"] = pd.Index(classes).get_indexer(objects["class"])
+    table["class"] = pd.Index(list(colors)).get_indexer(objects["class"])
     table["name"], names = pd.factorize(objects["name"])
     table["parent"], parents = pd.factorize(objects["parent_id"])
+    codes, own = pd.factorize(objects["color"].mask(objects["color"] == objects["class"].map(colors)))
+    table["color"] = np.array([*map(pack, own), 0])[codes]  # 0 leaves it to the class
     for column, name in enumerate(measured):
         table["values"][:, column] = objects[name].to_numpy(float, na_value=np.nan)
     for start in range(0, len(objects) if kind != "existing" else 0, _AT_ONCE):
