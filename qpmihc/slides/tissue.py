@@ -35,11 +35,13 @@ def glass_in(patch: Patch) -> NDArray:
     step = max(1, max(patch.imaged.shape) // 96)
     pixels = patch.pixels[::step, ::step][patch.imaged[::step, ::step]]
     darkest = reduce(np.minimum, pixels.T)
-    # Pure white is often a scanner's filling for what it skipped.
-    pixels, darkest = pixels[darkest < 254], darkest[darkest < 254]
-    if not len(pixels):
+    # Pure white is either overexposed glass or a scanner's filling for what it skipped, with true glass beside it.
+    is_white = darkest >= 254
+    if is_white.all():
         return np.full(patch.pixels.shape[2], 255.0)
-    glass = np.median(pixels[darkest >= np.percentile(darkest, 97)], axis=0)
+    glass = np.median(pixels[~is_white & (darkest >= np.percentile(darkest[~is_white], 97))], axis=0)
+    if is_white.mean() > 0.01 and glass.min() < max(0.96 * glass.max(), 200):
+        return np.full(len(glass), 255.0)
     is_pink = len(glass) == 3 and glass[1] < 0.96 * min(glass[0], glass[2])
     is_stained = is_pink or glass.min() < max(0.75 * glass.max(), 100)
     return np.full(len(glass), max(glass.max(), 220.0)) if is_stained else glass
@@ -90,7 +92,7 @@ def morphed(mask: Mask, operation: int, radius: float) -> Mask:
 def _lightness_and_tint(pixels: NDArray, glass: NDArray) -> tuple[NDArray, NDArray]:
     planes = [pixels[..., channel] * np.float32(1 / level) for channel, level in enumerate(glass)]
     red, green, blue = planes
-    return (red + green + blue) / 3, np.maximum.reduce(planes) - np.minimum.reduce(planes)
+    return (red + green + blue) / 3, np.minimum(np.maximum.reduce(planes), 1) - np.minimum.reduce(planes)
 
 
 def _closed(mask: Mask, patch: Patch, pixel_um: float) -> Mask:
@@ -103,7 +105,7 @@ def _stained_pieces(slide: Slide, patch: Patch, pixel_um: float) -> Mask:
     count, pieces = cv2.connectedComponents(mask.astype(np.uint8))
     is_tinted = _lightness_and_tint(patch.pixels, glass)[1] > _TINT / 3
     tinted, areas = (np.bincount(pieces[where], minlength=count) for where in (mask & is_tinted, mask))
-    return (tinted > 0.05 * areas)[pieces]
+    return (tinted > 0.05 * areas)[np.asarray(pieces, np.int32)]
 
 
 def _pen(slide: Slide, patch: Patch, pixel_um: float, glass: NDArray) -> Mask:

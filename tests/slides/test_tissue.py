@@ -54,6 +54,13 @@ def test_glass_is_found_beside_a_scanners_white_filling():
     assert glass_color(ArraySlide(pixels)) == pytest.approx(GLASS, abs=1)
 
 
+@pytest.mark.parametrize("colour", [(151, 82, 62), (215, 205, 235)])
+def test_overexposed_glass_is_not_tissue(colour):
+    pixels = np.full((100, 100, 3), 255, np.uint8)
+    pixels[:, :40] = colour
+    assert mask_of(pixels).mean(axis=0).tolist() == [1] * 40 + [0] * 60
+
+
 def test_a_pixel_depends_only_on_those_within_24_um():
     pixels = glass(120, 120)
     pixels[noise(120, 120)[..., 0] < 3] = 150
