@@ -132,9 +132,9 @@ def _rows(path: Path, text: TextIO, header: _Header) -> Iterator[tuple[int, list
 
 def _respell(names: list[str], columns: Sequence[Column]) -> list[str]:
     """Give each column's best spelling among the names that column's own name."""
-    respelled, keys = list(names), [_key(name) for name in names]
+    respelled, keys = list(names), [plain_name(name) for name in names]
     for spellings in map(_spellings, columns):
-        best = next((key for key in map(_key, spellings) if key in keys), None)
+        best = next((key for key in map(plain_name, spellings) if key in keys), None)
         respelled = [spellings[0] if key == best else name for name, key in zip(respelled, keys, strict=True)]
     return respelled
 
@@ -143,5 +143,6 @@ def _spellings(column: Column) -> Sequence[str]:
     return [column] if isinstance(column, str) else column
 
 
-def _key(name: str) -> str:
+def plain_name(name: str) -> str:
+    """A column's name without its letter case, spaces, hyphens and underscores."""
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").replace("-", " ").split())

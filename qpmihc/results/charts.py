@@ -30,12 +30,15 @@ class Axis:
     @classmethod
     def spanning(cls, title: str, low: float, high: float) -> "Axis":
         """With round limits, and about five ticks."""
-        rough = (high - low) / 5 or 0.2
+        rough = (high - low) / 6 or 0.2
         power = 10 ** math.floor(math.log10(rough))
         step = power * next(factor for factor in (1, 2, 5, 10) if factor * power >= rough * 0.999)
         first = math.floor(low / step)
         values = [n * step for n in range(first, max(math.ceil(high / step - 1e-9), first + 1) + 1)]
         return cls(title, values[0], values[-1], [(value, f"{value:,.6g}") for value in values])
+
+    def cut_to(self, low: float, high: float) -> "Axis":
+        return Axis(self.title, low, high, [tick for tick in self.ticks if low <= tick[0] <= high])
 
     @classmethod
     def from_zero(cls, title: str, series: Sequence[Series], at_least: float = 0) -> "Axis":

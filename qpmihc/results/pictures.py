@@ -29,6 +29,7 @@ PICTURES, POINTS = "pictures.json", "points.tsv"
 
 _OVERVIEW_SIDE, _CROP_SIDE, _MAP_SIDE = 520, 288, 200
 _CROPS = 3
+_SMOOTHING_UM = 50.0
 _REGION_COLOR = "#00a651"
 _MOST_FRAGMENT_LABELS = 12
 
@@ -41,7 +42,7 @@ class Mark(BaseModel):
     path: str = ""
     text: str = ""
     at: tuple[float, float] = (0, 0)
-    case: str | None = None
+    case: str = ""
 
 
 class Picture(BaseModel):
@@ -52,7 +53,7 @@ class Picture(BaseModel):
     jpeg: str
     """Base 64."""
     caption: str = ""
-    case: str | None = None
+    case: str = ""
     marks: list[Mark] = []
 
     def placed(self, xy: NDArray) -> NDArray[np.float64]:
@@ -158,9 +159,12 @@ def _object_map(scene: Scene) -> Picture:
 
 def _density_map(scene: Scene, tallies: list[Tally]) -> Picture:
     name, (grid, tissue) = featured_class(scene.cell_names), _map_grid(scene, _MAP_SIDE)
-    radius = max(40.0, 4 * grid.pitch[0])
-    counts = grid.sum_within(grid.count(scene.points[scene.has[name]]), radius)
-    density = counts / grid.sum_within(tissue, radius).clip(min=8) / grid.pixel_um2 * 1e6
+    sigma = np.clip(_SMOOTHING_UM / grid.pitch[0], 1.5, _MAP_SIDE / 16)
+    counts, cover = (
+        cv2.GaussianBlur(values.astype(np.float32), (0, 0), sigma)
+        for values in (grid.count(scene.points[scene.has[name]]), tissue)
+    )
+    density = counts / cover.clip(min=0.25) / grid.pixel_um2 * 1e6
     top = max(float(density.max(where=tissue, initial=0)), 1)
     colors = cv2.applyColorMap((density.clip(max=top) * 255 / top).astype(np.uint8), cv2.COLORMAP_VIRIDIS)[..., ::-1]
     caption = f"{name} cells a mm², from 0 (purple) to {top:,.0f} (yellow); the hottest field is ringed"

@@ -58,7 +58,7 @@ def write_report(cases: Sequence[Case], path: Path) -> None:
 
 def _pictures(case: Case, most: int) -> list[tuple[Image, list[Picture]]]:
     shown = sorted(case.images, key=lambda image: (not image.is_excluded, not image.flags))[:most]
-    return [(image, [one for one in read_pictures(image.folder) if one.case in (None, case.name)]) for image in shown]
+    return [(image, [one for one in read_pictures(image.folder) if one.case in ("", case.name)]) for image in shown]
 
 
 def _case_charts(summary: Summary, header: Header) -> Iterator[Chart]:
@@ -74,7 +74,8 @@ def _case_charts(summary: Summary, header: Header) -> Iterator[Chart]:
         yield Chart("Cells within each distance", x, Axis.spanning("% of cells", 0, 100), lines)
     closed = [row for row in summary.bands if math.isfinite(row["to_um"] - row["from_um"])]
     if lines and closed:
-        x = Axis.spanning(f"Band (µm from {target}; below 0 is inside)", closed[0]["from_um"], closed[-1]["to_um"])
+        limits = closed[0]["from_um"], closed[-1]["to_um"]
+        x = Axis.spanning(f"µm from {target}{' (below 0 is inside)' * (limits[0] < 0)}", *limits).cut_to(*limits)
         counts = _profiles(closed, colors, lambda row: row["count"])
         yield Chart("Cells in each band", x, Axis.from_zero("Cells", counts, 5), counts)
         ratios = _profiles(closed, colors, _steady_enrichment)

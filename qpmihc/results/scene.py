@@ -104,14 +104,14 @@ class Scene:
 
     @cached_property
     def regions(self) -> list[Zone]:
-        regions, case = self.result.regions, self.result.info.case
+        regions = self.result.regions
         drawn, tissue = regions.geometry.to_numpy(), regions["tissue"].to_numpy()
         about = regions[["class", "id", "name", "object_type", "metadata"]].to_numpy(object, na_value="")
         zones = []
         for at, rows in enumerate(_members(self.xy, drawn)):
             region_class, region_id, name, object_type, metadata = about[at]
             place = Place(
-                case=(metadata or {}).get(CASE_ID, case),
+                case=(metadata or {}).get(CASE_ID, ""),
                 region_class=region_class or UNCLASSIFIED,
                 region_id=region_id,
                 name=name,

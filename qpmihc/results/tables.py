@@ -61,7 +61,7 @@ class Case:
 def name_images(found: Sequence[tuple[Path, ImageInfo, Header]]) -> list[Image]:
     names = Counter(info.name for _, info, _ in found)
     return [
-        Image(folder, info, header, info.name if names[info.name] == 1 else _namesake(folder, info))
+        Image(folder, info, header.in_case(info.case), info.name if names[info.name] == 1 else _namesake(folder, info))
         for folder, info, header in found
     ]
 

@@ -43,7 +43,8 @@ _JOINED = {"blocks", "distance", "border", "fragments", "field"}
 class Place(BaseModel):
     """One region, or all of an image's regions of one class and case."""
 
-    case: str
+    case: str = ""
+    """A TMA core's case. Any other place has its image's, which can change without a new measurement."""
     region_class: str
     region_id: str | None = None
     name: str = ""
@@ -62,6 +63,11 @@ class Header(BaseModel):
     """A digest of the corrections that were applied."""
     corrected: dict[str, int] = {}
     """How many objects they reclassified, deleted and added."""
+
+    def in_case(self, case: str) -> "Header":
+        """With the image's case in every place that has none of its own."""
+        places = [place.model_copy(update={"case": place.case or case}) for place in self.places]
+        return self.model_copy(update={"places": places})
 
     @property
     def cell_classes(self) -> list[ObjectClass]:

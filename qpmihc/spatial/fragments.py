@@ -50,9 +50,10 @@ class TissueMap:
     def hottest_field(self, wanted: NDArray[np.bool_]) -> tuple[complex, NDArray[np.bool_], float]:
         """The field with most of the wanted cells: its centre, the cells in it, and its tissue in µm²."""
         counts = self.grid.sum_within(self.grid.count(self.cells[wanted]), FIELD_DIAMETER_UM / 2)
-        # Of equally good places, the one with most tissue.
-        place = np.unravel_index(np.argmax(counts + self._in_field / (self._in_field.max() + 1.0)), counts.shape)
-        centre = complex(self.grid.centres(*map(np.asarray, place)))
+        rows, columns = np.nonzero(counts == counts.max())
+        best = self.grid.centres(rows, columns)
+        middle = np.argmin(np.abs(best - np.median(best.real) - 1j * np.median(best.imag)))
+        centre, place = complex(best[middle]), (rows[middle], columns[middle])
         return centre, np.abs(self.cells - centre) <= FIELD_DIAMETER_UM / 2, self._in_field[place] * self._pixel_um2
 
     @cached_property

@@ -1,0 +1,75 @@
+"""Which of another tool's objects are measured, and what kind each class is."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from qpmihc.core.classes import ObjectClass
+from qpmihc.core.objects import Objects, make_objects, reproducible_ids
+from qpmihc.core.regions import UNCLASSIFIED
+
+_LARGEST_CELL_UM2 = 1000.0
+_PALETTE = [
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#6a3d9a",
+    "#8c564b",
+    "#b5b500",
+    "#555555",
+]
+NO_COLOR = "#010203"
+"""Stands for a class with no colour, until the cohort's classes are all known."""
+
+
+def detections_of(objects: Objects) -> Objects:
+    """The detections or, where there are none, each dot of the point annotations. Each has an id.
+
+    Classes that end in `*` are left out, as QuPath leaves them out, and so are the spots inside cells.
+    """
+    is_spot = objects["parent_id"].isin(objects["id"][objects["object_type"] == "cell"].dropna())
+    counted = ~objects["class"].str.endswith("*", na=False) & ~is_spot & ~objects.is_empty & objects.geometry.notna()
+    found = objects[counted & objects["object_type"].isin(["detection", "cell", "tile"])].reset_index(drop=True)
+    if found.empty:
+        dots = objects[counted & (shapely.get_dimensions(objects.geometry.to_numpy()) == 0)]
+        points, owner = shapely.get_parts(dots.geometry.to_numpy(), return_index=True)
+        found = make_objects(points, {name: dots[name].iloc[owner] for name in ("class", "color", "z", "t")})
+    if (unnamed := found["id"].isna().to_numpy()).any():
+        found.loc[unnamed, "id"] = reproducible_ids(found.geometry.to_numpy()[unnamed], "imported")
+        while (twins := found["id"].duplicated().to_numpy() & unnamed).any():
+            found.loc[twins, "id"] = reproducible_ids(found.geometry.to_numpy()[twins], f"twin {twins.sum()}")
+    return found
+
+
+def classes_of(detections: Objects, pixel_um2: float) -> list[ObjectClass]:
+    """A class is of areas if it is of tiles, or if most of what it covers lies in pieces too large for a cell."""
+    areas = shapely.area(detections.geometry.to_numpy()) * pixel_um2
+    types = detections["object_type"]
+    large = ((areas > _LARGEST_CELL_UM2) & (types != "cell")) | (types == "tile")
+    rows = pd.DataFrame({"large": areas * large, "area": areas, "color": detections["color"]})
+    return [
+        ObjectClass(
+            name=str(name),
+            kind="areas" if own["large"].sum() > own["area"].sum() / 2 else "cells",
+            color=next(iter(own["color"].mode()), NO_COLOR),
+        )
+        for name, own in rows.groupby(detections["class"].fillna(UNCLASSIFIED))
+    ]
+
+
+def united(of_images: Sequence[Sequence[ObjectClass]]) -> list[ObjectClass]:
+    """The classes of a cohort. One that is of areas in any image is so in all."""
+    classes: dict[str, ObjectClass] = {}
+    for one in (one for some in of_images for one in some):
+        if classes.setdefault(one.name, one).kind != "areas" and one.kind == "areas":
+            classes[one.name] = one
+    colors = np.resize(_PALETTE, len(classes)).tolist()
+    return [
+        one if one.color != NO_COLOR else one.model_copy(update={"color": color})
+        for one, color in zip(classes.values(), colors, strict=True)
+    ]

@@ -1,0 +1,54 @@
+"""An image's cells as AnnData, for squidpy and scanpy."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from qpmihc.core.errors import InputError
+from qpmihc.core.files import atomic
+from qpmihc.core.objects import measurement_names
+from qpmihc.core.regions import UNCLASSIFIED
+from qpmihc.results.distances import OUR_MEASUREMENTS
+from qpmihc.results.scene import Scene
+from qpmihc.results.store import ImageResult
+from qpmihc.spatial.outline import as_xy
+from qpmihc.spatial.settings import SpatialSettings
+
+
+def require_anndata() -> None:
+    if not find_spec("anndata"):
+        raise InputError("--anndata needs the anndata package. Install it with: pip install anndata")
+
+
+def write_anndata(result: ImageResult, path: Path) -> None:
+    """`X` holds the cells' own measurements, `obs` their class, region and distances, and `obsm["spatial"]` µm."""
+    from anndata import AnnData
+
+    scene, objects = Scene(result, SpatialSettings()), result.objects
+    numeric = [name for name in measurement_names(objects) if pd.api.types.is_numeric_dtype(objects[name])]
+    distances = [name for name in numeric if OUR_MEASUREMENTS.fullmatch(name)]
+    own = [name for name in numeric if name not in distances]
+    case, region = np.full((2, len(objects)), "", object)
+    for zone in sorted(scene.regions, key=lambda zone: -scene.area_um2(zone.drawn)):
+        case[zone.rows], region[zone.rows] = zone.place.case or result.info.case, zone.place.region_class
+    labels = {"class": objects["class"].fillna(UNCLASSIFIED), "case": case, "region_class": region}
+    columns = {name: _categories(np.asarray(values, object)[scene.is_cell]) for name, values in labels.items()}
+    cells = objects[scene.is_cell]
+    # HDF5 takes a slash for a folder.
+    columns |= {name.replace("/", "|"): cells[name].to_numpy(float) for name in distances}
+    data = AnnData(
+        cells[own].to_numpy(np.float32),
+        obs=pd.DataFrame(columns, index=pd.Index(cells["id"].to_numpy(object), dtype=object)),
+        var=pd.DataFrame(index=pd.Index(own, dtype=object)),
+        obsm={"spatial": as_xy(scene.points[scene.is_cell])},
+        uns={"image": result.info.name, "spatial_unit": "µm"},
+    )
+    with atomic(path) as scratch:
+        data.write_h5ad(scratch)
+
+
+def _categories(values: np.ndarray) -> pd.Categorical:
+    names, codes = np.unique(values.astype(str), return_inverse=True)
+    return pd.Categorical.from_codes(codes, pd.Index(names, dtype=object))
