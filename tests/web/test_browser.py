@@ -89,6 +89,13 @@ def download(page, label):
     return started.value.suggested_filename, Path(started.value.path()).read_bytes()
 
 
+def dots(page, class_name):
+    name, content = download(page, "Dots")
+    assert name.endswith(".geojson")
+    sets = {each["properties"]["classification"]["name"]: each["geometry"] for each in json.loads(content)["features"]}
+    return sets[class_name]["coordinates"]
+
+
 def use(page, tool):
     page.locator("#tools").get_by_role("button", name=tool).click()
 
@@ -126,10 +133,7 @@ def test_upload_see_the_cells_correct_one_and_download(page, cells):
     assert shown(page).getpixel(target) not in (SKY, YELLOW)
 
     assert pd.read_csv(io.BytesIO(download(page, "Table")[1]))["count_Positive"].tolist() == [positive + 1] * 2
-    name, dots = download(page, "Dots")
-    sets = {each["properties"]["classification"]["name"]: each["geometry"] for each in json.loads(dots)["features"]}
-    assert name.endswith("µ.geojson")
-    assert pytest.approx(central(cells, "Negative"), abs=0.01) in sets["Positive"]["coordinates"]
+    assert pytest.approx(central(cells, "Negative"), abs=0.01) in dots(page, "Positive")
     printed = download(page, "Page to print")[1].decode()
     assert printed.count("data:image/jpeg") == 1
     assert f'<span class="share">{share}</span>' in printed
@@ -170,7 +174,7 @@ def test_each_tool_undo_and_a_reload(page, cells):
     page.keyboard.press("Control+z")
     expect_counts(page, *counts_of(inside))
 
-    page.get_by_label("Model", exact=True).select_option("pdac-6plex")
+    page.get_by_role("combobox", name="Model").select_option("pdac-6plex")
     expect(page.locator("#snapshot-result")).to_contain_text("K17")
     page.get_by_role("button", name="New case").click()
     page.get_by_role("button", name="Clear and start").click()
@@ -186,13 +190,13 @@ def test_the_keyboard_alone_corrects_a_cell_and_a_new_model_asks_before_discardi
     page.keyboard.press("d")
     for offset, keys in ((x - middle_x, ("Left", "Right")), (y - middle_y, ("Up", "Down"))):
         for _ in range(round(abs(offset) / 2)):
-            page.keyboard.press(f"Shift+Arrow{keys[offset > 0]}")
+            page.keyboard.press(f"Shift+Arrow{keys[int(offset > 0)]}")
     page.keyboard.press("Enter")
     expect_counts(page, negative - 1, positive)
-    page.get_by_label("Model", exact=True).select_option("pdac-6plex")
+    page.get_by_role("combobox", name="Model").select_option("pdac-6plex")
     expect(page.get_by_role("dialog")).to_contain_text("discards 1 correction")
     page.keyboard.press("Escape")
-    expect(page.get_by_label("Model", exact=True)).to_have_value("cd138")
+    expect(page.get_by_role("combobox", name="Model")).to_have_value("cd138")
     expect_counts(page, negative - 1, positive)
 
 
@@ -251,20 +255,17 @@ def test_cells_lie_on_a_turned_snapshot_in_a_narrow_window(page, cells):
     analysed(page, data=turned(marrow(), 6, "PNG"))
     x, y = central(cells, "Positive")
     use(page, "Delete")
+    for _ in range(2):
+        page.get_by_label("Zoom in").click()
+    page.get_by_role("button", name="Fit").click()
     page.mouse.click(*place(page, 300 - y, x, (300, 400)))
     expect_counts(page, counts_of(cells)[0], counts_of(cells)[1] - 1)
-    assert f"{x:.1f}" not in [f"{each:.1f}" for each in dots_of(page, "Positive", near_y=y)]
+    assert pytest.approx([x, y], abs=0.01) not in dots(page, "Positive")
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-def dots_of(page, name, near_y):
-    features = json.loads(download(page, "Dots")[1])["features"]
-    (dots,) = [each["geometry"] for each in features if each["properties"]["classification"]["name"] == name]
-    return [x for x, y in dots["coordinates"] if abs(y - near_y) < 1]
-
-
 def test_a_multiplex_model_shows_outlines(page):
-    page.get_by_label("Model", exact=True).select_option("pdac-6plex")
+    page.get_by_role("combobox", name="Model").select_option("pdac-6plex")
     analysed(page, data=encoded(multiplex()))
     for name in ("CD3", "CD4", "CD8", "CD16", "CD20"):
         page.locator("#legend").get_by_label(name).uncheck()

@@ -154,6 +154,11 @@ def test_a_labs_own_model_comes_first_and_hides_no_bundled_one(tmp_path):
 def test_a_virtual_stain_model_is_refused(tmp_path):
     bundled = load_model("cd138")
     channels = [ObjectClass(name=name, color="#ffffff") for name in ("DAPI", "CD3", "CD20")]
-    save_model(Model(bundled.card.model_copy(update={"task": "stain", "classes": channels}), bundled.weights), tmp_path)
+    save_model(
+        Model(
+            bundled.card.model_copy(update={"task": "stain", "classes": channels, "thresholds": {}}), bundled.weights
+        ),
+        tmp_path,
+    )
     with pytest.raises(InputError, match="finds no cells"):
         Catalog([str(tmp_path)])

@@ -34,13 +34,21 @@ function fields(entries) {
 
 function content(label, part) {
   const [mediaType, { schema }] = Object.entries(part.content)[0];
-  return element("p", {}, element("b", {}, label), " ", typeOf(schema), element("span", { className: "quiet" }, ` ${mediaType}`));
+  return element(
+    "p",
+    {},
+    element("b", {}, label),
+    " ",
+    typeOf(schema),
+    element("span", { className: "quiet" }, ` ${mediaType}`),
+  );
 }
 
 function tryForm(path, { parameters = [], requestBody }) {
   const takesJson = requestBody?.content["application/json"];
   const body = requestBody && (takesJson ? element("textarea", { rows: 5 }) : element("input", { type: "file" }));
-  const labelled = (label, input) => element("label", { className: "field" }, label, Object.assign(input, { required: true }));
+  const labelled = (label, input) =>
+    element("label", { className: "field" }, label, Object.assign(input, { required: true }));
   const answer = element("pre", { role: "status" });
   const submit = async () => {
     const given = takesJson ? JSON.parse(body.value) : body?.files[0];
@@ -75,7 +83,11 @@ function operation(path, method, details) {
 }
 
 function schemaSection([title, { description, properties, required = [] }]) {
-  const entries = Object.entries(properties).map(([name, schema]) => ({ name, schema, required: required.includes(name) }));
+  const entries = Object.entries(properties).map(([name, schema]) => ({
+    name,
+    schema,
+    required: required.includes(name),
+  }));
   return element("section", { id: title }, element("h3", {}, title), element("p", {}, description), fields(entries));
 }
 

@@ -38,7 +38,11 @@ function render() {
   byId("workspace").hidden = !state.selected;
   byId("model-description").textContent = model().description;
   if (byId("case-name").value !== state.name) byId("case-name").value = state.name;
-  setOptions(byId("model"), state.models.map(({ name }) => [name, name]), state.modelName);
+  setOptions(
+    byId("model"),
+    state.models.map(({ name }) => [name, name]),
+    state.modelName,
+  );
   setOptions(byId("scale"), [["", "Ask me"], ...scales], preferences.scale);
   setOptions(byId("positive"), [...(model().positive ? [] : [["", "No class"]]), ...classes], positive ?? "");
   if (byId("cutoffs").contains(document.activeElement)) return;

@@ -21,7 +21,10 @@ export function fill(node, ...children) {
 export function setOptions(select, options, value) {
   const shown = [...select.options].map((option) => [option.value, option.textContent]);
   if (JSON.stringify(shown) !== JSON.stringify(options)) {
-    fill(select, options.map(([key, text]) => new Option(text, key)));
+    fill(
+      select,
+      options.map(([key, text]) => new Option(text, key)),
+    );
   }
   select.value = value;
 }

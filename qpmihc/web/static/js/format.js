@@ -3,7 +3,8 @@
 export const percent = (value) => (value === null ? "–" : `${value.toFixed(1)}%`);
 
 // A thin space groups thousands: a comma or a point would be a decimal mark to half of the readers.
-export const whole = (value) => (value === null ? "–" : String(Math.round(value)).replace(/\B(?=(\d{3})+$)/g, "\u202f"));
+export const whole = (value) =>
+  value === null ? "–" : String(Math.round(value)).replace(/\B(?=(\d{3})+$)/g, "\u202f");
 
 export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 

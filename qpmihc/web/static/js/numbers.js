@@ -17,6 +17,8 @@ export function recount() {
   changed();
 }
 
+export const isCounting = () => running !== null;
+
 export async function currentNumbers() {
   await running;
   return state.numbers;
@@ -40,7 +42,8 @@ async function fetchNumbers() {
   const request = { name: state.name, positive, cutoffs_percent: cutoffs, snapshots: [] };
   for (const snapshot of analysed) {
     const { name, edits, included } = snapshot;
-    if (!tallies.has(edits)) tallies.set(edits, await json("count", forServer(snapshot)));
+    const refuse = (error) => Promise.reject(new Error(`${name} cannot be counted. ${error.message}`));
+    if (!tallies.has(edits)) tallies.set(edits, await json("count", forServer(snapshot)).catch(refuse));
     request.snapshots.push({ name, included, tally: tallies.get(edits), corrections: edits.length });
   }
   const summary = await json("case", request);

@@ -9,7 +9,13 @@ const MARKER_UM = 1.3;
 const outlineCache = new WeakMap();
 
 /** The innermost brackets of WKT hold rings, in a form that SVG paths share. */
-const pathOfWkt = (wkt) => new Path2D(wkt.match(/[^()]+(?=\))/g)?.map((ring) => `M${ring}Z`).join(""));
+const pathOfWkt = (wkt) =>
+  new Path2D(
+    wkt
+      .match(/[^()]+(?=\))/g)
+      ?.map((ring) => `M${ring}Z`)
+      .join(""),
+  );
 export const pathOfPoints = (points, end = "Z") => new Path2D(`M${points.join(" ")}${end}`);
 
 export function moved(path, matrix) {

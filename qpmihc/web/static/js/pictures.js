@@ -48,4 +48,5 @@ export function canvasOf(bitmap, snapshot, longestSide) {
   return { canvas, context, matrix };
 }
 
-export const thumbnailOf = (bitmap, snapshot) => canvasOf(bitmap, snapshot, THUMBNAIL_SIDE).canvas.toDataURL("image/jpeg");
+export const thumbnailOf = (bitmap, snapshot) =>
+  canvasOf(bitmap, snapshot, THUMBNAIL_SIDE).canvas.toDataURL("image/jpeg");

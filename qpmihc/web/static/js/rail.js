@@ -6,7 +6,8 @@ import { percent, plural } from "./format.js";
 import { state } from "./state.js";
 
 export function renderRail() {
-  const arriving = state.arriving && element("li", { className: "quiet" }, `Reading ${plural(state.arriving, "file")}…`);
+  const arriving =
+    state.arriving && element("li", { className: "quiet" }, `Reading ${plural(state.arriving, "file")}…`);
   fill(byId("snapshots"), state.snapshots.map(entry), arriving);
 }
 

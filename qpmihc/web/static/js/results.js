@@ -4,7 +4,7 @@ import { analyse, mayAnalyseAgain, remove, update } from "./case.js";
 import { byId, element, fill } from "./dom.js";
 import { percent, plural, whole } from "./format.js";
 import { swatch } from "./markers.js";
-import { recount } from "./numbers.js";
+import { isCounting, recount } from "./numbers.js";
 import { chooseScale } from "./scale-dialog.js";
 import { model, state, unanalysed } from "./state.js";
 
@@ -15,6 +15,7 @@ const heading = (title, detail) => element("h2", {}, title, element("span", { ti
 
 export function renderResults() {
   if (!state.selected) return;
+  byId("case-result").ariaBusy = byId("snapshot-result").ariaBusy = isCounting();
   fill(byId("case-result"), caseCard());
   fill(byId("snapshot-result"), snapshotCard(state.selected));
 }
@@ -92,7 +93,12 @@ function verdicts({ positions }) {
 
 function counts(numbers) {
   const row = (label, ...values) =>
-    element("tr", {}, element("th", { scope: "row" }, label), values.map((text) => element("td", {}, text)));
+    element(
+      "tr",
+      {},
+      element("th", { scope: "row" }, label),
+      values.map((text) => element("td", {}, text)),
+    );
   const cells = Object.entries(numbers.counts).map(([name, count]) =>
     row([swatch(name), name], whole(count), `${whole(numbers.per_mm2[name])} per mm²`),
   );

@@ -35,6 +35,9 @@ const typedSizes = () => inputs.um.value.split(/[x×]/i).map((part) => readNumbe
 function validate() {
   const isScale = typedSizes().length <= 2 && typedSizes().every((um) => um > 0);
   inputs.um.setCustomValidity(isScale ? "" : "Give µm per pixel as a number, such as 0.25.");
+  // Another value is another objective: it must not take over a remembered name unless that is typed again.
+  const isOutdated = ({ label, um }) => label === inputs.label.value && um !== inputs.um.value;
+  if (preferences.scales.some(isOutdated)) inputs.label.value = "";
 }
 
 function measure() {
@@ -66,7 +69,11 @@ function listKnown() {
       "li",
       {},
       element("button", { type: "button", id: `known-${index}`, onclick: use }, scale.label, detail),
-      element("button", { type: "button", className: "link", ariaLabel: `Forget ${scale.label}`, onclick: forget }, "Forget"),
+      element(
+        "button",
+        { type: "button", className: "link", ariaLabel: `Forget ${scale.label}`, onclick: forget },
+        "Forget",
+      ),
     );
   };
   fill(byId("known-scales"), preferences.scales.map(row));

@@ -70,7 +70,11 @@ function render() {
   byId("undo").disabled = !snapshot?.detection || !snapshot.edits.length;
   byId("redo").disabled = !snapshot?.undone.length;
   if (!cellClasses().includes(tools.className)) tools.className = model().positive ?? cellClasses()[0];
-  setOptions(byId("class"), cellClasses().map((name) => [name, name]), tools.className);
+  setOptions(
+    byId("class"),
+    cellClasses().map((name) => [name, name]),
+    tools.className,
+  );
   byId("class-choice").hidden = tools.name !== "add" && tools.name !== "reclassify";
   fill(byId("legend"), model().classes.map(legendEntry));
 }

@@ -23,7 +23,10 @@ export const onChange = (listener) => listeners.push(listener);
 export const changed = () => listeners.forEach((listener) => listener());
 
 export const model = () => state.models.find(({ name }) => name === state.modelName);
-export const cellClasses = () => model().classes.filter(({ kind }) => kind === "cells").map(({ name }) => name);
+export const cellClasses = () =>
+  model()
+    .classes.filter(({ kind }) => kind === "cells")
+    .map(({ name }) => name);
 
 /** The class whose share is shown, and the cutoffs: the user's for this model, or else the model's. */
 export function settings() {

@@ -48,7 +48,10 @@ export class Tools {
   }
 
   close(snapshot) {
-    const ring = this.corners.splice(0).map(rounded).map(({ x, y }) => [x, y]);
+    const ring = this.corners
+      .splice(0)
+      .map(rounded)
+      .map(({ x, y }) => [x, y]);
     if (ring.length < 3) return "An outline needs at least three corners.";
     edit(snapshot, { type: this.name, ring });
     return this.name === "region" ? "Drew a region. Only cells in regions count." : "Left an area out.";

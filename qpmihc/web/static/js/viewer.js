@@ -47,7 +47,10 @@ export class Viewer {
     if (this.#snapshot) {
       const { matrix, width, height } = upright(this.#snapshot);
       const { x, y } = this.#centre;
-      this.matrix = new DOMMatrix().translate(x, y).scale(this.#fittingZoom).translate(-width / 2, -height / 2);
+      this.matrix = new DOMMatrix()
+        .translate(x, y)
+        .scale(this.#fittingZoom)
+        .translate(-width / 2, -height / 2);
       this.matrix.multiplySelf(matrix);
     }
     this.#isFitted = true;
@@ -57,7 +60,12 @@ export class Viewer {
   zoom(factor, { x, y } = this.#centre) {
     const now = zoomOf(this.matrix);
     const next = Math.max(Math.min(now * factor, MOST_ZOOM), this.#fittingZoom / 2);
-    this.#transform(new DOMMatrix().translate(x, y).scale(next / now).translate(-x, -y));
+    this.#transform(
+      new DOMMatrix()
+        .translate(x, y)
+        .scale(next / now)
+        .translate(-x, -y),
+    );
   }
 
   redraw() {
