@@ -36,8 +36,10 @@ def run(
     """
     started, settings, out, source = time.perf_counter(), settings or Settings(), out.absolute(), images[0].source
     with claim(out, source) as earlier:
+        if earlier and earlier.images and not earlier.model:
+            raise InputError(f"{out} holds what `qpmihc spatial` measured. Give another --out, so that it stays.")
         record = Record(source=source and str(source), model=model.name, model_hash=model.hash, settings=settings)
-        record.images = _list_images(images, record, earlier, out, partial)
+        record.images = list_images(images, record, earlier, out, partial)
         try:
             with _open_pool(workers, scheduler, settings.device) as pool:
                 model = _share(model, pool, out / "work" / "model") if pool.is_remote else model
@@ -73,7 +75,7 @@ def _share(model: Model, pool: Pool, folder: Path) -> Model:
     return SharedModel(model.card, model.weights, folder / model.hash)
 
 
-def _list_images(
+def list_images(
     images: Sequence[ImageInput], record: Record, earlier: Record | None, out: Path, partial: bool
 ) -> list[ImageRecord]:
     """A row for each image of this run and of earlier ones. Each keeps the folder that it was first given."""

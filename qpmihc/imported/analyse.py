@@ -9,7 +9,7 @@ from pathlib import Path
 
 from qpmihc.cohort.folder import claim, remove_tables, set_aside
 from qpmihc.cohort.record import ImageRecord, Record, write_record
-from qpmihc.cohort.run import _list_images
+from qpmihc.cohort.run import list_images
 from qpmihc.core.errors import InputError
 from qpmihc.core.machine import usable_cores
 from qpmihc.core.progress import progress, say
@@ -56,7 +56,7 @@ def analyse(
         if earlier and earlier.model:
             raise InputError(f"{out} holds what the model {earlier.model} found. Give another --out, so that it stays.")
         record = Record(source=origin and str(origin.absolute()), settings=choices.regions)
-        record.images = _list_images([source.image for source in sources], record, earlier, out, partial)
+        record.images = list_images([source.image for source in sources], record, earlier, out, partial)
         by_key = {row.key: row for row in record.images}
         jobs = [(source, by_key[source.image.key]) for source in sources]
         contents = _read_contents(jobs, choices)
