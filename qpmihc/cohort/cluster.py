@@ -24,7 +24,7 @@ from qpmihc.models.folder import Model, load_model
 WORKER_BYTES, SLIDE_BYTES = 1e9, 2e9
 """What a worker needs, and what joining and writing a whole slide needs on top of that."""
 
-_CONNECT_TIMEOUT_S = 15
+_CONNECT_TIMEOUT_S, _START_TIMEOUT_S = 15, 300
 _LOCAL_CONFIG = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -65,7 +65,7 @@ def local_pool(workers: int, device: str) -> Iterator[Pool]:
         dask.config.set(_LOCAL_CONFIG),
         _GpuCluster(
             visible_gpus() if device in ("auto", "cuda") else [],
-            n_workers=count,
+            n_workers=0,
             threads_per_worker=threads,
             memory_limit=0,
             host="127.0.0.1",
@@ -76,6 +76,8 @@ def local_pool(workers: int, device: str) -> Iterator[Pool]:
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
+        cluster.scale(count)
+        client.wait_for_workers(count, _START_TIMEOUT_S)
         yield Pool(client.get_executor(pure=False), lambda: Capacity(count * threads, slides), is_remote=True)
 
 

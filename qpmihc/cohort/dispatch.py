@@ -24,8 +24,6 @@ from qpmihc.pipeline.settings import Settings
 from qpmihc.pipeline.survey import NoRegion
 from qpmihc.results.corrections import collect
 from qpmihc.results.store import ImageInfo, write_info
-from qpmihc.results.tallies import read_header
-from qpmihc.spatial.settings import SpatialSettings
 
 _SLIDE_MM2 = 5.0
 """From this area on, an image's objects take enough memory to be rationed."""
@@ -39,7 +37,6 @@ class Dispatch:
     out: Path
     record: Record
     model: Model
-    spatial: SpatialSettings | None = None
 
     def __post_init__(self) -> None:
         self.rows = {row.key: row for row in self.record.images}
@@ -53,9 +50,6 @@ class Dispatch:
         for job in current:
             self._reuse(job, earlier[job.key])
         self._withdraw_the_rest()
-        # New images join the kept ones, so they take any bands that `qpmihc spatial` has set since.
-        headers = (read_header(self._folder(row.key)) for row in self.record.having("done"))
-        self.spatial = next((header.settings for header in headers if header), None)
         if current:
             say(f"Already done and unchanged: {len(current)} of {len(images)} images.")
         try:
@@ -145,7 +139,7 @@ class Dispatch:
         for chunk, spent in self.pool.map(partial(find, job, at_hand=at_hand), left):
             seconds.update(spent)
             advance(share * chunk.area_mm2)
-        finished = self.pool.call(finish, job, [chunk.key for chunk in chunks], self.spatial, at_hand)
+        finished = self.pool.call(finish, job, [chunk.key for chunk in chunks], at_hand)
         seconds.update(finished.seconds)
         return finished._replace(seconds=dict(seconds))
 

@@ -31,7 +31,6 @@ from qpmihc.qupath.geojson_writer import write_parts
 from qpmihc.results.measure import measure
 from qpmihc.results.pictures import write_pictures
 from qpmihc.results.store import ImageInfo, ImageResult, with_tissue, write_image
-from qpmihc.spatial.settings import SpatialSettings
 
 Seconds = dict[str, float]
 """Time spent in each stage."""
@@ -136,9 +135,7 @@ def find(job: Job, chunk: Chunk, at_hand: dict[str, Objects] | None = None) -> S
     return seconds
 
 
-def finish(
-    job: Job, keys: list[str], spatial: SpatialSettings | None, at_hand: dict[str, Objects] | None = None
-) -> Finished:
+def finish(job: Job, keys: list[str], at_hand: dict[str, Objects] | None = None) -> Finished:
     found, seconds, staged = job.survey, Seconds(), job.work / f"staged-{uuid.uuid4().hex[:8]}"
     with _timed(seconds, "checkpoint"):
         pieces = _gather(job, keys, at_hand or {})
@@ -153,8 +150,7 @@ def finish(
     with _timed(seconds, "measure"):
         result = measure(
             ImageResult(job.info.model_copy(update={"flags": flags}), objects, regions, unanalysed),
-            spatial,
-            usable_cores(),
+            threads=usable_cores(),
         )
     with _timed(seconds, "pictures"), _writing(job.work):
         staged.mkdir(parents=True)

@@ -41,7 +41,9 @@ def test_a_case_pools_the_cells_and_areas_of_its_images(run, tmp_path):
     cases = table(out, "cases").set_index("case")
     assert list(cases.index) == ["P1", "P2, none"]
     assert list(cases["Tumor_Red_count"]) == [3, 0]
-    assert list(cases["Tumor_Red_density_per_mm2"]) == pytest.approx([3 / 0.0075, 0], rel=0.02)
+    assert list(cases["Tumor_drawn_area_mm2"]) == [0.0075, 0.0025]
+    tissue_mm2 = table(out, "images")["Tumor_tissue_area_mm2"][:2].sum()
+    assert list(cases["Tumor_Red_density_per_mm2"]) == pytest.approx([3 / tissue_mm2, 0], rel=1e-4)
     assert {path.name for path in out.iterdir()} >= {"run.json", "report.html", "measurements.xlsx", "bands.csv"}
     assert {path.name for path in (out / "images" / "P1_a").iterdir()} >= {
         "detections.parquet",

@@ -49,29 +49,23 @@ def test_a_killed_worker_changes_nothing(run, study, tmp_path, monkeypatch):
         def kill_the_busiest():
             processes[max(client.processing().items(), key=lambda busy: len(busy[1]))[0]].kill()
 
-        midway(monkeypatch, kill_the_busiest)
+        untried = midway(monkeypatch, kill_the_busiest)
         assert run(study, "--scheduler", workers.scheduler_address) == 0
-        assert not all(process.is_running() for process in processes.values())
+        assert not untried
     assert_same_as_alone(tmp_path)
 
 
 def test_local_workers_listen_on_loopback_only_and_get_a_gpu_each(run, study, tmp_path, monkeypatch):
-    addresses, gpus = set(), set()
+    addresses, gpus, clients = set(), set(), []
 
     def look():
+        gpus.update(clients[0].run(os.getenv, "CUDA_VISIBLE_DEVICES").values())
         for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
             addresses.update(each.laddr.ip for each in process.net_connections() if each.status == psutil.CONN_LISTEN)
 
-    new_spec = cluster._GpuCluster.new_worker_spec
-
-    def note_gpu(self):
-        specs = new_spec(self)
-        gpus.update(spec["options"]["env"]["CUDA_VISIBLE_DEVICES"] for spec in specs.values())
-        return specs
-
     monkeypatch.setattr(cluster, "visible_gpus", lambda: ["97", "98"])
     monkeypatch.setattr(cluster, "fit_in_memory", lambda workers, free: (workers, 2))
-    monkeypatch.setattr(cluster._GpuCluster, "new_worker_spec", note_gpu)
+    monkeypatch.setattr(cluster, "Client", lambda *given, **more: clients.append(Client(*given, **more)) or clients[0])
     midway(monkeypatch, look)
     assert run(study, "--workers", 2) == 0
     assert (addresses, gpus) == ({"127.0.0.1"}, {"97", "98"})
