@@ -1,5 +1,6 @@
 """The `qpmihc` command. Each command imports what it needs inside its function, so that `--help` is instant."""
 
+import gc
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -30,6 +31,8 @@ for _name in COMMANDS.split():
 
 def main() -> None:
     """Run a command. Exit status: 0 all done, 1 some images failed, 2 bad input."""
+    # By default the collector walks all of torch's objects again for every few thousand shapes that are made.
+    gc.set_threshold(200_000)
     try:
         app(prog_name="qpmihc")
     except InputError as error:

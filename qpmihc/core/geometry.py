@@ -28,4 +28,6 @@ def union_of(shapes: Any) -> Geometry:
 
 def centroids(shapes: Any) -> NDArray[np.float64]:
     """An (n, 2) array, with NaN for an empty shape."""
-    return shapely.bounds(shapely.centroid(np.asarray(shapes, dtype=object)))[:, :2]
+    shapes = np.asarray(shapes, dtype=object)
+    are_points = (shapely.get_type_id(shapes) == shapely.GeometryType.POINT).all()
+    return shapely.bounds(shapes if are_points else shapely.centroid(shapes))[:, :2]

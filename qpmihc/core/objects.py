@@ -77,7 +77,14 @@ def _unindexed(values: Any) -> Any:
 
 def concat_objects(parts: Iterable[Objects]) -> Objects:
     filled = [part for part in parts if len(part)]
-    return pd.concat(filled, ignore_index=True) if filled else make_objects()
+    if len(filled) < 2:
+        return filled[0].reset_index(drop=True) if filled else make_objects()
+    # pandas looks through a column of None one value at a time.
+    joined = pd.concat([part.drop(columns="metadata") for part in filled], ignore_index=True)
+    joined.insert(
+        filled[0].columns.get_loc("metadata"), "metadata", np.concatenate([part["metadata"] for part in filled])
+    )
+    return joined
 
 
 def measurement_names(objects: Objects) -> list[str]:

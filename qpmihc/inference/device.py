@@ -1,7 +1,7 @@
 """The one place that knows about processors: which to use, in what precision, and how data gets there."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from qpmihc.core.errors import InputError
-from qpmihc.models.network import Network
+from qpmihc.inference.int8 import Int8UNet, has_int8
+from qpmihc.models.network import Network, as_input
+from qpmihc.models.unet import FastUNet
 
 _MOST_CORES = torch.get_num_threads()
 
@@ -45,20 +47,22 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def prepare(network: Network, device: torch.device) -> Network:
-    """A copy of the network made for speed: norms folded into convolutions, channels last, half precision."""
+def prepare(network: Network, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """The network as a function of 8-bit (batch, height, width, 3), in the fastest form that the device has."""
     network = copy.deepcopy(network).eval().requires_grad_(False)
+    if isinstance(network, FastUNet) and device.type == "cpu" and has_int8():
+        return Int8UNet(network)
     for block in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
         for index in range(len(block) - 1):
             conv, norm = block[index], block[index + 1]
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 block[index], block[index + 1] = fuse_conv_bn_eval(conv, norm), nn.Identity()
-    head = getattr(network, "head", None)
+    head, dtype = getattr(network, "head", None), fast_dtype(device)
     exact_head = _ExactHead(head).to(device) if isinstance(head, nn.Conv2d) and head.kernel_size == (1, 1) else None
-    network.to(device, fast_dtype(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if exact_head:
         network.head = exact_head
-    return network
+    return lambda pixels: network(as_input(pixels, dtype))
 
 
 class _ExactHead(nn.Module):

@@ -14,6 +14,8 @@ from qpmihc.inference.scene import Scene
 from qpmihc.inference.splitting import fill_holes, grow
 
 MARGIN = 64
+SMALLEST_CELL_UM2 = 9.0
+"""Just over a cell's core, so that a centre with no stain round it is no cell."""
 
 Measure = Callable[[NDArray, int | None], Mapping[str, NDArray]]
 """Named values at flat indices of the scene's maps, for the area class of that code, or for cells. An object gets
@@ -55,9 +57,10 @@ def outline_areas(scene: Scene, role: str, mask: NDArray[np.bool_], code: int, m
 def _cells(scene: Scene, classes: NDArray[np.uint8], centres: Centres, measure: Measure) -> Objects:
     """Cells in the margin compete for pixels too, but are the neighbouring chunk's to report."""
     step = scene.step_of(classes)
-    labels = grow(classes, centres.xy, centres.codes + 1, step * scene.card.pixel_size_um)
+    pixel_size_um = step * scene.card.pixel_size_um
+    labels = grow(classes, centres.xy, centres.codes + 1, pixel_size_um)
     present, shapes = trace(labels, holes=False)
-    owned = scene.owns(centres.xy, step)
+    owned = scene.owns(centres.xy, step) & (shapely.area(shapes) * pixel_size_um**2 >= SMALLEST_CELL_UM2)
     means = _means(labels, present[owned], None, measure) | {"Confidence": centres.confidence[owned]}
     return make_pieces(
         CELL, shapely.transform(shapes[owned], lambda xy: scene.on_grid(xy, step)), centres.codes[owned], means

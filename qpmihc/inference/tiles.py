@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from qpmihc.core.errors import InputError
-from qpmihc.inference.device import batch_pixels, fast_dtype, prepare
+from qpmihc.inference.device import batch_pixels, prepare
 from qpmihc.models.folder import Model
-from qpmihc.models.network import Network, as_input
+from qpmihc.models.network import Network
 from qpmihc.models.weights import unpack
 from qpmihc.slides.slide import Window
 
-DEFAULT_TILE_SIZE = 768
+DEFAULT_TILE_SIZE = 1088
 _LOADING = Lock()
 
 
@@ -23,7 +23,7 @@ class Tiler:
     """Runs one network on one device. Safe to call from several threads."""
 
     def __init__(self, network: Network, device: torch.device) -> None:
-        self.network, self.device = prepare(network, device), device
+        self.network, self.device, self._forward = network, device, prepare(network, device)
         self.halo = round_up(network.reach, network.stride)
         """The context that a tile needs on each side."""
         self._batch_pixels = batch_pixels(device)
@@ -72,7 +72,7 @@ class Tiler:
             batch = tiles[: max(1, self._batch_pixels // (columns * rows))]
             try:
                 stacked = torch.stack([pixels[y : y + rows, x : x + columns] for x, y, _, _ in batch])
-                return self.network(as_input(stacked, fast_dtype(self.device)))
+                return self._forward(stacked)
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise InputError(

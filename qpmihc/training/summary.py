@@ -33,7 +33,7 @@ def summary(outcome: Outcome) -> str:
     ]:
         lines.append(f"Too few held-out dots to judge: {', '.join(unsure)}.")
     if card.training.cases == card.training.images:
-        lines.append("Each image was taken as its own case. If some share a slide, give --case-key for fair scores.")
+        lines.append("Each image was taken as its own case. If some share a slide, give --case-key.")
     elif card.training.cases < _ENOUGH_CASES:
         lines.append(f"With {card.training.cases} case(s), these scores say little about other patients' slides.")
     table = pd.DataFrame(trial.scores, card.class_names, ["precision", "recall", "F1"]).assign(dots=dotted)

@@ -23,6 +23,8 @@ def _hand_made(head_weights, head_biases):
     for feature, channel in enumerate((0, 2)):
         first[feature, channel, 1:3, 1:3], first[feature, 1, 1:3, 1:3] = 1 / 8, -1 / 8
         second[feature, feature, 1, 1] = 1
+    for _, norm, _ in network.stem:  # still no change, but with a spread that fits values from 0 to 1
+        norm.weight[:], norm.running_var[:] = 0.08, 0.08**2
     network.head.weight.zero_()[:, :2, 0, 0] = torch.tensor(head_weights, dtype=torch.float32)
     network.head.bias[:] = torch.tensor(head_biases)
     return spec, network
@@ -87,4 +89,6 @@ def paint_cell(pixels, x, y, radius=8, color=RED, strength=1.0):
 
 
 def slide_of(pixels, pixel_size_um=0.5, **options):
-    return ArraySlide(pixels, pixel_size_um, **options)
+    slide = ArraySlide(pixels, pixel_size_um, **options)
+    slide.is_pyramid = True  # or these flat shapes would be taken for a snapshot's burnt-in graphics
+    return slide

@@ -121,6 +121,8 @@ def test_only_what_is_near_a_region_is_read():
     windows = []
 
     class Watched(ArraySlide):
+        is_pyramid = True
+
         def read_scaled(self, window, downsample=(1.0, 1.0)):
             windows.append((window, downsample))
             return super().read_scaled(window, downsample)
@@ -142,7 +144,7 @@ def test_detect_takes_annotations_less_ignored_areas():
         shapely.box([0, 100], 0, 200, 100), {"class": ["Tumor", "Ignore*"], "object_type": "annotation"}
     )
     assert_allclose(centroids(qpmihc.detect(slide_of(pixels), cells_model(), regions).geometry), [(51, 51)], atol=0.01)
-    assert len(qpmihc.detect(slide_of(pixels), cells_model())) == 3
+    assert len(qpmihc.detect(ArraySlide(pixels, 0.5), cells_model())) == 3
     with pytest.raises(qpmihc.InputError, match="no area annotation"):
         qpmihc.detect(slide_of(pixels), cells_model(), regions.iloc[1:])
 

@@ -8,6 +8,7 @@ from qpmihc.sample_projects.tissue import draw_tissue
 import qpmihc
 from qpmihc.core.geometry import centroids
 from qpmihc.evaluation.matching import match_points
+from qpmihc.inference import device
 from qpmihc.inference.device import choose_device, prepare
 from qpmihc.inference.engine import Detector
 from qpmihc.inference.tiles import Tiler
@@ -37,12 +38,19 @@ def test_no_output_depends_on_pixels_beyond_the_stated_reach(build):
     assert 0.8 * network.reach < (column - width // 2 - shift).abs().max() <= network.reach + network.output_stride - 1
 
 
-def test_the_prepared_network_agrees_with_the_trained_one():
-    network, pixels = unpack(qpmihc.load_model("cd138")), torch.from_numpy(draw_tissue(size=(128, 128)).pixels)[None]
-    fast = prepare(network, CPU)
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("name", ["pdac-6plex", "cd138"])
+def test_the_fast_forms_agree_with_the_trained_network(name, int8, monkeypatch):
+    if int8 and not device.has_int8():
+        pytest.skip("needs a CPU with VNNI")
+    monkeypatch.setattr(device, "has_int8", lambda: int8)
+    network, pixels = unpack(qpmihc.load_model(name)), torch.from_numpy(draw_tissue(size=(256, 256)).pixels)[None]
     with torch.no_grad():
-        expected, found = network(as_input(pixels)), fast(as_input(pixels, fast.stem[0][0].weight.dtype))
-    assert (found.sigmoid() - expected.sigmoid()).abs().mean() < 0.005
+        expected, found = (
+            each[0, 0, 24:-24, 24:-24].sigmoid() for each in (network(as_input(pixels)), prepare(network, CPU)(pixels))
+        )
+    errors = (found - expected)[expected > 0.2]
+    assert len(errors) > 20 and errors.abs().mean() < 0.015 and errors.mean().abs() < 0.006
 
 
 def test_a_batch_that_does_not_fit_is_halved():
@@ -50,12 +58,13 @@ def test_a_batch_that_does_not_fit_is_halved():
     pixels = torch.randint(255, (256 + 2 * tiler.halo,) * 2 + (3,), dtype=torch.uint8)
     expected = tiler.predict(pixels, 64)
 
-    def run_out(network, inputs):
-        sizes.append(len(inputs[0]))
+    def run_out(batch, forward=tiler._forward):
+        sizes.append(len(batch))
         if sizes[-1] > room:
             raise torch.OutOfMemoryError
+        return forward(batch)
 
-    tiler.network.register_forward_pre_hook(run_out)
+    tiler._forward = run_out
     tiler._batch_pixels, room = 10**9, 5
     assert_allclose(tiler.predict(pixels, 64), expected, atol=1e-3)
     assert sizes == [16, 8, 4, 4, 4, 4]
@@ -75,8 +84,8 @@ def test_an_absent_gpu_fails_at_once():
 def test_the_gpu_finds_what_the_cpu_finds(name):
     slide = ArraySlide(draw_tissue(size=(2400, 1200), seed=1).pixels, 0.5)
     cpu, gpu = (
-        Detector(qpmihc.load_model(name), device).find(slide, shapely.box(0, 0, *slide.size)).objects
-        for device in ("cpu", "auto")
+        Detector(qpmihc.load_model(name), where).find(slide, shapely.box(0, 0, *slide.size)).objects
+        for where in ("cpu", "auto")
     )
     assert len(cpu) > 500 and len(gpu) == pytest.approx(len(cpu), rel=0.005)
     one, other = match_points(centroids(cpu.geometry), centroids(gpu.geometry), 2)
