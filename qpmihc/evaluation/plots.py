@@ -22,7 +22,7 @@ class View(NamedTuple):
 
 
 def agreement_plot(reference: NDArray, other: NDArray, names: tuple[str, str], ranges: NDArray | None = None) -> Figure:
-    """A scatter plot and a Bland-Altman plot of two sets of percentages. `ranges` are (n, 2) bounds of the reference."""
+    """A scatter plot and a Bland-Altman plot of two sets of percentages. `ranges` (n, 2) bound the reference."""
     figure = Figure((10, 4.6), layout="constrained")
     scatter, differences = figure.subplots(1, 2)
     if ranges is not None:

@@ -62,7 +62,7 @@ def report_dots(
 def _method_notes(scorer: Scorer) -> list[str]:
     return [
         f"F1 pairs centres one to one within {scorer.radius_um:g} µm. Means are over the classes that have dots.",
-        f"Disc scores are the multiplex paper's: masks that touch {DISC_DIAMETER_UM:g} µm discs. One large blob can score well.",
+        f"Disc scores are the multiplex paper's: masks touching {DISC_DIAMETER_UM:g} µm discs. A blob can score well.",
     ]
 
 

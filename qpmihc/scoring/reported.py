@@ -18,7 +18,7 @@ from qpmihc.scoring.report import Report, Table, with_intervals
 
 _CASE = ("case", "case id", "id", "name", "image")
 _REPORTED = ("reported", "reported %", "reported (%)", "reported percent", "percent", "percentage", "%")
-_NUMBER = r"(\d+(?:[.,]\d+)?|[.,]\d+) ?%?"
+_NUMBER = r"(\d*[.,]?\d+(?:e[-+]\d\d)?) ?%?"
 _FORMS: list[tuple[re.Pattern, Callable[..., tuple[float, float]]]] = [
     (re.compile(rf"(?:about|approx\.?|approximately|ca\.?|[~≈])? ?{_NUMBER}"), lambda value: (value, value)),
     (re.compile(rf"(?:about|[~≈])? ?{_NUMBER} ?(?:[-‐–—−]|to) ?{_NUMBER}"), lambda low, high: (low, high)),
@@ -26,14 +26,14 @@ _FORMS: list[tuple[re.Pattern, Callable[..., tuple[float, float]]]] = [
     (re.compile(rf"(?:>=?|≥|more than|greater than|over|at least) ?{_NUMBER}"), lambda low: (low, 100)),
     (re.compile("normal|not increased"), lambda: (0, 5)),
 ]
-_NOT_GIVEN = ("", "na", "n/a", "#n/a", "-")
+_NOT_GIVEN = ("", "na", "nan", "n/a", "#n/a", "-")
 
 
 def read_reported(path: Path) -> pd.DataFrame:
     """Each case's `reported` text, with its `low` and `high` bound in per cent, which are NaN where it is empty."""
     table = read_table(path, _CASE, _REPORTED, keep=lambda name: False)
-    text = table["reported"].str.lower().str.split().str.join(" ")
-    low, high = np.reshape([_bounds(each) for each in text], (-1, 2)).T
+    text = table["reported"].str.normalize("NFKC").str.lower().str.split().str.join(" ")
+    low, high = np.reshape([_bounds(each) for each in text.str[:100]], (-1, 2)).T
     advice = (
         "is not a percentage or a range. Write it like 7.5, 5-10% or <5%. If a spreadsheet made a date of a range, "
         "format the column as text and type it again"

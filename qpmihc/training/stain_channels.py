@@ -100,7 +100,7 @@ def judged(card: ModelCard, held_out: Patches, predicted: NDArray) -> ModelCard:
 
 
 def _threshold(real: NDArray, predicted: NDArray, channel: Fluorophore, pixel_size_um: float) -> float:
-    """A doubtful prediction is dim, so its threshold is the one that stains as much of the tissue as is really stained."""
+    """A doubtful prediction is dim, so this is the threshold that stains as much tissue as is really stained."""
     real, predicted = (
         np.array([around_cells(plane / 255, pixel_size_um) for plane in each]) for each in (real, predicted)
     )

@@ -64,7 +64,14 @@ def read_pairs(path: Path | str, pixel_size_um: PixelSizeLike | None = None, cas
     by_case = case_key and not {*map(_stem, bright)} & {*map(_stem, dark)}
     partners = _partners(bright, dark, (lambda image: case_of(image, case_key)) if by_case else _stem)
     cases = [case_of(image, case_key) for image, _ in partners] if case_key else _fields([one for one, _ in partners])
-    return [_pair(*both, case, pixel_size_um) for both, case in zip(partners, cases, strict=True)]
+    pairs = [_pair(*both, case, pixel_size_um) for both, case in zip(partners, cases, strict=True)]
+    first = pairs[0].fluorescence
+    if odd := next((pair.fluorescence for pair in pairs if pair.fluorescence.dtype != first.dtype), None):
+        raise InputError(
+            f"{first.name} is {first.dtype} and {odd.name} is {odd.dtype}, so their intensities are on different "
+            "scales. Export every fluorescence image in the same way."
+        )
+    return pairs
 
 
 def _stem(image: ImageInput) -> str:
@@ -87,14 +94,15 @@ def _partners(
 
 
 def _fields(images: list[ImageInput]) -> list[str]:
-    """Tiles cut from one field often overlap, so images that differ only in a last number stay together."""
+    """Tiles cut from one field often overlap, so images that differ only in their last numbers stay together."""
     stems = [_stem(image) for image in images]
-    fields = [re.sub(r"([-_ ]+[xyrc]?\d+)$|[-_ ]*\[.*\]$", "", stem) for stem in stems]
-    if not 1 < len(set(fields)) < len(stems):
-        say("Each pair counts as its own case. If some overlap or share a slide, give --case-key.")
-        return stems
-    say(f"By their names, the {len(stems)} pairs come from {len(set(fields))} cases. If not, give --case-key.")
-    return fields
+    for repeat in ("+", ""):
+        fields = [re.sub(rf"([-_ ]+[xyrc]?\d+){repeat}$|[-_ ]*\[.*\]$", "", stem) for stem in stems]
+        if 1 < len(set(fields)) < len(stems):
+            say(f"By their names, the {len(stems)} pairs come from {len(set(fields))} cases. If not, give --case-key.")
+            return fields
+    say("Each pair counts as its own case. If some overlap or share a slide, give --case-key.")
+    return stems
 
 
 def _pair(bright: ImageInput, dark: ImageInput, case: str, pixel_size_um: PixelSizeLike | None) -> Pair:

@@ -59,6 +59,8 @@ def read_patches(pairs: Sequence[Pair], pixel_size_um: float, rng: Generator) ->
             "Give larger images, and check --pixel-size."
         )
     say(f"Read {len(chosen)} of {len(places)} patches; left out {len(chosen) - len(kept)} that are partly unimaged.")
+    if unused := sorted({*range(len(pairs))} - {origin[0] for *_, origin in kept}):
+        say(f"No patch comes from: {', '.join(pairs[index].name for index in unused)}")
     return Patches(*map(np.array, zip(*(kept[at] for at in rng.permutation(len(kept))), strict=True)))
 
 
@@ -130,7 +132,7 @@ def split(patches: Patches, pairs: Sequence[Pair], rng: Generator) -> tuple[Patc
 
 
 def batches(patches: Patches, side: int, count: int, step: int, rng: Generator) -> Iterator[Sequence[NDArray]]:
-    """Endless crops, turned, mirrored and recoloured: pixels, then values and where they are known, `step` times coarser.
+    """Endless crops, turned, mirrored and recoloured: pixels and, `step` times coarser, values and where known.
 
     Some reach past their patch, where they are white, as a slide is past its edge.
     """
