@@ -30,7 +30,7 @@ from qpmihc.training.targets import (
 )
 
 STEPS, FINE_TUNING_STEPS = 4000, 1000
-_CLASS_RADIUS_UM = 3.5
+_CENTRE_SIGMA_UM, _CLASS_RADIUS_UM = 2.1, 4.0
 _PAPER_DOT_RADIUS_UM = 1.75
 _CLASS_LOSS_WEIGHT = 0.5
 FAST = {"widths": [16, 32, 64], "depth": 2}
@@ -84,7 +84,9 @@ def _new_card(classes: list[ObjectClass], paper: bool) -> ModelCard:
 def _example(field: Field) -> Example:
     distance, dot = nearest_dot(field, field.codes >= 0)
     labels = np.where(distance <= _CLASS_RADIUS_UM, np.append(field.codes, 0)[dot], UNKNOWN).astype(np.uint8)
-    return Example(field, centre_heat(distance), field.labelled & ~near_undecided(field, distance), labels)
+    return Example(
+        field, centre_heat(distance, _CENTRE_SIGMA_UM), field.labelled & ~near_undecided(field, distance), labels
+    )
 
 
 def _loss(weights: Tensor, network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
@@ -102,7 +104,11 @@ def _paper_lesson(fields: Sequence[Field], steps: int) -> Lesson:
         distance, dot = nearest_dot(field, field.codes >= 0)
         known = field.labelled & ~near_undecided(field, distance)
         labels = np.where(distance <= _PAPER_DOT_RADIUS_UM, np.append(field.codes, 0)[dot] + 1, 0)
-        examples.append(Example(field, centre_heat(distance), known, np.where(known, labels, UNKNOWN).astype(np.uint8)))
+        examples.append(
+            Example(
+                field, centre_heat(distance, _CENTRE_SIGMA_UM), known, np.where(known, labels, UNKNOWN).astype(np.uint8)
+            )
+        )
 
     def loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
         logits = network(as_input(pixels)).float()

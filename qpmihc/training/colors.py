@@ -15,11 +15,12 @@ from qpmihc.training.fields import Field
 from qpmihc.training.panel import Panel
 from qpmihc.training.targets import nearest_dot
 
-STAINED = 0.3
-"""A pixel is stained from this share of its stain's full strength."""
+STAINED, FAINT = 0.3, 0.12
+"""A pixel is stained from the first share of its stain's full strength, and a nest's from the second."""
 
 _HAEMATOXYLIN = optical_density((62, 104, 151), (221, 220, 219))
-_NEAR_UM, _AWAY_UM = 3.5, 8.0
+_NEAR_UM = (3.5, 8.0)
+_GREY = 0.975
 _NEST_UM2 = 600.0
 
 
@@ -32,32 +33,46 @@ def estimate_stains(
 ) -> Stains:
     """A class's colour is that of the densest pixels near its dots, and the counterstain's that of other nuclei."""
     glass = np.array(to_rgb(panel.glass)) if panel.glass else np.median([field.glass for field in fields], axis=0)
-    near, codes, away = [], [], []
-    for field in fields:
-        density, (distance, dot) = density_of(field), nearest_dot(field, np.ones(len(field.xy), bool))
-        near.append(density[distance <= _NEAR_UM])
-        codes.append(field.codes[dot[distance <= _NEAR_UM]])
-        away.append(density[(distance > _AWAY_UM) & field.labelled][::7])
-    near_dots, code = np.concatenate(near), np.concatenate(codes)
+    density, distance, code = map(np.concatenate, zip(*map(_by_nearest_dot, fields), strict=True))
 
-    def color(density: NDArray) -> str:
-        return to_hex(np.rint(glass * np.exp(-density)).clip(0, 255).astype(int).tolist())
+    def color(of_density: NDArray) -> str:
+        return to_hex(np.rint(glass * np.exp(-of_density)).clip(0, 255).astype(int).tolist())
 
     def estimate(index: int) -> str:
-        own = near_dots[code == index]
-        return before.of_classes[index] if before and not len(own) else color(_densest(own, 0.25))
+        if before and not (code == index).any():
+            return before.of_classes[index]
+        # A lymphocyte's stain lies at its dot, and a large cell's beyond its pale nucleus.
+        rings = [_densest(density[(code == index) & (distance <= radius)], 0.3) for radius in _NEAR_UM]
+        return color(_purest(max(rings, key=np.mean)))
 
     of_classes = [panel.colors.get(name) or estimate(index) for index, name in enumerate(class_names)]
-    elsewhere = np.concatenate(away)
+    elsewhere = density[distance > _NEAR_UM[-1]]
     rivals = optical_density([to_rgb(each) for each in of_classes], glass)
     bluish = elsewhere[nearest_stain(elsewhere, np.vstack([_HAEMATOXYLIN, rivals]))[0] == 0]
-    counterstain = color(_densest(bluish, 0.05) if len(bluish) else _HAEMATOXYLIN)
+    counterstain = color(np.median(_densest(bluish, 0.05), axis=0) if len(bluish) else _HAEMATOXYLIN)
     return Stains(of_classes=of_classes, counterstain=panel.counterstain or counterstain, glass=color(np.zeros(3)))
+
+
+def _by_nearest_dot(field: Field) -> tuple[NDArray, NDArray, NDArray]:
+    """For the labelled pixels: their density, the µm to the nearest dot, and its class."""
+    distance, dot = nearest_dot(field, np.ones(len(field.xy), bool))
+    return density_of(field)[field.labelled], distance[field.labelled], np.append(field.codes, -1)[dot[field.labelled]]
 
 
 def _densest(densities: NDArray, share: float) -> NDArray:
     total = densities.sum(axis=1)
-    return np.median(densities[total >= np.quantile(total, 1 - share)], axis=0)
+    return densities[total >= np.quantile(total, 1 - share)]
+
+
+def _purest(densities: NDArray) -> NDArray:
+    """The median of the half that is least like haematoxylin, which lies under any stain over a nucleus.
+
+    A grey or black stain is left as it is, since that half would be its brown fringe.
+    """
+    directions = densities / np.linalg.norm(densities, axis=1, keepdims=True).clip(1e-3)
+    likeness = directions @ _HAEMATOXYLIN
+    is_grey = np.median(directions.sum(axis=1)) / np.sqrt(3) > _GREY
+    return np.median(densities if is_grey else densities[likeness <= np.median(likeness)], axis=0)
 
 
 def stained(density: NDArray, stains: Stains, least: float = STAINED) -> NDArray[np.intp]:
@@ -76,7 +91,7 @@ def forms_nests(fields: Sequence[Field], stains: Stains) -> NDArray[np.bool_]:
     """For each class, whether most of its dots lie on patches of its stain far larger than any cell."""
     votes = np.zeros(len(stains.of_classes))
     for field in fields:
-        shown, (x, y) = stained(density_of(field), stains), field.xy.astype(int).T
+        shown, (x, y) = stained(density_of(field), stains, FAINT), field.xy.astype(int).T
         for code in np.unique(field.codes[field.codes >= 0]):
             patches = label_patches(closed(shown == code, field.pixel_size_um))
             under = patches[y, x][field.codes == code]

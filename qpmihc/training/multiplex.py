@@ -45,9 +45,10 @@ from qpmihc.training.targets import (
 PIXEL_SIZE_UM = 0.5
 STEPS, FINE_TUNING_STEPS = 3000, 800
 FAST = {"widths": [32, 48, 64], "depth": 1}
-CROPS = Crops(size=80, hue=0.3, artefacts=0.15, background=0)
+CROPS = Crops(size=64, count=32, zoom=0.15, hue=0.2, artefacts=0.15, background=0)
 _COPIES = 4
-_CENTRE_WEIGHT, _STAIN_WEIGHT = 4.0, 1.0
+_CENTRE_SIGMA_UM, _CENTRES_APART_UM = 1.25, 2.3
+_CENTRE_WEIGHT, _STAIN_WEIGHT = 12.0, 0.5
 
 
 def train_multiplex(
@@ -103,6 +104,7 @@ def _card_and_fields(images: Sequence[LabelledImage], options: Options, panel: P
         target=target,
         pixel_size_um=PIXEL_SIZE_UM,
         stains=stains,
+        peak_distance_um=_CENTRES_APART_UM,
         networks={MAIN: card.networks[MAIN] if card else spec},
         thresholds=card.thresholds if card else {name: 0.3 for name in names if name not in areas},
     ), fields
@@ -111,7 +113,9 @@ def _card_and_fields(images: Sequence[LabelledImage], options: Options, panel: P
 def _examples(field: Field, card: ModelCard, rng: Generator) -> list[Example]:
     """The field as it is, and as often again with its cells' stains traded."""
     distance, (labels, cells) = nearest_dot(field, cell_dots(field, card))[0], grown_labels(field, card)
-    example = Example(field, centre_heat(distance), field.labelled & ~near_undecided(field, distance), labels)
+    example = Example(
+        field, centre_heat(distance, _CENTRE_SIGMA_UM), field.labelled & ~near_undecided(field, distance), labels
+    )
     if not cells.any():
         return [example] * 2 * _COPIES
     return [example] * _COPIES + [recolored(example, cells, card, rng) for _ in range(_COPIES)]
@@ -176,9 +180,9 @@ def _with_paper_networks(model: Model, main: Lesson, paper_labels: str, options:
 
     lessons = {
         "colorae": Lesson(
-            main.examples, replace(CROPS, size=48, count=8, output_stride=1), colorae_loss, main.steps // 2 + 1, 1e-3
+            main.examples, replace(CROPS, size=48, count=8, output_stride=1), colorae_loss, main.steps // 3 + 1, 1e-3
         ),
-        "unet": Lesson(coarse, CROPS, unet_loss, main.steps // 2 + 1),
+        "unet": Lesson(coarse, CROPS, unet_loss, main.steps // 3 + 1),
     }
     networks, rng = {MAIN: unpack(model)}, np.random.default_rng(options.seed)
     for name, lesson in lessons.items():

@@ -11,14 +11,14 @@ from qpmihc.core.outlines import label_patches
 from qpmihc.inference.pieces import SMALLEST_AREA_UM2
 from qpmihc.inference.splitting import fill_holes, grow, without_specks
 from qpmihc.models.card import ModelCard
-from qpmihc.training.colors import STAINED, closed, density_of, stained
+from qpmihc.training.colors import FAINT, STAINED, closed, density_of, stained
 from qpmihc.training.fields import Field
 from qpmihc.training.targets import UNKNOWN, near_undecided, nearest_dot
 
 _FINE_UM2, _PAPER_UM2 = 2.25, 55.0
 _CELL_RADIUS_UM, _CORE_RADIUS_UM = 8.0, 1.75
 _NEST_GAP_UM = 8.0
-_FAINT, _GLASS_DENSITY = 0.12, 0.12
+_GLASS_DENSITY = 0.12
 
 
 def grown_labels(field: Field, card: ModelCard) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
@@ -30,7 +30,7 @@ def grown_labels(field: Field, card: ModelCard) -> tuple[NDArray[np.uint8], NDAr
     assert card.stains
     superpixels = _superpixels(field, _FINE_UM2, compactness=8, sigma_um=0)
     density = _mean_density(field, superpixels)
-    shown, faint = (stained(density, card.stains, least)[superpixels] for least in (STAINED, _FAINT))
+    shown, faint = (stained(density, card.stains, least)[superpixels] for least in (STAINED, FAINT))
     is_cell = cell_dots(field, card)
     labels = np.where(shown >= 0, UNKNOWN, 0).astype(np.uint8)
     labels[near_undecided(field, nearest_dot(field, is_cell)[0], _CORE_RADIUS_UM)] = UNKNOWN
@@ -70,7 +70,7 @@ def paper_labels(field: Field, card: ModelCard) -> NDArray[np.uint8]:
     """
     superpixels = _superpixels(field, _PAPER_UM2, compactness=10, sigma_um=2.7)
     assert card.stains
-    shown = stained(_mean_density(field, superpixels), card.stains, _FAINT)
+    shown = stained(_mean_density(field, superpixels), card.stains, FAINT)
     of_superpixel = np.where(np.isin(shown, _area_codes(card)), UNKNOWN, 0)
     x, y = field.xy.astype(int).T
     for is_decided in (False, True):

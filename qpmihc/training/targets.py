@@ -15,7 +15,6 @@ from qpmihc.training.fields import Field
 UNKNOWN = 255
 """The label of a pixel that adds nothing to the loss."""
 
-CENTRE_SIGMA_UM = 1.6
 UNDECIDED_RADIUS_UM = 4.5
 _FAR_UM = 16.0
 
@@ -42,8 +41,8 @@ def near_undecided(field: Field, decided_um: NDArray, radius_um: float = UNDECID
     return distance < np.minimum(radius_um, decided_um)
 
 
-def centre_heat(distance_um: NDArray) -> NDArray[np.float32]:
-    return np.exp(-0.5 * np.square(distance_um / np.float32(CENTRE_SIGMA_UM)))
+def centre_heat(distance_um: NDArray, sigma_um: float) -> NDArray[np.float32]:
+    return np.exp(-0.5 * np.square(distance_um / np.float32(sigma_um)))
 
 
 def class_weights(counts: NDArray) -> Tensor:
