@@ -1,5 +1,6 @@
 """Dask workers: started on this machine, or those of an existing scheduler."""
 
+import gc
 import logging
 import os
 from collections.abc import Iterator
@@ -78,6 +79,7 @@ def local_pool(workers: int, device: str) -> Iterator[Pool]:
     ):
         cluster.scale(count)
         client.wait_for_workers(count, _START_TIMEOUT_S)
+        client.run(gc.set_threshold, *gc.get_threshold())
         yield Pool(client.get_executor(pure=False), lambda: Capacity(count * threads, slides), is_remote=True)
 
 

@@ -62,6 +62,8 @@ def named_classes(objects: Objects) -> pd.Series:
 
 def select_regions(objects: Objects, roi_classes: Sequence[str] = (), exclude_classes: Sequence[str] = ()) -> Objects:
     """The regions as drawn: the areas of the named classes, or else of every class that does not end in `*`."""
+    if objects.empty:
+        return objects
     areas = drawn_areas(objects)
     chosen = has_class(areas, roi_classes) if roi_classes else ~areas["class"].str.endswith("*").to_numpy(bool)
     return areas[chosen & ~_is_excluded(areas, exclude_classes)]
@@ -73,6 +75,8 @@ def _is_excluded(areas: Objects, exclude_classes: Sequence[str]) -> NDArray[np.b
 
 def excluded_area(objects: Objects, exclude_classes: Sequence[str] = (), plane: tuple[int, int] = (0, 0)) -> Geometry:
     """What `Ignore*` areas, the areas of the named classes and missing TMA cores cover on one plane."""
+    if objects.empty:
+        return shapely.MultiPolygon()
     areas = on_plane(drawn_areas(objects), plane)
     excluded = areas[_is_excluded(areas, exclude_classes)]
     missing = is_missing_core(excluded)
@@ -102,7 +106,8 @@ def trim_regions(regions: Objects, size: tuple[int, int], excluded: Geometry) ->
     """Clip regions to the image and subtract what is excluded. A region with nothing left stays, empty."""
     drawn = regions.geometry.to_numpy()
     allowed = shapely.difference(shapely.box(0, 0, *size), excluded)
-    shapes = np.array([union_of(shape) for shape in shapely.intersection(drawn, allowed)], object)
+    shapely.prepare(allowed)
+    shapes = np.array([union_of(shape if allowed.covers(shape) else shape & allowed) for shape in drawn], object)
     ids = regions["id"].to_numpy(object, copy=True)
     for row in np.flatnonzero(regions["id"].isna() | regions["id"].duplicated()):
         ids[row] = reproducible_ids(drawn[row : row + 1], f"region {row}")[0]

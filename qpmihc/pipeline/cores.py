@@ -4,7 +4,7 @@ import numpy as np
 import shapely
 
 from qpmihc.core.errors import InputError
-from qpmihc.core.objects import Objects, concat_objects, make_objects
+from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.core.regions import drawn_areas, is_missing_core
 from qpmihc.inputs import ImageInput, metadata_value
 
@@ -18,7 +18,7 @@ def cores_with_cases(annotations: Objects, image: ImageInput, case_key: str | No
     """
     cores = annotations[annotations["object_type"] == "tma_core"]
     if cores.empty:
-        return make_objects()
+        return cores
     cores = drawn_areas(cores[~is_missing_core(cores)])
     key = case_key if case_key and any(metadata_value(own, case_key) for own in cores["metadata"]) else CASE_ID
     cases = [metadata_value(own, key) for own in cores["metadata"]]

@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from geopandas import GeoSeries
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.flags import Flag
+from qpmihc.core.geometry import Geometry
 from qpmihc.core.machine import usable_cores
 from qpmihc.core.objects import Objects
 from qpmihc.inference.engine import Chunk, Detector
@@ -143,7 +145,7 @@ def finish(job: Job, keys: list[str], at_hand: dict[str, Objects] | None = None)
         findings = job.detector.join(found.slide, found.area, pieces)
         del pieces
         objects = findings.objects.assign(z=np.int32(job.info.z), t=np.int32(job.info.t))
-        regions = with_tissue(found.regions, findings.tissue)
+        regions = _with_tissue(found.regions, findings.tissue)
     with _timed(seconds, "check"):
         appearance, tissue, unanalysed = job.model.card.appearance, findings.tissue, found.unanalysed
         flags = [_NO_TISSUE] if tissue.is_empty else check(appearance, found.slide, tissue) if appearance else []
@@ -167,6 +169,11 @@ def _gather(job: Job, keys: list[str], at_hand: dict[str, Objects]) -> list[Obje
         return [at_hand.pop(key) for key in keys]
     at_hand.clear()
     return [job.checkpoints.load(keys)]
+
+
+def _with_tissue(regions: Objects, tissue: Geometry) -> Objects:
+    """A lone region holds all the tissue, which spares an overlay of two slide-wide outlines."""
+    return regions.assign(tissue=GeoSeries([tissue])) if len(regions) == 1 else with_tissue(regions, tissue)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import shapely
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import Geometry, union_of
-from qpmihc.core.objects import Objects, concat_objects, make_objects
+from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.core.regions import (
     IGNORE,
     automatic_region,
@@ -76,8 +76,10 @@ class Survey:
     @cached_property
     def unanalysed(self) -> Geometry:
         """The tissue outside every region, where a nearer cell could lie unseen."""
-        rest = shapely.difference(shapely.box(0, 0, *self.slide.size), self.area)
-        return union_of(rest if rest.is_empty else shapely.intersection(rest, self._tissue))
+        is_all_taken = self.drawn.empty and self.cores.empty and self.excluded.is_empty
+        if is_all_taken or self.area.area == self.slide.size[0] * self.slide.size[1]:
+            return shapely.MultiPolygon()
+        return union_of(shapely.difference(self._tissue, self.area))
 
     @cached_property
     def _tissue(self) -> Geometry:
@@ -89,10 +91,9 @@ class Survey:
         from qpmihc.inference.engine import default_area
 
         frame = shapely.box(0, 0, *self.slide.size)
-        if self.settings.whole_image:
-            area = frame
-        else:
-            area = self._tissue if self.settings.tissue else default_area(self.slide)
+        area = (
+            frame if self.settings.whole_image else self._tissue if self.settings.tissue else default_area(self.slide)
+        )
         return area, "Whole image" if area.area == frame.area else "Detected tissue"
 
 
@@ -122,7 +123,7 @@ def _drawn_regions(image: ImageInput, annotations: Objects, settings: Settings) 
     if settings.whole_image or settings.tissue:
         if image.roi:
             raise InputError("--roi gives the regions, and so do --whole-image and --tissue. Give one of them.")
-        return make_objects()
+        return annotations.iloc[:0]
     drawn = select_regions(annotations, settings.roi_classes, settings.exclude_classes)
     if drawn.empty and (image.project or image.roi or settings.roi_classes):
         wanted = f"of class {' or '.join(settings.roi_classes)}" if settings.roi_classes else "to analyse"

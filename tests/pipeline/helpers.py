@@ -10,7 +10,7 @@ from PIL import Image
 from qpmihc.core.geometry import centroids
 from qpmihc.core.objects import concat_objects, make_objects
 from qpmihc.formats import read_objects, write_objects
-from tests.inference.fakes import BLUE, paint_cell
+from tests.inference.fakes import paint_cell
 
 
 def drawn(class_name, shape, **columns):
@@ -69,7 +69,7 @@ def painted(*cells, size=(200, 100), nest=(5, 5, 35, 35)):
     for x, y in cells:
         paint_cell(pixels, x, y)
     if nest:
-        pixels[nest[1] : nest[3], nest[0] : nest[2]] = BLUE
+        pixels[nest[1] : nest[3], nest[0] : nest[2]] = 60, 60, 200  # a vivid bar would be a scale bar
     return pixels
 
 
