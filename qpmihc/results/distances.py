@@ -71,7 +71,7 @@ class Distances:
         corners = [(0, 0), scene.result.info.size, *scene.result.regions.total_bounds.reshape(2, 2)]
         frame = shapely.box(*np.nanmin(corners, axis=0), *np.nanmax(corners, axis=0))
         outline = (scene.outline(frame) + scene.outline(scene.result.unanalysed)).divided(_BORDER_STEP_UM)
-        reach = np.abs(shapely.bounds(self._shapes[rows]).reshape(-1, 2, 2) - (scene.xy[rows] * self._stretch)[:, None])
+        reach = np.abs(shapely.bounds(self._shapes)[rows].reshape(-1, 2, 2) - (scene.xy[rows] * self._stretch)[:, None])
         reach_um = np.hypot(*reach.max(axis=1).T) * self._unit_um
         border[rows] = (outline.distance(scene.points[rows]) - reach_um).clip(0)
         farthest = np.fmax.reduce([distance[rows] for distance in self.to.values()])

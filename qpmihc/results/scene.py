@@ -41,7 +41,8 @@ class Scene:
         self.pixel_um2 = self.pixel_size_um[0] * self.pixel_size_um[1]
         self.shapes: Shapes = result.objects.geometry.to_numpy()
         codes, names = result.objects["class"].fillna(UNCLASSIFIED).factorize()
-        codes[shapely.is_empty(self.shapes) | shapely.is_missing(self.shapes)] = -1
+        self.bounds = shapely.bounds(self.shapes)
+        codes[np.isnan(self.bounds[:, 0])] = -1
         members = reported_classes(result.info.classes, settings)
         self.classes: list[ObjectClass] = list(members)
         self.has = {one.name: np.append(names.isin(parts), False)[codes] for one, parts in members.items()}
@@ -50,8 +51,10 @@ class Scene:
         self.area_names = [one.name for one in self.classes if one.kind == "areas"]
         self.is_cell, self.is_area = self.any_of(self.cell_names), self.any_of(self.area_names)
         self.target = result.info.target
-        self.xy = centroids(np.where(self.is_cell, self.shapes, None))
+        self.xy = np.where((self.is_cell | self.is_area)[:, None], self.bounds[:, :2], np.nan)
         """A cell's centroid, or a point inside an area, in pixels."""
+        outlined = self.is_cell & (self.bounds[:, :2] != self.bounds[:, 2:]).any(axis=1)
+        self.xy[outlined] = centroids(self.shapes[outlined])
         self.xy[self.is_area] = centroids(shapely.point_on_surface(self.shapes[self.is_area]))
         self.points = as_points(self.xy * self.pixel_size_um)
         self._covers: dict[str, Shapes] = {}
@@ -82,10 +85,6 @@ class Scene:
     def covered_um2(self, name: str, zone: Zone) -> float:
         near = self.cover_near(name, zone)
         return shared_area(self.outline(near), self.area_um2(near), self.outline(zone.tissue))
-
-    @cached_property
-    def bounds(self) -> NDArray[np.float64]:
-        return shapely.bounds(self.shapes)
 
     @cached_property
     def edge(self) -> Outline:

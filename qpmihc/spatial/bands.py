@@ -20,7 +20,6 @@ _SMOOTH_PITCH = 0.35
 _LEAST_RAGGEDNESS = 0.01
 """µm of the tissue's outline in a µm² of band. A band may have more than its share."""
 _FIRST_SAMPLES = 1000
-_TOLERANCE_UM = 0.01
 _SHORE_STEP_UM = 4.0
 _OPEN_BAND_UM = 10.0
 """The width that an open-ended band is sampled as if it had."""
@@ -72,7 +71,7 @@ def _sample(split: Split, edges: NDArray, totals: NDArray) -> NDArray[np.float64
         relevant = in_tissue.copy()
         relevant[~in_tissue] = shore.has_vertex_within(squares.centres()[~in_tissue], pitch + _SHORE_STEP_UM / 2)
         squares, in_tissue = squares.only(relevant), in_tissue[relevant]
-        signed = split.edge.distance(squares.centres(), _TOLERANCE_UM)
+        signed = split.edge.rough_distance(squares.centres())
         signed[squares.inside(split.target)] *= -1
         smooth = pitch <= _SMOOTH_PITCH * widths * 1.001
         areas[unsettled] = _estimate(np.sort(signed[in_tissue]), edges, pitch, smooth)[unsettled]

@@ -12,7 +12,7 @@ from qpmihc.spatial.neighbours import k_nearest
 _SIMPLE_VERTICES = 100
 """Two shapes up to this size are compared quickest edge by edge, with no index inside either."""
 _BATCH = 100_000
-_ROUNDING = 1e-9
+_ROUNDING, _ON_OUTLINE = 1e-9, 1e-6
 
 
 class Nearest(NamedTuple):
@@ -59,44 +59,59 @@ def _as_shapes(shapes: Any) -> Shapes:
 
 def _nearest_by_edges(sources: Shapes, targets: Shapes, identify: bool) -> Nearest:
     """One R-tree holds all the targets' edges, so a nest of a million vertices costs little more than a small one."""
-    parts, owner = _simple_parts(targets)
-    target = _nested(sources, parts)
+    (sources, of_source), (targets, of_target) = _simple_parts(sources), _simple_parts(targets)
+    target = _nested(sources, targets)
     apart = np.flatnonzero(target < 0)
-    distance, edges = np.zeros(len(sources)), _linework(parts)
+    distance, ends = np.zeros(len(sources)), np.empty((len(sources), 2))
+    edges = _linework(targets if len(apart) else targets[:0])
     shapely.prepare(edges)
-    ends = np.empty((len(sources), 2))
     for rows in np.split(apart, range(_BATCH, len(apart), _BATCH)):
         links = shapely.get_coordinates(shapely.shortest_line(edges, sources[rows]))
         distance[rows], ends[rows] = np.hypot(*(links[::2] - links[1::2]).T), links[::2]
     distance[distance < _ROUNDING] = 0
     if identify:
-        part, row = shapely.STRtree(shapely.points(ends[apart])).query(parts, "dwithin", distance=1e3 * _ROUNDING)
-        target[apart[row]] = part
-    return Nearest(distance, owner[target])
+        target[apart] = _owners(ends[apart], targets)
+    order = np.lexsort((distance, of_source))
+    best = order[np.diff(of_source[order], prepend=-1) > 0]
+    return Nearest(distance[best], of_target[target[best]])
+
+
+def _owners(xy: NDArray[np.float64], shapes: Shapes) -> NDArray[np.intp]:
+    """The shape on whose outline each point lies. Most lie in the box of only one."""
+    points, owner = shapely.points(xy), np.full(len(xy), -1)
+    boxes = shapely.bounds(shapes) + np.array([-1, -1, 1, 1]) * _ON_OUTLINE
+    shape, point = shapely.STRtree(points).query(shapely.linestrings(boxes.reshape(-1, 2, 2)))
+    owner[point] = shape
+    unsure = np.bincount(point, minlength=len(xy))[point] > 1
+    rivals, rows = np.unique(shape[unsure]), np.unique(point[unsure])
+    shape, point = shapely.STRtree(points[rows]).query(shapes[rivals], "dwithin", distance=_ON_OUTLINE)
+    owner[rows[point]] = rivals[shape]
+    return owner
 
 
 def _nested(sources: Shapes, targets: Shapes) -> NDArray[np.intp]:
     """A target that holds each source or lies inside it, or -1.
 
-    Where no edges cross, one vertex a part decides. `intersects` would visit every hole of a nest for every cell.
+    Where no edges cross, one vertex decides. `intersects` would visit every hole of a nest for every cell.
     """
-    parts, owner = _simple_parts(sources)
-    target = np.full(len(sources), -1)
-    inner, outer = shapely.STRtree(shapely.points(_first_vertices(targets))).query(parts, "intersects")[::-1]
-    target[owner[outer]] = inner
-    holder = holders(_first_vertices(parts), targets)
-    target[owner[holder >= 0]] = holder[holder >= 0]
+    target = holders(_first_vertices(sources), targets)
+    rest = np.flatnonzero((target < 0) & (shapely.get_dimensions(sources) == 2))
+    outer, inner = shapely.STRtree(shapely.points(_first_vertices(targets))).query(sources[rest], "intersects")
+    target[rest[outer]] = inner
     return target
 
 
 def _simple_parts(shapes: Shapes) -> tuple[Shapes, NDArray[np.intp]]:
-    """Single points, lines and polygons, and the shape that each is from."""
+    """Single points, lines and polygons, and the shape that each is from. A part of no length becomes a point."""
     owner = np.arange(len(shapes))
     while (several := shapely.get_type_id(shapes) >= shapely.GeometryType.MULTIPOINT).any():
         parts, index = shapely.get_parts(shapes[several], return_index=True)
         shapes, owner = np.append(shapes[~several], parts), np.append(owner[~several], owner[several][index])
     filled = ~shapely.is_empty(shapes)
-    return shapes[filled], owner[filled]
+    shapes, bounds = shapes[filled], shapely.bounds(shapes[filled])
+    collapsed = (bounds[:, :2] == bounds[:, 2:]).all(axis=1) & (shapely.get_dimensions(shapes) > 0)
+    shapes[collapsed] = shapely.points(bounds[collapsed, :2])
+    return shapes, owner[filled]
 
 
 def _first_vertices(shapes: Shapes) -> NDArray[np.float64]:
@@ -108,7 +123,9 @@ def _first_vertices(shapes: Shapes) -> NDArray[np.float64]:
 
 
 def _linework(parts: Shapes) -> shapely.MultiLineString:
-    """A point joins in as a line of no length."""
+    """A point joins in as the shortest of lines: GEOS passes over an edge of no length, and crashes if all are such."""
     dimensions = shapely.get_dimensions(parts)
-    dots = shapely.linestrings(shapely.get_coordinates(parts[dimensions == 0])[:, None].repeat(2, axis=1))
-    return shapely.multilinestrings(np.concatenate([dots, parts[dimensions == 1], shapely.get_rings(parts)]))
+    xy = shapely.get_coordinates(parts[dimensions == 0])
+    dots = shapely.linestrings(np.stack([xy, xy + np.maximum(np.spacing(np.abs(xy)), 1e-12)], axis=1))
+    lines = np.concatenate([dots, parts[dimensions == 1], shapely.get_rings(parts)])
+    return shapely.multilinestrings(lines) if len(lines) else shapely.MultiLineString()

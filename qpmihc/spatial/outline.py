@@ -20,7 +20,7 @@ Points = NDArray[np.complex128]
 SKEW = complex(np.exp(-0.5536j))
 """Turns the plane so that rows of samples run along neither the pixels' axes nor their diagonals."""
 
-_BATCH = 200_000
+_BATCH = 30_000
 _ROWS_FOR_AN_AREA = 4000
 
 
@@ -104,36 +104,39 @@ class Outline:
         used = joined | np.roll(joined, 1)
         return Outline(self.vertices[used], joined[used])
 
-    def distance(self, points: Points, tolerance: float = 0.0) -> NDArray[np.float64]:
-        """From each point to the nearest edge, at most `tolerance` too far; infinite if there is none.
-
-        It is quick where the edges are short: see `divided`.
-        """
+    def distance(self, points: Points) -> NDArray[np.float64]:
+        """From each point to the nearest edge; infinite if there is none. It is quick where the edges are short."""
         found = np.full(len(points), np.inf)
-        for start in range(0, len(points) if len(self.vertices) else 0, _BATCH):
-            rows, k = np.arange(start, min(start + _BATCH, len(points))), 2
-            while len(rows):
-                unsure = [self._refine(found, points, part, k, tolerance) for part in _in_parts(rows, k)]
-                rows, k = np.concatenate(unsure), k * 4
+        rows, k = np.arange(len(points) if len(self.vertices) else 0), 3
+        while len(rows):
+            k, unsure = min(k, len(self.vertices)), []
+            for part in np.array_split(rows, min(len(rows), len(rows) * k // _BATCH + 1)):
+                found[part], reach = self._by_vertices(points[part], k)
+                # An edge not yet tried has both its ends beyond the reach, so at best it is a chord of that circle.
+                unsure.append(
+                    part[(found[part] ** 2 > reach**2 * (1 + 1e-12) - self._longest**2 / 4) & (found[part] > 0)]
+                )
+            rows, k = np.concatenate(unsure) if k < len(self.vertices) else rows[:0], k * 4
         return found
+
+    def rough_distance(self, points: Points) -> NDArray[np.float64]:
+        """To the edges at the nearest vertex: exact but where another edge is almost as near, and then very close."""
+        parts = np.array_split(points, len(points) // _BATCH + 1)
+        return np.concatenate([self._by_vertices(part, 1)[0] for part in parts])
 
     def has_vertex_within(self, points: Points, radius: float) -> NDArray[np.bool_]:
         return np.isfinite(self._tree.query(as_xy(points), distance_upper_bound=radius)[0])
 
-    def _refine(self, found: NDArray, points: Points, rows: NDArray, k: int, tolerance: float) -> NDArray[np.intp]:
-        """Try the edges at each point's k nearest vertices. Return the rows to which another edge could be nearer."""
-        k = min(k, len(self.vertices))
-        reach, vertex = self._tree.query(as_xy(points[rows]), k)
-        offset = points[rows, None] - (at := self.vertices[vertex])
+    def _by_vertices(self, points: Points, k: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The distance to the edges at each point's k nearest vertices, and to the last of those vertices."""
+        reach, vertex = self._tree.query(as_xy(points), range(1, k + 1))
+        offset = points[:, None] - (at := self.vertices[vertex])
         squares = np.inf
         for other in (vertex + self.joined[vertex], vertex - self.joined[vertex - 1]):
             step = self.vertices[other] - at
             along = (offset * step.conj()).real / np.maximum(_squared(step), 1e-300)
             squares = np.minimum(squares, _squared(offset - along.clip(0, 1) * step))
-        found[rows] = np.sqrt(np.min(squares, axis=1))
-        # An edge that has not been tried has both its ends beyond the reach, so at best it is a chord of that circle.
-        untried = np.sqrt((reach[:, -1] ** 2 - self._longest**2 / 4).clip(0))
-        return rows[(found[rows] > untried + tolerance) & (k < len(self.vertices))]
+        return np.sqrt(np.min(squares, axis=1)), reach[:, -1]
 
     @cached_property
     def _tree(self) -> Any:
@@ -169,10 +172,6 @@ def shared_area(shapes: Outline, area: float, window: Outline) -> float:
 def _counting_within(counts: NDArray) -> NDArray[np.intp]:
     """0, 1, 2, 0, 1 for counts of 3 and 2."""
     return np.arange(counts.sum()) - (np.cumsum(counts) - counts).repeat(counts)
-
-
-def _in_parts(rows: NDArray[np.intp], k: int) -> list[NDArray[np.intp]]:
-    return np.array_split(rows, min(len(rows), len(rows) * k // _BATCH + 1))
 
 
 def _squared(values: Points) -> NDArray[np.float64]:
