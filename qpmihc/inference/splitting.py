@@ -12,7 +12,7 @@ from qpmihc.inference.peaks import find_peaks
 LARGEST_RADIUS_UM = 10.0
 NUCLEUS_SIZED_UM2 = 200.0
 _CORE_RADIUS_UM = 1.5
-_BLOB_SIGMA_UM, _BLOBS_APART_UM = 1.75, 4.5
+_BLOB_SIGMA_UM, _BLOBS_APART_UM = 1.5, 4.5
 
 
 def grow(classes: NDArray, xy: NDArray, wanted: NDArray, pixel_size_um: float) -> NDArray[np.int32]:

@@ -32,7 +32,7 @@ class Crops:
     output_stride: int = 2
     zoom: float = 0.2
     """The largest change of scale, as a logarithm."""
-    hue: float = 1.0
+    hue: float = 0.5
     """How far colours may shift against each other. A panel of many stains bears less than DAB alone."""
     artefacts: float = 0.05
     """The share of crops with dust, pen, a fold or the like."""

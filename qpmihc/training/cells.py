@@ -60,7 +60,7 @@ def train_cells(
         raise InputError("--encoder-weights is for the paper's network. Give --paper too, or leave it out.")
     else:
         examples = [_example(field) for field in fields]
-        lesson = Lesson(examples, Crops(), partial(_loss, class_weights(counts)), steps)
+        lesson = Lesson(examples, Crops(hue=0.6, artefacts=0.03), partial(_loss, class_weights(counts)), steps)
     return teach(card, network, lesson, images, options)
 
 

@@ -25,7 +25,7 @@ from qpmihc.training.fields import Field, read_fields
 from qpmihc.training.panel import Panel
 
 _SQUARE_UM, _MOST_SQUARES = 320.0, 24
-_SURE, _DOUBTFUL = 0.3, 0.15
+_SURE, _DOUBTFUL = 0.18, 0.07
 _SURE_NEST_UM2 = 150.0
 
 
@@ -92,7 +92,9 @@ def _cells(amount: NDArray, pixel_size_um: float) -> tuple[NDArray, NDArray]:
 
 
 def _nests(amount: NDArray, pixel_size_um: float) -> tuple[NDArray, NDArray]:
+    """Dots all over the large patches. A small one may be a cell of a similar colour."""
     nests = without_specks(closed(amount >= STAINED, pixel_size_um), _SURE_NEST_UM2 / pixel_size_um**2)
     step = round(12 / pixel_size_um)
-    xy = np.argwhere(nests[::step, ::step])[:, ::-1] * step
-    return xy, np.ones(len(xy), bool)
+    sure, doubtful = np.argwhere(nests[::step, ::step])[:, ::-1] * step, _cells(amount, pixel_size_um)[0]
+    doubtful = doubtful[~nests[doubtful[:, 1], doubtful[:, 0]]]
+    return np.vstack([sure, doubtful]), np.arange(len(sure) + len(doubtful)) < len(sure)
