@@ -22,8 +22,12 @@ def polygons_of(shapes: Any) -> Shapes:
 
 
 def union_of(shapes: Any) -> Geometry:
-    """The area that any of the shapes covers, as one MultiPolygon, which may be empty."""
-    return shapely.MultiPolygon(list(polygons_of(shapely.union_all(polygons_of(shapes)))))
+    """The area that any of the shapes covers, as one MultiPolygon, which may be empty. Each must be valid."""
+    parts = polygons_of(shapes)
+    is_one_area = np.size(shapes) == 1 and np.all(
+        shapely.get_type_id(shapes) != shapely.GeometryType.GEOMETRYCOLLECTION
+    )
+    return shapely.MultiPolygon(list(parts if is_one_area else polygons_of(shapely.union_all(parts))))
 
 
 def centroids(shapes: Any) -> NDArray[np.float64]:
