@@ -60,12 +60,13 @@ class Dialogs {
         onScreen { gui.getAllViewers()*.getImageData().findAll() }
     }
 
-    void addClasses(Importer importer) {
+    void addClasses(importer) {
         onScreen { gui.getAvailablePathClasses().addAll(importer.missingClasses(gui.getAvailablePathClasses())) }
     }
 
     void tell(String text, boolean isError) {
         Platform.runLater {
+            stage.close()
             def alert = new Alert(isError ? Alert.AlertType.ERROR : Alert.AlertType.INFORMATION)
             alert.title = 'qpmihc'
             alert.headerText = null

@@ -81,8 +81,12 @@ class Importer {
         Map<PathObject, List<PathObject>> added = new LinkedHashMap<>()
         List<Runnable> measuring = []
         try (def records = open('objects.bin'); def shapes = open('shapes.bin')) {
+            Set<UUID> removedIds = new HashSet<>()
             for (int i = 0; i < about.removeCount; i++)
-                removed.add(find(byId, new UUID(records.readLong(), records.readLong())))
+                removedIds.add(new UUID(records.readLong(), records.readLong()))
+            for (PathObject object : present)  // a file imported twice by hand leaves two objects with one id
+                if (removedIds.contains(object.getID()))
+                    removed.add(object)
             for (Batch batch : about.batches) {
                 if (batch.kind == 'existing')
                     measuring.add(measurer(batch, records, byId))

@@ -11,6 +11,8 @@ import qupath.lib.scripting.QP
 import java.awt.RenderingHints
 import java.awt.image.BufferedImage
 import java.nio.ByteBuffer
+import java.util.concurrent.Callable
+import java.util.concurrent.FutureTask
 import java.util.concurrent.LinkedBlockingQueue
 import java.util.concurrent.TimeUnit
 
@@ -29,6 +31,7 @@ class Session {
     final Map<Long, Object> open = [:], servers = [:]
     final Set<Long> changed = Collections.synchronizedSet(new HashSet<Long>())
     final List<Closure> cleanUps = []
+    final FutureTask<Class> importerClass = new FutureTask({ Session.classLoader.loadClass('Importer') } as Callable)
     Script script
     def window, failure
 
@@ -91,6 +94,7 @@ class Session {
             (process.descendants().toList() + process.toHandle())*.destroyForcibly()
             process.onExit().join()
         }
+        Thread.startDaemon { importerClass.run() }  // it compiles while Python works
         def lines = new LinkedBlockingQueue<List>(), recent = []
         [request: process.inputStream, message: process.errorStream].each { kind, stream ->
             Thread.startDaemon {
@@ -176,9 +180,11 @@ class Session {
     }
 
     Map describe(long id, String name, Map metadata, saved) {
-        def builder = open[id]?.getServer()?.getBuilder() ?: saved
+        // From 0.6, an image's data can be had without opening its file, which may have moved.
+        def data = open[id]
+        def builder = data?.respondsTo('getServerBuilder') ? data.getServerBuilder() : data?.getServer()?.getBuilder()
         [entryID      : id, imageName: name, metadata: metadata,
-         serverBuilder: GsonTools.getInstance().toJsonTree(builder, ImageServerBuilder.ServerBuilder)]
+         serverBuilder: GsonTools.getInstance().toJsonTree(builder ?: saved, ImageServerBuilder.ServerBuilder)]
     }
 
     /** Write an open image as it stands, without saving it in the project. */
@@ -222,7 +228,7 @@ class Session {
     boolean deliver(Map request) {
         if (request.entry in changed)
             return false
-        def importer = new Importer(request.path)
+        def importer = importerClass.get().newInstance(request.path)
         if (open[request.entry] != null) {
             importer.apply(open[request.entry])
         } else {
@@ -236,7 +242,7 @@ class Session {
                     return false
                 closed.saveImageData(imageData)
             } finally {
-                imageData.getServer().close()
+                (imageData instanceof AutoCloseable ? imageData : imageData.getServer()).close()
             }
         }
         if (window != null)

@@ -21,7 +21,7 @@ from qpmihc.core.geometry import Shapes
 from qpmihc.core.objects import Objects, make_objects, measurement_names
 from qpmihc.core.regions import is_ours
 from qpmihc.core.repair import snap
-from qpmihc.qupath.colors import class_colors, pack
+from qpmihc.qupath.colors import class_colors, own_colors, pack
 from qpmihc.qupath.geoparquet import write_geoparquet
 from qpmihc.qupath.ledger import IMPORT, LEDGER
 
@@ -82,7 +82,7 @@ def _write_batch(kind: str, objects: Objects, colors: dict[str, str], records: I
     table["class"] = pd.Index(list(colors)).get_indexer(objects["class"])
     table["name"], names = pd.factorize(objects["name"])
     table["parent"], parents = pd.factorize(objects["parent_id"])
-    codes, own = pd.factorize(objects["color"].mask(objects["color"] == objects["class"].map(colors)))
+    codes, own = pd.factorize(own_colors(objects, colors))
     table["color"] = np.array([*map(pack, own), 0])[codes]  # 0 leaves it to the class
     for column, name in enumerate(measured):
         table["values"][:, column] = objects[name].to_numpy(float, na_value=np.nan)

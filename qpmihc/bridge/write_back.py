@@ -87,6 +87,8 @@ class Writer:
     def write(self, entry: Entry, parcel: Parcel, state: object) -> None:
         """`state` is that of the data file before anything was read from it."""
         path = entry.data_path
+        for left_by_a_kill in path.parent.glob(f".part-*-{path.name}"):
+            left_by_a_kill.unlink()
         with tempfile.TemporaryDirectory(prefix="qpmihc-") as folder, atomic(path) as scratch:
             write_parcel(parcel, Path(folder))
             try:

@@ -7,7 +7,8 @@ import shapely
 
 from qpmihc.core.geometry import Geometry, Shapes, polygons_of
 
-_DECIMALS = 2
+MOST_CROSSINGS = 10_000
+DECIMALS = 2
 
 
 def repair(shapes: Any) -> Shapes:
@@ -23,9 +24,9 @@ def snap(shapes: Any) -> Shapes:
     shapes = np.array(shapes, dtype=object)
     for index in np.flatnonzero(shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION):
         shapes[index] = _of_one_kind(shapes[index])
-    snapped = shapely.transform(shapes, lambda xy: xy.round(_DECIMALS))
+    snapped = shapely.transform(shapes, lambda xy: xy.round(DECIMALS))
     broken = ~shapely.is_valid(snapped) & (shapely.get_dimensions(snapped) == 2)
-    snapped[broken] = shapely.set_precision(repair(shapes[broken]), 10.0**-_DECIMALS)
+    snapped[broken] = shapely.set_precision(repair(shapes[broken]), 10.0**-DECIMALS)
     return snapped
 
 
@@ -48,10 +49,21 @@ def _filled(ring: Geometry) -> Geometry:
     """The faces with a non-zero winding number. GEOS's own repairs differ from this on tangled rings."""
     if (simple := shapely.Polygon(ring)).is_valid:
         return simple
-    faces = shapely.get_parts(shapely.polygonize([shapely.unary_union(shapely.LineString(ring))]))
     xy = shapely.get_coordinates(ring)
+    _refuse_scribble(xy)
+    faces = shapely.get_parts(shapely.polygonize([shapely.unary_union(shapely.LineString(ring))]))
     inside = shapely.get_coordinates(shapely.point_on_surface(faces))
     return shapely.union_all([shapely.Polygon(), *faces[[_winding(xy, x, y) != 0 for x, y in inside]]])
+
+
+def _refuse_scribble(ring: np.ndarray) -> None:
+    """Crossings can grow with the square of the vertices, so they are counted a few edges at a time."""
+    edges = shapely.linestrings(np.stack([ring[:-1], ring[1:]], axis=1))
+    tree, crossings = shapely.STRtree(edges), 0
+    for start in range(0, len(edges), 32):
+        crossings += tree.query(edges[start : start + 32], "crosses").shape[1]
+        if crossings > 2 * MOST_CROSSINGS:
+            raise ValueError(f"an outline crosses itself more than {MOST_CROSSINGS:,} times")
 
 
 def _winding(ring: np.ndarray, x: float, y: float) -> int:

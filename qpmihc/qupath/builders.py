@@ -120,7 +120,10 @@ class Builder(Stored, extra="allow"):
             raise InputError(f"Its series is '{series}', which is not a number. Add the image to the project again.")
         number = None if series in (None, "-1") else int(series)
         crop = by_openslide and "--no-crop" not in self.args
-        return open_slide(path, series=number, z=z, t=t, crop_to_bounds=crop, size=self.size)
+        slide = open_slide(path, series=number, z=z, t=t, crop_to_bounds=crop, size=self.size)
+        if not (by_openslide or self.size) and getattr(slide, "bounds", None) not in (None, slide.grid()):
+            raise InputError(f"The project does not say which part of {path.name} its reader shows. {_HAND_OVER}")
+        return slide
 
     def _view(self, source: Slide) -> Slide:
         from qpmihc.slides.views import Cropped, Flipped, Rotated

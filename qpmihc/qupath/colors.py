@@ -2,7 +2,9 @@
 
 import zlib
 
-from qpmihc.core.objects import Objects
+import pandas as pd
+
+from qpmihc.core.objects import TEXT, Objects
 
 
 def unpack(argb: int) -> str:
@@ -18,3 +20,10 @@ def class_colors(objects: Objects) -> dict[str, str]:
     """The commonest colour in each class. QuPath refuses a class without one, so such a class gets one by its name."""
     made_up = {name: unpack(zlib.crc32(name.encode())) for name in objects["class"].dropna().unique()}
     return made_up | dict(objects[["class", "color"]].value_counts(ascending=True).index)
+
+
+def own_colors(objects: Objects, colors: dict[str, str]) -> pd.Series:
+    """Missing where an object just has the colour of its class."""
+    codes, names = pd.factorize(objects["class"])
+    of_class = pd.array([colors[name] for name in names], TEXT).take(codes, allow_fill=True)
+    return objects["color"].mask(objects["color"].array == of_class)

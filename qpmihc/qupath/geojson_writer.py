@@ -17,26 +17,35 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.files import atomic
 from qpmihc.core.geometry import Shapes
 from qpmihc.core.objects import Objects, measurement_names
-from qpmihc.core.repair import snap
-from qpmihc.qupath.colors import class_colors, pack
+from qpmihc.core.repair import DECIMALS, snap
+from qpmihc.qupath.colors import class_colors, own_colors, pack
 from qpmihc.qupath.rings import flatten, offsets
 from qpmihc.qupath.rows import MISSING_CORE
 
 FEATURES_IN_A_PART = 100_000
 """QuPath's importer needs about 3 GB for this many."""
 
-_BATCH = 20_000
+_BATCH = 10_000
 _TEXT = pa.large_string()
 _TYPES = ["Point", "LineString", "LineString", "Polygon", "MultiPoint", "MultiLineString", "MultiPolygon"]
+_DEPTHS = [0, 1, 1, 2, 1, 2, 3, *[1] * len(_TYPES)]
+"""The brackets round the vertices of each of shapely's types, then of each when it is empty."""
+_OPENINGS = pa.array(
+    [f'{{"type":"{t}","coordinates":' + "[" * n for t, n in zip(_TYPES * 2, _DEPTHS, strict=True)], _TEXT
+)
+_CLOSINGS = pa.array(["]" * depth for depth in _DEPTHS], _TEXT)
+_BETWEEN_PARTS = pa.array([",", "],[", "]],[["], _TEXT)
 
 
 def write_geojson(objects: Objects, file: IO[bytes]) -> None:
-    colors = class_colors(objects)
+    table = pd.DataFrame(objects, copy=False)  # a GeoDataFrame takes three times as long to give a column
+    colors = class_colors(table)
+    table = table.assign(color=own_colors(table, colors))
     file.write(b'{"type":"FeatureCollection","features":[')
     for start in range(0, len(objects), _BATCH):
-        features = _features(objects.iloc[start : start + _BATCH], colors)
-        file.write(b",\n" if start else b"\n")
-        file.write(_grouped(features, np.array([len(features)]), ",\n")[0].as_buffer())
+        features = _features(table.iloc[start : start + _BATCH], colors)
+        end = np.frombuffer(features.buffers()[1], np.int64)[len(features)]
+        file.write(features.buffers()[2][0 if start else 1 : end])  # the first feature has no comma before it
     file.write(b"\n]}\n")
 
 
@@ -52,30 +61,29 @@ def write_parts(objects: Objects, path: Path, features_in_a_part: int = FEATURES
     return paths
 
 
-def _features(objects: Objects, colors: dict[str, str]) -> pa.Array:
+def _features(objects: pd.DataFrame, colors: dict[str, str]) -> pa.Array:
     planes = _each(objects["z"].astype(np.int64) * 2**32 + objects["t"], _plane)
-    geometry = _geometries(objects.geometry.to_numpy(), planes)
-    if geometry.null_count:
-        raise InputError(f"{geometry.null_count} objects have no geometry, and QuPath would refuse the whole file.")
+    geometry = _geometries(objects["geometry"].to_numpy(), planes)
+    if missing := geometry[0].null_count:
+        raise InputError(f"{missing} objects have no geometry, and QuPath would refuse the whole file.")
     return _joined(
-        '{"type":"Feature"',
+        ',\n{"type":"Feature"',
         _member("id", _strings(objects["id"])),
         ',"geometry":',
-        geometry,
-        _member("nucleusGeometry", _geometries(objects["nucleus"].to_numpy(), planes)),
+        *geometry,
+        _member("nucleusGeometry", _joined(*_geometries(objects["nucleus"].to_numpy(), planes))),
         ',"properties":{',
         *_properties(objects, colors),
         "}}",
     )
 
 
-def _properties(objects: Objects, colors: dict[str, str]) -> Iterator[pa.Array]:
-    own_colors = objects["color"].mask(objects["color"] == objects["class"].map(colors))
+def _properties(objects: pd.DataFrame, colors: dict[str, str]) -> Iterator[pa.Array]:
     numeric = [name for name in measurement_names(objects) if pd.api.types.is_numeric_dtype(objects[name])]
     others = [name for name in measurement_names(objects) if name not in numeric]
     yield _each(objects["object_type"].fillna("detection"), _object_type)
     yield _member("name", _strings(objects["name"]))
-    yield _member("color", _each(own_colors, lambda color: _json(to_rgb(color))))
+    yield _member("color", _each(objects["color"], lambda color: _json(to_rgb(color))))
     yield _member("classification", _each(objects["class"], lambda name: _classification(name, colors[name])))
     yield _member("measurements", _mapping({name: _numbers(objects[name]) for name in numeric}))
     yield _metadata(objects["metadata"])
@@ -106,24 +114,26 @@ def _metadata(column: pd.Series) -> pa.Array:
 
 
 def _other(column: pd.Series) -> pa.Array:
-    return _geometries(column.to_numpy(), "") if column.dtype == "geometry" else _strings(column.astype("string"))
+    if column.dtype == "geometry":
+        return _joined(*_geometries(column.to_numpy(), ""))
+    return _strings(column.astype("string"))
 
 
-def _geometries(shapes: Shapes, planes: Any) -> pa.Array:
+def _geometries(shapes: Shapes, planes: Any) -> list[pa.Array]:
+    """The text before, of and after the coordinates. They are most of the file, so they are not copied here."""
     if (missing := shapely.is_missing(shapes)).all():
-        return pa.nulls(len(shapes), _TEXT)
+        return [pa.nulls(len(shapes), _TEXT)]
     if not np.isfinite(shapely.get_coordinates(shapes)).all():
         raise InputError("Some objects have coordinates that are not numbers, and QuPath would refuse the whole file.")
-    shapes = snap(shapes)
+    shapes, has_extent = shapes.copy(), shapely.get_type_id(shapes) > 0
+    shapes[has_extent] = snap(shapes[has_extent])
     xy, vertex_counts, ring_counts, part_counts = flatten(shapes)
-    part_dimensions = shapely.get_dimensions(shapes).repeat(part_counts)
-    rings = _bracketed(_vertices(xy, vertex_counts), part_dimensions.repeat(ring_counts) > 0)
-    parts = _bracketed(_grouped(rings, ring_counts), part_dimensions == 2)
     types = shapely.get_type_id(shapes)
     types[(types == 0) & (part_counts == 0)] = shapely.GeometryType.MULTIPOINT  # QuPath cannot read an empty Point
-    coordinates = _bracketed(_grouped(parts, part_counts), (types > 3) | (part_counts == 0))
-    names = pa.array(_TYPES, _TEXT).take(pa.array(types, mask=missing))
-    return _joined('{"type":"', names, '","coordinates":', coordinates, planes, "}")
+    parts = _grouped(_vertices(xy.round(DECIMALS), vertex_counts), ring_counts, _text("],["))
+    coordinates = _grouped(parts, part_counts, _BETWEEN_PARTS.take(shapely.get_dimensions(shapes).clip(0)))
+    forms = pa.array(types + len(_TYPES) * (part_counts == 0), mask=missing)
+    return [_OPENINGS.take(forms), coordinates, _joined(_CLOSINGS.take(forms), planes, "}")]
 
 
 def _vertices(xy: NDArray[np.float64], counts: NDArray[np.int64]) -> pa.Array:
@@ -164,16 +174,10 @@ def _member(name: str, values: Any) -> Any:
     return pc.coalesce(_joined(f",{_json(str(name))}:", values), _text(""))
 
 
-def _bracketed(texts: pa.Array, where: NDArray[np.bool_]) -> pa.Array:
-    if not where.any():
-        return texts
-    return _joined(pc.if_else(where, _text("["), _text("")), texts, pc.if_else(where, _text("]"), _text("")))
-
-
-def _grouped(texts: pa.Array, counts: NDArray[np.int64], separator: str = ",") -> pa.Array:
+def _grouped(texts: pa.Array, counts: NDArray[np.int64], separator: Any) -> pa.Array:
     if (counts == 1).all():
         return texts
-    return pc.binary_join(pa.LargeListArray.from_arrays(offsets(counts), texts), _text(separator))
+    return pc.binary_join(pa.LargeListArray.from_arrays(offsets(counts), texts), separator)
 
 
 def _joined(*pieces: Any) -> Any:

@@ -37,11 +37,14 @@ def read_geoparquet(file: Path | IO[bytes]) -> Objects:
     geo = orjson.loads(about[b"geo"])
     columns = {name: _loaded(table[name], name in geo["columns"]) for name in table.column_names}
     if "metadata" in columns:
-        columns["metadata"] = [orjson.loads(text) if text else None for text in table["metadata"].to_pylist()]
+        texts = table["metadata"].to_pylist() if table["metadata"].null_count < len(table) else None
+        columns["metadata"] = texts and [orjson.loads(text) if text else None for text in texts]
     return make_objects(columns.pop(geo["primary_column"]), columns)
 
 
 def _stored(name: str, column: pd.Series) -> pa.Array:
+    if (name == "metadata" or column.dtype == "geometry") and column.isna().all():
+        return pa.nulls(len(column), pa.string() if name == "metadata" else pa.large_binary())
     if column.dtype == "geometry":
         return pa.array(shapely.to_wkb(column.to_numpy()), pa.large_binary())
     if name == "metadata":

@@ -85,7 +85,8 @@ def _deleted(objects: Objects, imported: Objects) -> Objects:
     """Emptying a whole region, as Delete all detections does, is starting afresh and not a correction."""
     gone = pd.Series(~among(imported["id"], objects["id"]), imported.index)
     regions = gone.groupby(imported["parent_id"].fillna(""))
-    cleared = regions.transform("all") & (regions.transform("size") > _FEW)
+    wholesale = ~among(imported["parent_id"], objects["id"]) | (gone.all() and len(gone) > _FEW)
+    cleared = regions.transform("all") & ((regions.transform("size") > _FEW) | wholesale)
     if cleared.any():
         say(f"{cleared.sum():,} objects were deleted with all others of their region, which is not a correction.")
     return imported[gone & ~cleared]

@@ -1,10 +1,13 @@
 """The points TSV of QuPath's counting tool."""
 
+import re
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 
 from qpmihc.core.errors import InputError
@@ -40,17 +43,22 @@ def read_points(path: Path) -> Objects:
 
 def write_points(objects: Objects, file: IO[bytes]) -> None:
     """A row for each point. Any other shape gives its centroid."""
-    shapes = objects.geometry.to_numpy()
-    shapes = np.where(shapely.get_dimensions(shapes) == 0, shapes, shapely.centroid(shapes))
+    shapes = objects.geometry.to_numpy().copy()
+    has_extent = shapely.get_dimensions(shapes) > 0
+    shapes[has_extent] = shapely.centroid(shapes[has_extent])
     xy, owners = shapely.get_coordinates(shapes, return_index=True)
-    about = pd.DataFrame(objects[["z", "t", "class", "name"]])
-    about["color"] = objects["color"].map({color: str(pack(color)) for color in objects["color"].dropna().unique()})
-    if any(about[name].str.contains(r"[\t\r\n]").any() for name in ("class", "name")):
+    if any(re.search(r"[\t\r\n]", text) for name in ("class", "name") for text in objects[name].dropna().unique()):
         raise InputError("A points file cannot hold a class or name with a tab or a line break. Write GeoJSON instead.")
-    about = about.drop(columns=[name for name in ("z", "t") if not about[name].any()])
-    table = about.iloc[owners].reset_index(drop=True)
-    table = pd.concat([pd.DataFrame(xy.round(2), columns=["x", "y"]), table], axis=1)
-    table.to_csv(file, sep="\t", index=False, lineterminator="\n", encoding="utf-8")
+    codes, colors = pd.factorize(objects["color"])
+    about = {name: objects[name] for name in ("z", "t") if objects[name].any()}
+    about |= {name: objects[name] for name in ("class", "name")}
+    about["color"] = pd.array([*map(pack, colors), None], "Int64")[codes]
+    columns = {"x": pa.array(xy[:, 0].round(2)), "y": pa.array(xy[:, 1].round(2))}
+    columns |= {name: pa.array(values).take(owners) for name, values in about.items()}
+    # QuPath knows no quotation marks, so no CSV writer is used.
+    fields = [column.cast(pa.string()).fill_null("") for column in columns.values()]
+    lines = ["\t".join(columns), *pc.binary_join_element_wise(*fields, "\t").to_pylist(), ""]
+    file.write("\n".join(lines).encode())
 
 
 def _whole_numbers(table: pd.DataFrame, name: str, path: Path) -> np.ndarray:

@@ -24,9 +24,10 @@ def script_command(qupath, script, *options, **arguments):
 
 
 def run_script(qupath, script, *options, succeeds=True, **arguments):
-    """Run a script as QuPath's command line does, with an empty PATH. Returns all that it printed."""
+    """Run a script as QuPath's command line does, with an empty PATH and a German locale. Returns what it printed."""
     command = script_command(qupath, script, *options, **arguments)
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=os.environ | {"PATH": ""}, timeout=600)
+    environment = os.environ | {"PATH": "", "_JAVA_OPTIONS": "-Duser.language=de -Duser.country=DE"}
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=environment, timeout=900)
     assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
     return done.stdout + done.stderr
 

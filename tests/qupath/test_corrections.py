@@ -144,6 +144,15 @@ def test_what_is_not_a_correction(image):
     assert image.table() == (50, 0, 0, 0, 0)
 
 
+def test_a_small_region_may_be_emptied_by_hand_but_not_by_deleting_all_detections(image):
+    image.objects = concat_objects([image.objects, annotation(shapely.box(0, 0, 40, 90), "Tumor", 3)])
+    image.run()
+    image.objects = image.objects.drop(index=[*image.at(10), *image.at(30)])
+    assert image.table() == (48, 0, 0, 2, 0)
+    image.objects = image.objects[~is_ours(image.objects)]
+    assert image.table() == (50, 0, 0, 0, 0)
+
+
 def test_dots_from_before_the_first_import_add_no_cells(image):
     image.objects, image.properties = image.objects[~is_ours(image.objects)], {}
     image.add_dots("B", (20, 250))

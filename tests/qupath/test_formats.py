@@ -191,6 +191,13 @@ def test_points_round_trip_and_as_a_spreadsheet_saves_them(tmp_path):
         read_objects(tmp_path / "c.tsv")
 
 
+def test_a_scribble_is_refused_before_it_is_untangled(tmp_path):
+    ring = np.random.default_rng(0).random((20_000, 2)).tolist()
+    (tmp_path / "a.json").write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
+    with pytest.raises(InputError, match="crosses itself more than"):
+        read_objects(tmp_path / "a.json")
+
+
 def winding_area(ring, side=200):
     """An independent count of the pixels that a ring winds around, by summing angles."""
     grid = (np.arange(side) + 0.37) * 20 / side

@@ -1,6 +1,8 @@
+import json
 import pickle
 import shutil
 
+import numpy as np
 import pytest
 
 from qpmihc import InputError, open_project
@@ -8,6 +10,7 @@ from qpmihc.qupath import cache, project
 from qpmihc.qupath.locations import locate, stored_path
 from qpmihc.slides.slide import Window
 from tests.qupath.common import golden_copy
+from tests.slides.files import write_czi, write_scn
 
 
 def with_first_builder(tmp_path, change):
@@ -76,6 +79,32 @@ def test_flipped_entries(tmp_path, flip, corner):
     slide = pickle.loads(pickle.dumps(entry)).slide()
     assert slide.read_scaled(Window(*corner, 1, 1)).pixels.ravel().tolist() == [255, 0, 0]
     assert slide.pixel_size_um == (0.25, 0.25)
+
+
+def entries_of(folder, file, provider, *arguments):
+    builders = [
+        {"builderType": "uri", "providerClassName": provider, "uri": file.as_uri(), "args": own} for own in arguments
+    ]
+    images = [{"entryID": number, "serverBuilder": builder} for number, builder in enumerate(builders, 1)]
+    (folder / "project.qpproj").write_text(json.dumps({"createTimestamp": 0, "images": images}))
+    return open_project(folder).images
+
+
+def test_openslide_bounds_are_the_origin_unless_the_entry_says_no_crop(tmp_path):
+    pixels = np.full((200, 300, 3), 255, np.uint8)
+    pixels[60, 100] = 7
+    write_scn(tmp_path / "a.scn", pixels, (3000, 9000), (4000, 10000))
+    cropped, whole = entries_of(tmp_path, tmp_path / "a.scn", "x.OpenslideServerBuilder", [], ["--no-crop"])
+    for entry, place in ((cropped, (100, 60)), (whole, (3100, 9060))):
+        assert entry.slide().read_scaled(Window(*place, 1, 1)).pixels.max() == 7
+    with pytest.raises(InputError, match="does not say which part"):
+        entries_of(tmp_path, tmp_path / "a.scn", "x.BioFormatsServerBuilder", ["--series", "0"])[0].slide()
+
+
+def test_each_entry_reads_its_own_series(tmp_path):
+    write_czi(tmp_path / "a.czi", [np.full((40, 60, 3), value, np.uint8) for value in (10, 20)])
+    entries = entries_of(tmp_path, tmp_path / "a.czi", "x.BioFormatsServerBuilder", ["--series", "1"], ["--series=0"])
+    assert [entry.slide().read_scaled(Window(5, 5, 1, 1)).pixels.max() for entry in entries] == [20, 10]
 
 
 def test_pixel_size_is_the_options_then_the_projects_then_the_files(tmp_path):

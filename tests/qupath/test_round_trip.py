@@ -46,7 +46,7 @@ class Study:
         self.results = folder / "project/qpmihc/results/pdac-6plex"
         self.scripts = {path.name.split()[1].lower(): path for path in install_scripts(folder / "scripts")}
 
-    def script(self, name, image=None, before="", after="", **arguments):
+    def script(self, name, image=None, /, before="", after="", **arguments):
         path = self.folder / "script.groovy"
         text = self.scripts[name].read_text("utf-8") if name else ""
         path.write_text(PRELUDE + before + "\n" + text + after, "utf-8")
@@ -188,6 +188,21 @@ def test_training_from_unsaved_dots(study):
     assert "now offers my_model" in study.script("train", "plain", before=dots, task="cells", name="my model", steps=3)
     card = json.loads((study.project.parent / "qpmihc/models/my_model/model.json").read_bytes())
     assert card["training"]["dots"] == {"CD8": 1, "Mine": 3}
+
+
+@in_each_qupath
+def test_an_image_in_no_project_with_an_unsaved_pixel_size(study):
+    resize = """
+        def data = qupath.lib.scripting.QP.getCurrentImageData()
+        data.updateServerMetadata(new qupath.lib.images.servers.ImageServerMetadata.Builder(
+            data.getServer().getMetadata()).pixelSizeMicrons(0.45, 0.45).build())
+    """
+    path = study.folder / "script.groovy"
+    path.write_text(PRELUDE + resize + study.scripts["run"].read_text("utf-8") + DUMP, "utf-8")
+    printed = run_script(study.qupath, path, "-i", study.folder / "rgb.tif", model="pdac-6plex")
+    (folder,) = study.folder.glob("rgb.tif-qpmihc/results/pdac-6plex/images/*")
+    assert printed.count("SEEN") == len(read_objects(folder / "detections.parquet")) > 20
+    assert json.loads((folder / "image.json").read_bytes())["pixel_size_um"] == [0.45, 0.45]
 
 
 @in_each_qupath
