@@ -16,7 +16,7 @@ from qpmihc.core.progress import say
 ORDERS = ("rows", "columns", "snake-rows", "snake-columns")
 STARTS = ("top-left", "top-right", "bottom-left", "bottom-right")
 
-_SAMPLE = 40
+_FEW, _SAMPLE = 10, 40
 
 
 class Grid(NamedTuple):
@@ -74,11 +74,15 @@ def _confirmed_shares(fields: Fields, stated: Grid, pitch: NDArray) -> dict[Grid
 
     shapes = dict.fromkeys([(stated.columns, stated.rows), (stated.rows, stated.columns)])
     shares: dict[Grid, float] = {}
-    for grid in [stated, *(Grid(*shape, order, start) for shape, start, order in product(shapes, STARTS, ORDERS))]:
+    for grid in [stated, *(Grid(x, y, order, start) for (x, y), start, order in product(shapes, STARTS, ORDERS))]:
         places = grid.places()
         pairs = neighbours(places * pitch, np.array(fields.first.size))
-        sample = pairs[np.sort(np.random.default_rng(0).permutation(len(pairs))[:_SAMPLE])].tolist()
-        shares[grid] = sum(matches(a, b, *(places[b] - places[a])) for a, b in sample) / max(len(sample), 1)
+        found: list[bool] = []
+        for a, b in np.random.default_rng(0).permutation(pairs)[:_SAMPLE].tolist():
+            found.append(matches(a, b, *(places[b] - places[a])))
+            if len(found) == _FEW and all(found):
+                break
+        shares[grid] = sum(found) / max(len(found), 1)
         if shares[grid] > 0.8:
             break
     return shares

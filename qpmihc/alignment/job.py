@@ -84,9 +84,8 @@ def held_back(unmatched: Objects, out: Path) -> str:
 def describe(found: Registration) -> str:
     summary, (unit, _) = found.summary(), found.error_unit
     share, median, worst = list(summary.values())[:3]
-    lines = [
-        f"Aligned {found.moving.name} to {found.fixed.name} ({found.method}{', mirrored' * found.transform.is_mirrored})."
-    ]
+    how = found.method + ", mirrored" * found.transform.is_mirrored
+    lines = [f"Aligned {found.moving.name} to {found.fixed.name} ({how})."]
     if found.method == "control points":
         lines.append("The images themselves could not confirm this alignment: it is only as good as the points.")
     elif median is not None:

@@ -36,7 +36,9 @@ def register(
         a, b, rough = _search(a, b)
         method, (transform, factor) = "automatic", refine(a, b, rough)
     else:
-        method, transform, factor = _from_points(a, b, *(np.asarray(one, float) for one in points), non_rigid)
+        method, transform, factor = _from_points(
+            a, b, np.asarray(points[0], float), np.asarray(points[1], float), non_rigid
+        )
     if not non_rigid and transform.displacement.any():
         matches = match_blocks(a, b, transform, factor)
         places = matches.nodes[np.isfinite(matches.trust)]

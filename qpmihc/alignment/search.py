@@ -98,9 +98,8 @@ def _sweep(large: Density, small: Density, scale: float) -> list[tuple[float, ND
             turn = np.eye(3)
             turn[:2, :2] = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * (mirror, 1)
             turn[:2, 2] = side / 2 - turn[:2, :2] @ b.shape[::-1] / 2
-            coefficient, count = correlator(
-                *(cv2.warpAffine(one, turn[:2], (side, side)) for one in (b, b_valid.astype(np.float32)))
-            )
+            turned = [np.asarray(cv2.warpAffine(one, turn[:2], (side, side))) for one in (b, b_valid.view(np.uint8))]
+            coefficient, count = correlator(turned[0], turned[1] > 0)
             surface = coefficient * np.sqrt(count) * (count > 0.25 * min(a_valid.sum(), b_valid.sum()))
             row, column = np.unravel_index(surface.argmax(), surface.shape)
             turn[:2, 2] += correlator.shifts[1][column], correlator.shifts[0][row]

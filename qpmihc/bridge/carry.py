@@ -6,7 +6,7 @@ from qpmihc.alignment.job import OVERLAY_NAME, held_back, register_images
 from qpmihc.bridge.delivery import read_data
 from qpmihc.bridge.forms import Field, choose
 from qpmihc.bridge.link import Link
-from qpmihc.bridge.parcel import Parcel, write_parcel
+from qpmihc.bridge.parcel import Parcel
 from qpmihc.bridge.write_back import Writer
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import Objects
@@ -46,11 +46,7 @@ def carry_annotations(link: Link) -> None:
     out = folder / f"{sources[0].key}-to-{target.key}"
     images = link.as_it_stands(target), link.as_it_stands(sources[0])
     carried, unmatched = register_images(*images, out, chosen["control-points"] or None, warp=False)
-    delivered = False
-    while not delivered:
-        parcel = _parcel(carried, link.as_it_stands(target))
-        write_parcel(parcel, link.scratch / "parcel")
-        delivered = link.call("deliver", entry=target.entry.entry_id, path=link.scratch / "parcel")
+    parcel = link.deliver(target, lambda current: _parcel(carried, current))
     say(outcome := _outcome(carried, parcel, target))
     doubts = [held_back(unmatched, out)] if len(unmatched) else []
     link.call("tell", text="\n".join([outcome, *doubts, f"Check them by eye, and look at {out / OVERLAY_NAME}."]))
@@ -58,6 +54,7 @@ def carry_annotations(link: Link) -> None:
 
 def write_carried(carried: Objects, target: ImageInput) -> None:
     """The command: into a closed project."""
+    assert target.entry is not None
     state = file_state(target.entry.data_path)
     parcel = _parcel(carried, target)
     if len(parcel.add):
@@ -67,6 +64,7 @@ def write_carried(carried: Objects, target: ImageInput) -> None:
 
 def _parcel(carried: Objects, target: ImageInput) -> Parcel:
     """What was carried before is known by its id and left alone, since the user may have edited it."""
+    assert target.entry is not None
     present = read_data(target.entry).objects
     # Not ids of ours: these must count as drawn regions.
     seeds = carried["id"].fillna(carried.geometry.to_wkt())

@@ -117,7 +117,7 @@ class _Spool:
         return imagecodecs.delta_encode(pixels, axis=1) if self.is_differenced else pixels
 
     def _put(self, index: int, plane: int, tile: Window, values: NDArray) -> None:
-        data = imagecodecs.deflate_encode(values, level=1)
+        data = imagecodecs.deflate_encode(values.tobytes(), level=1)
         with self._lock:
             self._places[index][plane, tile.y // TILE, tile.x // TILE] = self._file.seek(0, os.SEEK_END), len(data)
             self._file.write(data)
@@ -162,4 +162,4 @@ def _ome_xml(slide: Slide, name: str, description: str | None) -> bytes:
         colours = [int.from_bytes(bytes.fromhex(channel.color[1:] + "ff"), signed=True) for channel in slide.channels]
         metadata["Channel"] = {"Name": [channel.name for channel in slide.channels], "Color": colours}
         xml.addimage(slide.dtype, (count, height, width), (count, 1, 1, height, width, 1), axes="CYX", **metadata)
-    return xml.tostring(declaration=True).encode("ascii", "xmlcharrefreplace")
+    return xml.tostring(declaration=True).encode("utf-8")

@@ -46,7 +46,7 @@ class TiffSlide(FileSlide):
         self.is_pyramid = sum(source.reduction == 1 for source in self._handle) > 1
 
     def _describe(self, tiff: TiffFile) -> None:
-        series = tiff.series[self._series]
+        series: Any = tiff.series[self._series]
         page, pages = series.keyframe, self._pages(series)
         is_raw_ycbcr = page.photometric == PHOTOMETRIC.YCBCR and page.compression not in _DECODED_TO_RGB
         if page.photometric not in (*_COLOUR, PHOTOMETRIC.MINISBLACK) or is_raw_ycbcr or page.dtype.kind not in "uif":

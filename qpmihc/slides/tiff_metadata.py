@@ -24,7 +24,12 @@ _UM_IN = {
     "cm": 1e4,
     "m": 1e6,
 }
-UM_IN_UNIT = {RESUNIT.INCH: 25400, RESUNIT.CENTIMETER: 1e4, RESUNIT.MILLIMETER: 1e3, RESUNIT.MICROMETER: 1}
+UM_IN_UNIT: dict[int, float] = {
+    RESUNIT.INCH: 25400,
+    RESUNIT.CENTIMETER: 1e4,
+    RESUNIT.MILLIMETER: 1e3,
+    RESUNIT.MICROMETER: 1,
+}
 
 
 def pixel_size(tiff: TiffFile, series: int) -> PixelSize | None:

@@ -1,6 +1,5 @@
 """The tiles or strips of one TIFF page, decoded straight from the file."""
 
-from functools import lru_cache
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -39,7 +38,8 @@ class Plane:
         self._jpeg_start = _jpeg_start(key, self._tables)
         self.reductions = (1, 2, 4, 8) if self._jpeg_start and key.is_tiled and min(self.size) >= 8 else (1,)
         # Every window across the image needs the same strips again.
-        self._decode_strip = lru_cache(max(1, _STRIP_CACHE_BYTES // tile_bytes))(self._load_strip)
+        self._strips: dict[int, NDArray] = {}
+        self._most_strips = max(1, _STRIP_CACHE_BYTES // tile_bytes)
         self._is_tiled = key.is_tiled
 
     def read(self, file: BinaryIO, column: int, row: int, reduction: int) -> NDArray | None:
@@ -47,11 +47,13 @@ class Plane:
         index = self._first + row * self._across + column
         if not self._counts[index]:
             return None
-        return self._load(file, index, reduction) if self._is_tiled else self._decode_strip(index)
-
-    def _load_strip(self, index: int) -> NDArray:
-        with open(self.path, "rb") as file:  # noqa: PTH123
-            return self._load(file, index, 1)
+        if self._is_tiled:
+            return self._load(file, index, reduction)
+        if (strip := self._strips.get(index)) is None:
+            if len(self._strips) >= self._most_strips:
+                self._strips = {}
+            strip = self._strips[index] = self._load(file, index, 1)
+        return strip
 
     def _load(self, file: BinaryIO, index: int, reduction: int) -> NDArray:
         file.seek(self._offsets[index])

@@ -1,5 +1,6 @@
 import pickle
 import re
+import weakref
 
 import cv2
 import numpy as np
@@ -160,6 +161,14 @@ def test_a_mosaic_is_a_slide_that_pickles_without_its_pixels(tmp_path):
     data = pickle.dumps(mosaic)
     assert len(data) < 10_000
     np.testing.assert_array_equal(pickle.loads(data).read(mosaic.grid((2, 2)), 1.0).pixels, pixels)
+
+
+def test_a_fields_pixels_are_freed_without_waiting_for_the_garbage_collector(tmp_path):
+    field = open_slide(write_fields(tmp_path / "fields", TRUE[:1]) / "field 1.tif")
+    field.read_scaled(field.grid())
+    plane = weakref.ref(field.handle[0].planes[0])
+    del field
+    assert plane() is None
 
 
 def test_the_command_can_be_run_again_into_the_fields_folder(tmp_path):
