@@ -6,7 +6,7 @@ from pathlib import Path
 
 from qpmihc.bridge.delivery import make_parcel
 from qpmihc.bridge.forms import Field, case_field, choose
-from qpmihc.bridge.link import Link
+from qpmihc.bridge.link import Link, entry_of
 from qpmihc.bridge.regions import as_regions, check_regions, drawn_ids, pair_results, require_record
 from qpmihc.cohort.folder import claim, slug
 from qpmihc.cohort.record import RECORD, Record, read_record
@@ -122,9 +122,9 @@ def export_tables(link: Link) -> None:
         pairs = pair_results(results, record, images)
         partly = [i.label for f, i in pairs if not check_regions(f, i, record.settings, in_part=True)]
         for folder, image in pairs:
-            if image.entry.pixel_size_um not in (None, read_info(folder).pixel_size_um):
+            if entry_of(image).pixel_size_um not in (None, read_info(folder).pixel_size_um):
                 raise InputError(f"The pixel size of {image.label} is not the one that it was analysed at. Run again.")
-            corrections.collect(folder, image.entry)
+            corrections.collect(folder, entry_of(image))
         export(results, failures=record.failures())
     counts = [corrections.counts(folder) for folder, _ in pairs]
     counted = ", ".join(f"{sum(own[kind] for own in counts):,} {kind}" for kind in corrections.KINDS)
@@ -246,7 +246,9 @@ def _with_selection(link: Link, image: ImageInput, model: Model, out: Path) -> I
 def _deliver_run(
     link: Link, out: Path, record: Record, images: Sequence[ImageInput], bands: bool, selected: Collection[str] = ()
 ) -> None:
-    rows, lines, failures = {row.key: row for row in record.images}, [], []
+    rows = {row.key: row for row in record.images}
+    lines: list[str] = []
+    failures: list[str] = []
     with claim(out):
         for image in images:
             row, folder = rows[image.key], out / "images" / rows[image.key].folder
@@ -254,7 +256,7 @@ def _deliver_run(
                 (lines if row.status == "skipped" else failures).append(row.message)
                 continue
             try:
-                if record.model and image.entry.entry_id in link.state.open:
+                if record.model and entry_of(image).entry_id in link.state.open:
                     check_regions(folder, link.as_it_stands(image), record.settings, in_part=True)
                 lines.append(_deliver(link, folder, image, bands, selected))
             except InputError as error:
@@ -264,7 +266,7 @@ def _deliver_run(
 
 def _deliver(link: Link, folder: Path, image: ImageInput, bands: bool, selected: Collection[str] = ()) -> str:
     say(f"Bringing the result of {image.label} into QuPath.")
-    parcel = link.deliver(image, lambda current: make_parcel(folder, current.entry, bands, selected))
+    parcel = link.deliver(image, lambda current: make_parcel(folder, entry_of(current), bands, selected))
     doubts = [f"\n  Check it: {flag.message}" for flag in read_info(folder).flags]
     measured = max(map(len, parcel.measure))
     found = (parcel.add["object_type"] != "annotation").sum() if parcel.ledger is not None else measured

@@ -14,9 +14,14 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
 from qpmihc.inputs import ImageInput
 from qpmihc.qupath.builders import Stored
-from qpmihc.qupath.project import StoredEntry, make_entry
+from qpmihc.qupath.project import Entry, StoredEntry, make_entry
 
 _ATTEMPTS = 3
+
+
+def entry_of(image: ImageInput) -> Entry:
+    assert image.entry is not None, "every image that QuPath knows has an entry"
+    return image.entry
 
 
 class State(Stored):
@@ -64,24 +69,24 @@ class Link:
         images = [
             ImageInput(e.name, e.path, e.metadata, state.project, e, has_namesake=names[e.name] > 1) for e in live
         ]
-        return [image for image in images if not only_current or image.entry.entry_id == state.current]
+        return [image for image in images if not only_current or entry_of(image).entry_id == state.current]
 
     def as_it_stands(self, image: ImageInput) -> ImageInput:
         """An open image with its unsaved objects. They are written again only if they have changed."""
-        if (number := image.entry.entry_id) not in self.state.open:
+        if (number := entry_of(image).entry_id) not in self.state.open:
             return image
         snapshot = self.scratch / f"{number}.qpdata"
         self.call("snapshot", entry=number, path=snapshot)
-        return replace(image, entry=replace(image.entry, data_path=snapshot))
+        return replace(image, entry=replace(entry_of(image), data_path=snapshot))
 
     def deliver(self, image: ImageInput, make: Callable[[ImageInput], Parcel]) -> Parcel:
         """Make a parcel for the image as it stands and have QuPath apply it; again, if it was edited meanwhile."""
         for _ in range(_ATTEMPTS):
             current = self.as_it_stands(image)
-            saved_at = current.entry.data_path.stat().st_mtime_ns // 10**6 if current.entry.is_saved() else 0
+            saved_at = entry_of(current).data_path.stat().st_mtime_ns // 10**6 if entry_of(current).is_saved() else 0
             write_parcel(parcel := make(current), self.scratch / "parcel")
-            if self.call("deliver", entry=image.entry.entry_id, path=self.scratch / "parcel", savedAt=saved_at):
-                if image.entry.entry_id == self.state.current and not (self.state.gui or self.state.batch_saves):
+            if self.call("deliver", entry=entry_of(image).entry_id, path=self.scratch / "parcel", savedAt=saved_at):
+                if entry_of(image).entry_id == self.state.current and not (self.state.gui or self.state.batch_saves):
                     say(f"QuPath will not keep these objects in {image.label} unless it is run with --save.")
                 return parcel
         raise InputError(f"{image.label} kept changing during the import. Run the script again, and let it finish.")

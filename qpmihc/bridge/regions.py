@@ -5,6 +5,7 @@ from pathlib import Path, PureWindowsPath
 
 import shapely
 
+from qpmihc.bridge.link import entry_of
 from qpmihc.cohort.record import RECORD, Record, read_record
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import union_of
@@ -63,7 +64,7 @@ def check_regions(folder: Path, image: ImageInput, settings: Settings, in_part: 
     """
     result, annotations = read_regions(folder), image.annotations()
     info, ids = result.info, drawn_ids(result.regions)
-    if image.entry.size not in (None, info.size):
+    if entry_of(image).size not in (None, info.size):
         raise InputError(f"The result in {folder} is of an image of another size than {image.label}. Run again.")
     excluded = excluded_area(annotations, settings.exclude_classes, (info.z, info.t))
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from qpmihc.bridge.delivery import make_parcel, read_data
 from qpmihc.bridge.install import SHARED
+from qpmihc.bridge.link import entry_of
 from qpmihc.bridge.parcel import Parcel, write_parcel
 from qpmihc.bridge.regions import check_regions, pair_results, require_record
 from qpmihc.cohort.folder import claim
@@ -42,14 +43,14 @@ def write_back(results: Path, project_path: Path | None = None, bands: bool = Fa
     project = open_project(project_path or str(record.source))
     with claim(results):
         pairs = pair_results(results, record, open_inputs(project.path))
-        states = [file_state(image.entry.data_path) for _, image in pairs]
+        states = [file_state(entry_of(image).data_path) for _, image in pairs]
         for folder, image in pairs:
             check_regions(folder, image, record.settings)
         writer, failed = Writer(project), 0
         for (folder, image), state in zip(pairs, states, strict=True):
             try:
-                parcel = make_parcel(folder, image.entry, bands)
-                writer.write(image.entry, parcel, state)
+                parcel = make_parcel(folder, entry_of(image), bands)
+                writer.write(entry_of(image), parcel, state)
                 say(f"{image.label}: {len(parcel.add):,} objects written, {len(parcel.remove):,} replaced.")
             except InputError as error:
                 failed += 1

@@ -25,5 +25,5 @@ def class_colors(objects: Objects) -> dict[str, str]:
 def own_colors(objects: Objects, colors: dict[str, str]) -> pd.Series:
     """Missing where an object just has the colour of its class."""
     codes, names = pd.factorize(objects["class"])
-    of_class = pd.array([colors[name] for name in names], TEXT).take(codes, allow_fill=True)
+    of_class = pd.array([colors.get(name) for name in names], TEXT).take(codes, allow_fill=True)
     return objects["color"].mask(objects["color"].array == of_class)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
 from shapely.errors import ShapelyError
@@ -25,7 +26,8 @@ def parsing(path: Path, kind: str, remedy: str) -> Iterator[None]:
     collecting = gc.isenabled()
     gc.disable()
     try:
-        yield
+        with np.errstate(all="ignore"):  # what is not a number is refused by name instead
+            yield
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist. Check the path.") from error
     except RecursionError as error:

@@ -22,7 +22,8 @@ MAX_BYTES = 2**31
 _WKB_TYPES = {"Point": 1, "LineString": 2, "Polygon": 3, "MultiPoint": 4, "MultiLineString": 5, "MultiPolygon": 6}
 _OBJECT_TYPES = OBJECT_TYPES | {name: name for name in OBJECT_TYPES.values()} | {"tmaCore": "tma_core"}
 
-Feature = Row = dict[str, Any]
+Feature = dict[str, Any]
+Row = dict[str, Any]
 
 
 def read_geojson(file: IO[bytes]) -> Objects:

@@ -19,7 +19,7 @@ def write_geoparquet(objects: Objects, file: Path | IO[bytes]) -> None:
     shapes = [name for name, dtype in objects.dtypes.items() if dtype == "geometry"]
     table = pa.table({name: _stored(name, column) for name, column in objects.items()})
     # A null CRS says that the coordinates are not longitude and latitude.
-    columns = {name: {"encoding": "WKB", "geometry_types": [], "crs": None} for name in shapes}
+    columns: dict = {name: {"encoding": "WKB", "geometry_types": [], "crs": None} for name in shapes}
     geo = {"version": "1.0.0", "primary_column": "geometry", "columns": columns}
     table = table.replace_schema_metadata({"geo": orjson.dumps(geo), "qpmihc_format": str(FORMAT_VERSION)})
     repetitive = ["class", "object_type", "parent_id", "z", "t", "color", "source"]

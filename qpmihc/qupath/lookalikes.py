@@ -31,6 +31,11 @@ class Template:
     example: JavaObject
     handle_count: int
 
+    def groups(self, data: bytes, starts: list[int]) -> list[tuple[bytes, ...]]:
+        """For each slot, its bytes in each of the look-alikes that start at these places."""
+        matches = (self.pattern.match(data, start) for start in starts)
+        return list(zip(*(match.groups() for match in matches if match), strict=True))
+
 
 class LookAlike(NamedTuple):
     """In place of an object that matches `template.pattern` at this place in the data."""

@@ -140,7 +140,7 @@ def make_entry(stored: StoredEntry, project: Path, project_uri: str | None) -> E
     try:
         builder = Builder.model_validate(stored.server_builder)
     except ValidationError:  # one strange image must not stop the others
-        builder = Builder(builderType="damaged or unknown")
+        builder = Builder.model_validate({"builderType": "damaged or unknown"})
     return Entry(
         stored.image_name or f"entry {stored.entry_id}",
         stored.entry_id,

@@ -22,6 +22,7 @@ STAND_IN_PREFIX = "00000000-0000-8000-8000-"
 """Before QuPath 0.4 objects had no ids, and the hierarchy needs them."""
 MAX_BYTES = 2**33
 _NEWEST_FORMAT = 3
+_AT_ONCE = 50_000
 _GREATEST_EXPANSION = 50
 """Objects may share a part. A file whose objects add up to this many times its size is not QuPath's work."""
 
@@ -111,12 +112,12 @@ class _Table:
 
     def add(self, stored: JavaObject, batch: _Batch, parent_ids: list[str | None]) -> None:
         parts, kind = _parts(stored), _object_type(stored)
-        if self._annotations_only and kind not in ANNOTATION_TYPES and not parts.children:
+        if self._is_unwanted(stored):
             return
         if {int.from_bytes(number) for number in set(self._each(parts.child_count, batch))} != {len(parts.children)}:
             raise ValueError("an object has another number of children than it says")
         metadata = self.metadata(parts.metadata, batch)
-        ids = [own.pop("Object ID", None) or self._stand_in_id() for own in metadata] if kind != "root" else [None]
+        ids: list = [own.pop("Object ID", "") or self._stand_in_id() for own in metadata] if kind != "root" else [None]
         if kind in ANNOTATION_TYPES or not (self._annotations_only or kind == "root"):
             self._add_rows(parts, kind, batch, {"id": ids, "parent_id": parent_ids, "metadata": metadata})
         self._add_children(parts.children, batch, ids)
@@ -155,12 +156,12 @@ class _Table:
             self._seen.add(child)
             self.add(child, batch, ids)
         for template, own_starts in starts.items():
-            parts = _parts(template.example)
-            if self._annotations_only and _object_type(template.example) not in ANNOTATION_TYPES and not parts.children:
-                continue
-            for first in range(0, len(own_starts), 50_000):
-                matches = [template.pattern.match(self._data, at).groups() for at in own_starts[first : first + 50_000]]
-                self.add(template.example, _Batch(len(matches), list(zip(*matches, strict=True))), ids * len(matches))
+            for first in range(0, 0 if self._is_unwanted(template.example) else len(own_starts), _AT_ONCE):
+                some = own_starts[first : first + _AT_ONCE]
+                self.add(template.example, _Batch(len(some), template.groups(self._data, some)), ids * len(some))
+
+    def _is_unwanted(self, stored: JavaObject) -> bool:
+        return self._annotations_only and _object_type(stored) not in ANNOTATION_TYPES and not _parts(stored).children
 
     def _add_rows(self, parts: _Parts, kind: str, batch: _Batch, columns: dict[str, list]) -> None:
         rows = range(len(self._columns["id"]), len(self._columns["id"]) + batch.size)

@@ -1,5 +1,6 @@
 """Objects gathered one by one from a QuPath file, and then built in bulk."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -30,7 +31,9 @@ MeasurementTable = tuple[Sequence[str], Sequence[int], Any]
 """Names, the rows that have just those measurements, and their values."""
 
 
-def build_objects(shapes: Shapes, nuclei: Shapes, columns: dict[str, Any], tables: list[MeasurementTable]) -> Objects:
+def build_objects(
+    shapes: Shapes, nuclei: Shapes, columns: dict[str, Any], tables: Sequence[MeasurementTable]
+) -> Objects:
     """Raises ValueError for what no sound file holds."""
     measurements = _measurements(len(shapes), tables)
     objects = make_objects(_sound(shapes), columns | {"nucleus": _sound(nuclei)} | measurements)
@@ -40,7 +43,7 @@ def build_objects(shapes: Shapes, nuclei: Shapes, columns: dict[str, Any], table
 
 def class_name(parts: Iterable[str | None]) -> str | None:
     """QuPath's spelling of a derived class, `Tumor: Positive`."""
-    return ": ".join(part.strip() for part in parts if part) or None
+    return unicodedata.normalize("NFC", ": ".join(part.strip() for part in parts if part)) or None
 
 
 def has_our_id(objects: Objects) -> pd.Series:
@@ -53,7 +56,7 @@ def _sound(shapes: Shapes) -> Shapes:
     return repair(shapes)
 
 
-def _measurements(count: int, tables: list[MeasurementTable]) -> dict[str, np.ndarray]:
+def _measurements(count: int, tables: Sequence[MeasurementTable]) -> dict[str, np.ndarray]:
     every_name = dict.fromkeys(name for names, _, _ in tables for name in names)
     if len(every_name) * count > MAX_MEASUREMENT_VALUES:
         raise ValueError(f"its table of measurements would hold over {MAX_MEASUREMENT_VALUES:,} values")
