@@ -1,6 +1,5 @@
 """The snapshot app: from upload to overlay, under load, and how often the case's interval holds the slide's share."""
 
-import statistics
 import subprocess
 import sys
 from collections import defaultdict
@@ -14,7 +13,7 @@ import psutil
 from PIL import Image
 
 from benchmarks.baselines import baselines
-from benchmarks.common import print_table, shared, time_call
+from benchmarks.common import cache, print_table, shared, time_call
 from qpmihc.labels import read_labelled
 from qpmihc.spatial.shares import MIN_FIELDS, between_field_interval, field_interval, verdict
 from tests.web.servers import BROWSER, chromium
@@ -58,9 +57,15 @@ def field(model: str, size: tuple[int, int]) -> Image.Image:
     return image
 
 
-def seconds_to_overlay(browser, address: str, model: str, data: bytes) -> float:
-    """The median of five uploads, once the browser has been told the scale."""
-    file = {"name": "field", "mimeType": "", "buffer": data}
+def cpu_seconds() -> float:
+    """Of the server and the browser together."""
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+
+
+def seconds_to_overlay(browser, address: str, model: str, data: bytes) -> list[float]:
+    """Wall and processor time: the medians of five uploads, once the browser has been told the scale."""
+    file = cache() / "snapshot"
+    file.write_bytes(data)
     with browser.new_page(viewport={"width": 1440, "height": 900}) as page:
         page.goto(address)
         page.get_by_role("combobox", name="Model").select_option(model)
@@ -72,9 +77,10 @@ def seconds_to_overlay(browser, address: str, model: str, data: bytes) -> float:
         for _ in range(5):
             page.click("#remove")
             page.evaluate(_STOPWATCH)
+            before = cpu_seconds()
             page.set_input_files("#files", file)
-            seconds.append(page.evaluate("window.elapsed"))
-    return statistics.median(seconds)
+            seconds.append((page.evaluate("window.elapsed"), cpu_seconds() - before))
+    return np.median(seconds, axis=0).tolist()
 
 
 def speed(address: str) -> None:
@@ -89,11 +95,19 @@ def speed(address: str) -> None:
             query = {"model": model, "pixel_size_um": size_um}
             with httpx.Client(base_url=address, params=query, timeout=60, trust_env=False) as client:
                 api = time_call(lambda data: client.post("api/detect", content=data).raise_for_status(), data, repeat=3)
-            ours = seconds_to_overlay(browser, address, model, data)
+            ours, cpu = seconds_to_overlay(browser, address, model, data)
             theirs = peers[model].wall_s_per_mm2 * size[0] * size[1] * size_um**2 / 1e6
             label = f"{size[0] * size[1] / 1e6:.1f} MP {file_format}"
-            rows.append([model, label, api.wall_s, ours, f"{theirs:.1f}, {peers[model].name}", theirs / ours])
-    header = ["Model", "Snapshot", "API, s", "Upload to overlay, s", "Network alone, scaled to this area, s", "Ratio"]
+            rows.append([model, label, api.wall_s, ours, cpu, f"{theirs:.1f}, {peers[model].name}", theirs / ours])
+    header = [
+        "Model",
+        "Snapshot",
+        "API, s",
+        "Upload to overlay, s",
+        "Its CPU s",
+        "Network alone, scaled to it, s",
+        "Ratio",
+    ]
     print_table("One snapshot, with the server and a headless browser on the same cores", header, rows)
 
 

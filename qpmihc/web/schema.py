@@ -108,7 +108,8 @@ class Member(_Strict):
     tally: Tally
     corrections: Count = Field(0, description="How many edits were made, for the record.")
     included: bool | None = Field(
-        None, description="Whether it is pooled. By default it is, unless it is a repeat or a flag excludes it."
+        None,
+        description="Whether it is pooled. By default it is, unless it seems a repeat, or of another stain or scale.",
     )
 
 

@@ -17,6 +17,8 @@ _SHORTEST_TOKEN = 16
 
 
 def serve(host: str, port: int, own_models: list[str], device: str) -> None:
+    # By default torch's threads spin while they wait, which doubles the time when other work shares the cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     chosen = os.environ.get("QPMIHC_TOKEN")
     token = token_for(host, chosen)
     catalog = Catalog(own_models, device)

@@ -44,7 +44,8 @@ def _admission(member: Member, pooled: Sequence[Tally]) -> tuple[bool, list[str]
         return False, [*doubts, "This is the same picture as an earlier snapshot, so it counts once."]
     if is_repeat := any(are_alike(tally.likeness, other.likeness) for other in pooled):
         doubts.append("This seems to be the same field as an earlier snapshot. A field should count once.")
-    is_fit = not is_repeat and not any(flag.excludes for flag in tally.flags)
+    # A scanner's file states its scale. Here it is chosen from a list, and the last objective's is easily left on.
+    is_fit = not is_repeat and not any(flag.excludes or flag.code == "other_scale" for flag in tally.flags)
     return is_fit if member.included is None else member.included, doubts
 
 

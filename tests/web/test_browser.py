@@ -61,7 +61,8 @@ def give_scale(page, text="0,5"):
 def analysed(page, name="field.png", data=None):
     pick(page, {name: data or encoded(marrow())})
     give_scale(page)
-    expect(page.locator("#snapshot-result .counts")).to_be_visible()
+    page.get_by_label("Count in the case").check()  # A synthetic field may be flagged as unlike real marrow.
+    expect(page.locator("#case-result")).to_contain_text("1 field")
 
 
 def expect_counts(page, negative, positive):

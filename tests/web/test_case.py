@@ -113,8 +113,9 @@ def test_a_field_saved_again_counts_once_but_another_in_the_same_eyepiece_counts
     assert [row["included"] for row in summarise(members)["snapshots"]] == [True, False, True]
 
 
-def test_a_flag_keeps_a_snapshot_out_until_the_user_counts_it(summarise, member):
-    other = member(1, 50, 0, flags=[{"code": "other_stain", "message": "Another stain.", "excludes": True}])
+@pytest.mark.parametrize("flag", [{"code": "other_stain", "excludes": True}, {"code": "other_scale"}])
+def test_a_flag_keeps_a_snapshot_out_until_the_user_counts_it(summarise, member, flag):
+    other = member(1, 50, 0, flags=[flag | {"message": "A doubt."}])
     assert summarise([member(0, 10, 90), other])["case"]["cells"] == 100
     insisted = summarise([member(0, 10, 90), other | {"included": True}])["case"]
     assert insisted["cells"] == 150

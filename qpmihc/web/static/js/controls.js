@@ -32,7 +32,10 @@ function readCutoffs() {
 
 function render() {
   const { positive, cutoffs } = settings();
-  const scales = preferences.scales.map(({ label, um }) => [label, `${label} (${um} µm/px)`]);
+  const scales = preferences.scales.map(({ label, um }) => [
+    label,
+    label.includes(um) ? label : `${label} (${um} µm/px)`,
+  ]);
   const classes = cellClasses().map((name) => [name, name]);
   byId("welcome").hidden = Boolean(state.selected);
   byId("workspace").hidden = !state.selected;

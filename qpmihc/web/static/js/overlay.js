@@ -26,7 +26,7 @@ export function moved(path, matrix) {
 
 /** A coloured line with a dark edge, which shows on any stain. */
 export function strokeWithEdge(context, path, color, width) {
-  Object.assign(context, { lineJoin: "round", strokeStyle: EDGE, lineWidth: width * 1.9 }).stroke(path);
+  Object.assign(context, { lineJoin: "round", strokeStyle: EDGE, lineWidth: width * 1.6 }).stroke(path);
   Object.assign(context, { strokeStyle: color, lineWidth: width }).stroke(path);
 }
 
@@ -48,7 +48,7 @@ export function drawOverlay(context, snapshot, matrix, hidden, unit = 1) {
   const radius = Math.min(Math.max(MARKER_UM * pixelsPerUm * (outlines ? 0.6 : 1), 1.8 * unit), 6 * unit);
   for (const { name } of model().classes.filter((each) => !hidden.has(each.name))) {
     const outline = moved(outlinesOf(snapshot).get(name), matrix);
-    strokeWithEdge(context, outline, markerOf(name).color, Math.min(radius / 2, 2 * unit));
+    strokeWithEdge(context, outline, markerOf(name).color, Math.min(Math.max(radius * 0.7, 1.6 * unit), 2.5 * unit));
     const points = cells.filter((cell) => cell.name === name).map(({ x, y }) => matrix.transformPoint({ x, y }));
     drawMarkers(context, name, points, radius);
   }

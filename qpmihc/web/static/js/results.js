@@ -33,7 +33,7 @@ function caseCard() {
     unanalysed() && note(`Not counted yet: ${plural(unanalysed(), "snapshot")}.`),
     ...numbers.notes.map((text) => note(text)),
     counts(numbers),
-    model().denominator && quiet(model().denominator),
+    model().denominator && quiet(`Counted: ${model().denominator}.`),
   ];
 }
 

@@ -96,7 +96,11 @@ function askForScale(snapshot, peerCount) {
     form.onsubmit = (event) => {
       event.preventDefault();
       const um = typedSizes().join("x");
-      scale = { label: inputs.label.value.trim() || `${snapshot.size.join(" × ")} at ${um}`, um, size: snapshot.size };
+      scale = {
+        label: inputs.label.value.trim() || `${um} µm/px, ${snapshot.size.join(" × ")}`,
+        um,
+        size: snapshot.size,
+      };
       dialog.close();
     };
     dialog.onclose = () => {
