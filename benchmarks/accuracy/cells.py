@@ -3,10 +3,16 @@
 import io
 from collections.abc import Callable, Sequence
 
+from unittest.mock import patch
+
 import numpy as np
+import torch
 from PIL import Image
 
 from benchmarks.accuracy.common import run_parts, tallies, trained
+from benchmarks.accuracy.multiplex import real_fields
+from qpmihc.evaluation.matching import MATCH_RADIUS_UM
+from qpmihc.inference import device
 from benchmarks.common import print_table, shared, time_call
 from qpmihc.inference.engine import Detector
 from qpmihc.labels import LabelledImage, read_labelled
@@ -60,6 +66,21 @@ def robustness() -> None:
     print_table("Change of the positive share on cd138/test, in points", ["", "Pooled", "Mean tile", "Worst tile"], rows)
 
 
+def precision() -> None:
+    """The bundled models on their training images, in float32 and in the form that this machine uses."""
+    rows = []
+    for name, images in (("cd138", cd138("train")), ("pdac-6plex", real_fields())):
+        model = load_model(name)
+        scorer = Scorer(model.card.classes, MATCH_RADIUS_UM[model.card.task])
+        fast = scorer.by_class(tallies(scorer, model, images))
+        # Under another name, the model is prepared anew.
+        twin = Model(model.card.model_copy(update={"name": "float32"}), model.weights)
+        with patch.multiple(device, has_int8=lambda: False, fast_dtype=lambda _: torch.float32):
+            exact = scorer.by_class(tallies(scorer, twin, images, device="cpu"))
+        rows.append([name, *(f"{each['F1'].mean():.4f}" for each in (exact, fast)), *(int(each["found"].sum()) for each in (exact, fast))])
+    print_table("Precision", ["Model", "F1, float32", "F1, default", "Cells, float32", "Cells, default"], rows)
+
+
 def _short_and_long(label: str, taught: Sequence[LabelledImage], unseen: Sequence[LabelledImage]) -> None:
     runs = {steps: time_call(trained, train_cells, taught, steps=steps) for steps in (STEPS, 4 * STEPS)}
     rows = [[steps, run.wall_s, run.cpu_s, macro_f1(run.value, unseen)] for steps, run in runs.items()]
@@ -89,4 +110,4 @@ def dots_needed() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(robustness, endonuke, ten_tiles, dots_needed)
+    run_parts(robustness, precision, endonuke, ten_tiles, dots_needed)

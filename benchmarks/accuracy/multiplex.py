@@ -5,6 +5,7 @@ The pdac-6plex dots are model-labelled, and no person has checked them.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 
 import cv2
 import numpy as np
@@ -14,11 +15,13 @@ from skimage.color import rgb2hed
 from benchmarks.accuracy.common import run_parts, tallies, trained
 from benchmarks.common import print_table, shared
 from qpmihc.core.classes import ObjectClass, to_hex
-from qpmihc.core.geometry import union_of
+from qpmihc.core.geometry import centroids, union_of
 from qpmihc.core.objects import make_objects
+from qpmihc.evaluation.matching import match_points
+from qpmihc.training.artefacts import add_artefact
 from qpmihc.inference.engine import detect
 from qpmihc.labels import LabelledImage, read_labelled
-from qpmihc.models.folder import Model
+from qpmihc.models.folder import Model, load_model
 from qpmihc.sample_projects.tissue import SIX_STAINS, draw_tissue
 from qpmihc.scoring.tallies import Scorer, Tally
 from qpmihc.slides.array import ArraySlide
@@ -114,5 +117,23 @@ def eight_stains() -> None:
     print_table("Synthetic eight-stain images, trained from dots alone", ["Class", "Dice", "Cells", "Found", "Error"], rows)
 
 
+def artefacts() -> None:
+    """The bundled model on the real fields, with synthetic artefacts drawn by the generator that it trained against."""
+    model, rng, added = load_model("pdac-6plex"), np.random.default_rng(0), defaultdict(list)
+    for image in real_fields():
+        clean = image.slide.read(image.slide.grid(image.slide.downsample(0.5)), 0.5).pixels
+        dirty, cover = clean.copy(), np.zeros(clean.shape[:2])
+        for y, x in product(range(0, len(clean) - 128, 128), range(0, clean.shape[1] - 128, 128)):
+            square = np.s_[y : y + 128, x : x + 128]
+            dirty[square], cover[square] = add_artefact(clean[square], 0.5, rng)
+        for method in ("default", "nearest-color"):
+            before, after = (detect(ArraySlide(pixels, 0.5), model, method=method) for pixels in (clean, dirty))
+            before, after = (centroids(each.geometry[each["class"] == "CD16"]) for each in (before, after))
+            new = np.delete(after, match_points(before, after, 10)[1], axis=0).astype(int)
+            added[method].append(((cover[new[:, 1], new[:, 0]] > 0.3).sum(), len(clean) // 128 * (clean.shape[1] // 128)))
+    rows = [[method, *np.sum(counts, axis=0).tolist()] for method, counts in added.items()]
+    print_table("False CD16 cells on synthetic artefacts", ["Method", "False cells", "Artefacts"], rows)
+
+
 if __name__ == "__main__":
-    run_parts(cross_validation, across_cases, colors_alone, eight_stains)
+    run_parts(cross_validation, across_cases, colors_alone, eight_stains, artefacts)
