@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable, Sequence
-
 from unittest.mock import patch
 
 import numpy as np
@@ -11,9 +10,9 @@ from PIL import Image
 
 from benchmarks.accuracy.common import run_parts, tallies, trained
 from benchmarks.accuracy.multiplex import real_fields
+from benchmarks.common import print_table, shared, time_call
 from qpmihc.evaluation.matching import MATCH_RADIUS_UM
 from qpmihc.inference import device
-from benchmarks.common import print_table, shared, time_call
 from qpmihc.inference.engine import Detector
 from qpmihc.labels import LabelledImage, read_labelled
 from qpmihc.models.folder import Model, load_model
@@ -57,13 +56,18 @@ def robustness() -> None:
     def percentages(change: Callable[[np.ndarray], Slide]) -> np.ndarray:
         """Of each tile, and last of all together."""
         slides = (change(image.slide.read_scaled(image.slide.grid()).pixels) for image in images)
-        flags = [detector.find(slide, image.area).objects["class"] == "Positive" for slide, image in zip(slides, images, strict=True)]
+        flags = [
+            detector.find(slide, image.area).objects["class"] == "Positive"
+            for slide, image in zip(slides, images, strict=True)
+        ]
         return 100 * np.array([each.mean() for each in [*flags, np.concatenate(flags)]])
 
     plain = percentages(lambda pixels: ArraySlide(pixels, 0.25))
     shifts = {name: percentages(change) - plain for name, change in changes.items()}
     rows = [[name, shift[-1], np.abs(shift[:-1]).mean(), np.abs(shift[:-1]).max()] for name, shift in shifts.items()]
-    print_table("Change of the positive share on cd138/test, in points", ["", "Pooled", "Mean tile", "Worst tile"], rows)
+    print_table(
+        "Change of the positive share on cd138/test, in points", ["", "Pooled", "Mean tile", "Worst tile"], rows
+    )
 
 
 def precision() -> None:
@@ -77,14 +81,22 @@ def precision() -> None:
         twin = Model(model.card.model_copy(update={"name": "float32"}), model.weights)
         with patch.multiple(device, has_int8=lambda: False, fast_dtype=lambda _: torch.float32):
             exact = scorer.by_class(tallies(scorer, twin, images, device="cpu"))
-        rows.append([name, *(f"{each['F1'].mean():.4f}" for each in (exact, fast)), *(int(each["found"].sum()) for each in (exact, fast))])
+        rows.append(
+            [
+                name,
+                *(f"{each['F1'].mean():.4f}" for each in (exact, fast)),
+                *(int(each["found"].sum()) for each in (exact, fast)),
+            ]
+        )
     print_table("Precision", ["Model", "F1, float32", "F1, default", "Cells, float32", "Cells, default"], rows)
 
 
 def _short_and_long(label: str, taught: Sequence[LabelledImage], unseen: Sequence[LabelledImage]) -> None:
     runs = {steps: time_call(trained, train_cells, taught, steps=steps) for steps in (STEPS, 4 * STEPS)}
     rows = [[steps, run.wall_s, run.cpu_s, macro_f1(run.value, unseen)] for steps, run in runs.items()]
-    print_table(f"The default training and four times as much: {label}", ["Steps", "Seconds", "CPU seconds", "Macro F1"], rows)
+    print_table(
+        f"The default training and four times as much: {label}", ["Steps", "Seconds", "CPU seconds", "Macro F1"], rows
+    )
 
 
 def endonuke() -> None:

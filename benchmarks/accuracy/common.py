@@ -18,7 +18,9 @@ def trained(train: Callable[..., Outcome], data: Any, *arguments: Any, **options
         return train(data, Options(Path(folder) / "model", **options), *arguments).model
 
 
-def tallies(scorer: Scorer, model: Model, images: Sequence[LabelledImage], method: str | None = None, device: str = "auto") -> list[Tally]:
+def tallies(
+    scorer: Scorer, model: Model, images: Sequence[LabelledImage], method: str | None = None, device: str = "auto"
+) -> list[Tally]:
     detector = Detector(model, device, method=method)
     return [scorer.tally(image, detector.find(image.slide, image.area).objects) for image in images]
 

@@ -10,6 +10,7 @@ from itertools import product
 import cv2
 import numpy as np
 import shapely
+from qpmihc.sample_projects.tissue import SIX_STAINS, draw_tissue
 from skimage.color import rgb2hed
 
 from benchmarks.accuracy.common import run_parts, tallies, trained
@@ -18,13 +19,12 @@ from qpmihc.core.classes import ObjectClass, to_hex
 from qpmihc.core.geometry import centroids, union_of
 from qpmihc.core.objects import make_objects
 from qpmihc.evaluation.matching import match_points
-from qpmihc.training.artefacts import add_artefact
 from qpmihc.inference.engine import detect
 from qpmihc.labels import LabelledImage, read_labelled
 from qpmihc.models.folder import Model, load_model
-from qpmihc.sample_projects.tissue import SIX_STAINS, draw_tissue
 from qpmihc.scoring.tallies import Scorer, Tally
 from qpmihc.slides.array import ArraySlide
+from qpmihc.training.artefacts import add_artefact
 from qpmihc.training.multiplex import train_from_colors, train_multiplex
 from qpmihc.training.panel import Panel
 
@@ -33,7 +33,14 @@ PIXEL_SIZE_UM = 0.274
 SCORER = Scorer(SIX_STAINS, radius_um=5.0)
 LYMPHOCYTES = ["CD3", "CD4", "CD8", "CD20"]
 # As the multiplex paper's authors give them.
-COLORS = {"K17": (151, 82, 62), "CD8": (118, 62, 151), "CD16": (30, 30, 30), "CD4": (62, 147, 151), "CD3": (165, 168, 45), "CD20": (174, 38, 75)}
+COLORS = {
+    "K17": (151, 82, 62),
+    "CD8": (118, 62, 151),
+    "CD16": (30, 30, 30),
+    "CD4": (62, 147, 151),
+    "CD3": (165, 168, 45),
+    "CD20": (174, 38, 75),
+}
 HEADER = ["", "Paper's mean F1", "One to one, lymphocytes", *(f"One to one, {name}" for name in [*LYMPHOCYTES, "CD16"])]
 
 
@@ -45,7 +52,12 @@ def score_row(label: str, counted: Sequence[Tally], lymphocytes: Sequence[str] =
     table = SCORER.by_class(counted).set_index("class")
     scored = [*lymphocytes, "CD16"]
     paper = table["disc F1"].mean() if lymphocytes is LYMPHOCYTES else table["disc F1"][scored].mean()
-    return [label, paper, table["F1"][list(lymphocytes)].mean(), *(table["F1"][name] if name in scored else None for name in [*LYMPHOCYTES, "CD16"])]
+    return [
+        label,
+        paper,
+        table["F1"][list(lymphocytes)].mean(),
+        *(table["F1"][name] if name in scored else None for name in [*LYMPHOCYTES, "CD16"]),
+    ]
 
 
 def cross_validation() -> None:
@@ -53,11 +65,15 @@ def cross_validation() -> None:
     images, counted, cover = real_fields(), defaultdict(list), []
     for fold in range(FOLDS):
         unseen = images[fold::FOLDS]
-        model = trained(train_multiplex, [image for index, image in enumerate(images) if index % FOLDS != fold], None, "superpixels")
+        model = trained(
+            train_multiplex, [image for index, image in enumerate(images) if index % FOLDS != fold], None, "superpixels"
+        )
         for method in model.card.methods:
             counted[method] += tallies(SCORER, model, unseen, method)
         cover += [nest_cover(model, image) for image in unseen if (image.dots["class"] == "K17").any()]
-    print_table("Cross-validated by image (model-labelled dots)", HEADER, [score_row(*each) for each in counted.items()])
+    print_table(
+        "Cross-validated by image (model-labelled dots)", HEADER, [score_row(*each) for each in counted.items()]
+    )
     brown, brown_total, nuclei, nuclei_total = np.sum(cover, axis=0)
     rows = [["K17-coloured pixels", brown / brown_total], ["Nuclear pixels amid K17", nuclei / nuclei_total]]
     print_table("Share inside a nest, over the whole unseen fields", ["", "Share"], rows)
@@ -87,7 +103,11 @@ def nest_cover(model: Model, image: LabelledImage) -> list[int]:
 def across_cases() -> None:
     cases = {case: [image for image in real_fields() if image.name.startswith(f"case-{case}")] for case in "ab"}
     rows = [
-        score_row(f"Case {seen} to case {other}", tallies(SCORER, trained(train_multiplex, cases[seen]), cases[other]), ["CD3", "CD4", "CD8"])
+        score_row(
+            f"Case {seen} to case {other}",
+            tallies(SCORER, trained(train_multiplex, cases[seen]), cases[other]),
+            ["CD3", "CD4", "CD8"],
+        )
         for seen, other in ("ab", "ba")
     ]
     print_table("Trained on one case, scored on the other: CD3, CD4, CD8 and CD16 (model-labelled dots)", HEADER, rows)
@@ -99,7 +119,11 @@ def colors_alone() -> None:
     for fold in range(2):
         sources = [(image.name, image.slide, shapely.box(0, 0, *image.slide.size)) for image in images[1 - fold :: 2]]
         counted += tallies(SCORER, trained(train_from_colors, sources, panel), images[fold::2])
-    print_table("From the paper's colours and no dots, on unseen fields (model-labelled dots)", HEADER, [score_row("No dots", counted)])
+    print_table(
+        "From the paper's colours and no dots, on unseen fields (model-labelled dots)",
+        HEADER,
+        [score_row("No dots", counted)],
+    )
 
 
 def eight_stains() -> None:
@@ -110,11 +134,29 @@ def eight_stains() -> None:
         slide = ArraySlide(pixels, 0.5)
         return LabelledImage(str(seed), str(seed), slide, shapely.box(0, 0, *slide.size), dots, outlines)
 
-    taught = [LabelledImage(each.name, each.case, each.slide, each.area, each.dots, make_objects()) for each in map(drawn, range(8))]
+    taught = [
+        LabelledImage(each.name, each.case, each.slide, each.area, each.dots, make_objects())
+        for each in map(drawn, range(8))
+    ]
     scorer = Scorer(stains, radius_um=5.0)
-    table = scorer.by_class(tallies(scorer, trained(train_multiplex, taught), [drawn(seed) for seed in range(100, 112)]))
-    rows = [[row["class"], row["Dice"], *((row["dots"], row["found"], f"{row['found'] / row['dots'] - 1:+.1%}") if row["class"] != "K17" else [None] * 3)] for _, row in table.iterrows()]
-    print_table("Synthetic eight-stain images, trained from dots alone", ["Class", "Dice", "Cells", "Found", "Error"], rows)
+    table = scorer.by_class(
+        tallies(scorer, trained(train_multiplex, taught), [drawn(seed) for seed in range(100, 112)])
+    )
+    rows = [
+        [
+            row["class"],
+            row["Dice"],
+            *(
+                (row["dots"], row["found"], f"{row['found'] / row['dots'] - 1:+.1%}")
+                if row["class"] != "K17"
+                else [None] * 3
+            ),
+        ]
+        for _, row in table.iterrows()
+    ]
+    print_table(
+        "Synthetic eight-stain images, trained from dots alone", ["Class", "Dice", "Cells", "Found", "Error"], rows
+    )
 
 
 def artefacts() -> None:
@@ -130,7 +172,9 @@ def artefacts() -> None:
             before, after = (detect(ArraySlide(pixels, 0.5), model, method=method) for pixels in (clean, dirty))
             before, after = (centroids(each.geometry[each["class"] == "CD16"]) for each in (before, after))
             new = np.delete(after, match_points(before, after, 10)[1], axis=0).astype(int)
-            added[method].append(((cover[new[:, 1], new[:, 0]] > 0.3).sum(), len(clean) // 128 * (clean.shape[1] // 128)))
+            added[method].append(
+                ((cover[new[:, 1], new[:, 0]] > 0.3).sum(), len(clean) // 128 * (clean.shape[1] // 128))
+            )
     rows = [[method, *np.sum(counts, axis=0).tolist()] for method, counts in added.items()]
     print_table("False CD16 cells on synthetic artefacts", ["Method", "False cells", "Artefacts"], rows)
 

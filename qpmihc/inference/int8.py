@@ -18,7 +18,7 @@ _SPREADS = 13
 
 def has_int8() -> bool:
     """Without VNNI instructions, the kernels' sums can overflow."""
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     has_vnni = capabilities.get("avx512_vnni") or capabilities.get("avx_vnni")
     return bool(has_vnni) and hasattr(torch.ops.onednn, "qconv_pointwise")
 

@@ -91,7 +91,8 @@ class Scene:
         """The chunk's tissue. Wherever a cell was found is tissue, however pale."""
         step = 2 ** int(np.clip(round(np.log2(_TISSUE_UM / self.card.pixel_size_um)), 0, 4))
         pixel_size_um, window = step * self.card.pixel_size_um, self.chunk.window.grown(BLOCK)
-        pixels, imaged = (array[window.slices_in(self._read)] for array in self._patch)
+        part = window.slices_in(self._read)
+        pixels, imaged = self._patch.pixels[part], self._patch.imaged[part]
         for _ in range(step.bit_length() - 1):  # halving is several times faster than any other factor
             pixels = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
         imaged = np.ascontiguousarray(imaged[step // 2 :: step, step // 2 :: step])

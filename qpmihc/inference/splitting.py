@@ -56,9 +56,9 @@ def fill_holes(mask: NDArray[np.bool_], pixel_size_um: float) -> NDArray[np.bool
     is_filled = sizes[:, cv2.CC_STAT_AREA] * pixel_size_um**2 <= NUCLEUS_SIZED_UM2
     is_filled[np.concatenate([holes[0], holes[-1], holes[:, 0], holes[:, -1]])] = False
     is_filled[0] = True
-    return is_filled.take(holes)
+    return is_filled.take(np.asarray(holes, np.int32))
 
 
 def without_specks(mask: NDArray[np.bool_], least_pixels: float) -> NDArray[np.bool_]:
     _, patches, sizes, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
-    return (sizes[:, cv2.CC_STAT_AREA] >= least_pixels).take(patches) & mask
+    return (sizes[:, cv2.CC_STAT_AREA] >= least_pixels).take(np.asarray(patches, np.int32)) & mask

@@ -10,14 +10,14 @@ _BLACK = np.array([12, 12, 12])
 _SUBPIXELS = 3
 
 
-def add_artefact(pixels: NDArray, pixel_size_um: float, rng: Generator) -> tuple[NDArray, NDArray[np.float32]]:
+def add_artefact(pixels: NDArray, pixel_size_um: float, rng: Generator) -> tuple[NDArray, NDArray]:
     """A square crop with one kind of artefact, and how far that hides each pixel, from 0 to 1."""
     canvas = np.zeros(pixels.shape[:2], np.uint8)
     draw = (_dust, _dust, _fibre, _pigment, _pen, _bubble, _graphics, _fold)[rng.integers(8)]
     color, opacity, blur_um = draw(canvas, 1 / pixel_size_um, rng)
     cover = cv2.GaussianBlur(canvas / np.float32(255), (0, 0), max(blur_um / pixel_size_um, 0.3))
     if color is None:
-        other_layer = np.rot90(pixels, rng.integers(1, 4)) / np.float32(235)
+        other_layer = np.rot90(pixels, int(rng.integers(1, 4))) / np.float32(235)
         over = pixels * other_layer ** rng.uniform(1, 2) * rng.uniform(0.45, 0.85)
         # The layers of a fold hold real stain, so only what is bare in both is known to be no cell.
         hides = cover * np.where(other_layer.min(axis=2) < 0.6, np.float32(0.3), np.float32(0.9))

@@ -80,8 +80,8 @@ def _crop(example: Example, maps: NDArray, place: NDArray, crops: Crops, rng: Ge
     heat = warp(example.heat, step, cv2.INTER_LINEAR, (0,))
     labels, known = cv2.split(warp(maps, step, cv2.INTER_NEAREST, (UNKNOWN, 0)))
     if rng.random() < crops.artefacts:
-        pixels, cover = add_artefact(pixels, field.pixel_size_um, rng)
-        cover = cv2.resize(cover, heat.shape, interpolation=cv2.INTER_AREA)
+        pixels, fine_cover = add_artefact(pixels, field.pixel_size_um, rng)
+        cover = cv2.resize(fine_cover, heat.shape, interpolation=cv2.INTER_AREA)
         # A cell under an artefact may still show, so it is held against the network neither way.
         on_cell = (heat > 0.02) | ((labels != crops.background) & (labels != UNKNOWN))
         hidden, bare = (cover > 0.1) & on_cell & (cover < 0.97), (cover > 0.5) & ~on_cell | (cover >= 0.97)

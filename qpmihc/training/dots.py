@@ -139,8 +139,8 @@ def teach(
         save_model(pack(_with_scores(card, best()), {MAIN: weights}), options.out)
 
     gentler, last_steps = _GENTLER if options.start else 1.0, round(lesson.steps * _LAST_SHARE) if held_out else 0
-    first = lesson.learner(network, gentler), batches(seen, lesson.crops, rng)
-    curve = fit([first[0]], first[1], lesson.steps - last_steps, device, score=score if held_out else None, keep=keep)
+    learner, crops = lesson.learner(network, gentler), batches(seen, lesson.crops, rng)
+    curve = fit([learner], crops, lesson.steps - last_steps, device, score=score if held_out else None, keep=keep)
     if last_steps:
         everything = batches(lesson.examples, lesson.crops, rng)
         fit(
@@ -163,7 +163,7 @@ def _with_provenance(card: ModelCard, images: Sequence[LabelledImage], steps: in
         steps=steps,
         seed=options.seed,
         dots_are_guessed=options.dots_are_guessed,
-        started_from=options.start and f"{options.start.name} {options.start.hash}",
+        started_from=f"{options.start.name} {options.start.hash}" if options.start else None,
     )
     appearance = describe([(image.slide, _surroundings(image)) for image in images], card.pixel_size_um)
     changes = {"name": options.name, "description": options.description, "training": training, "appearance": appearance}

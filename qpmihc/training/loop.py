@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,8 +45,8 @@ def fit(
     steps: int,
     device: torch.device,
     *,
-    score: Callable[[nn.Module], float] | None = None,
-    keep: Callable[[nn.Module], None] = lambda network: None,
+    score: Callable[[Any], float] | None = None,
+    keep: Callable[[Any], None] = lambda network: None,
     label: str = "Training",
 ) -> Curve:
     """Train each learner in turn on every batch, and leave the first one's network with its best weights.
@@ -93,7 +94,7 @@ def _record(curve: Curve, step: int, losses: list[Tensor]) -> None:
 def _updater(learner: Learner, steps: int, device: torch.device) -> Callable[[list[Tensor]], Tensor]:
     """One step of AdamW with a short warm-up and a cosine decay."""
     weights = list(learner.network.parameters())
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [w for w in weights if w.ndim > 1]},
         {"params": [w for w in weights if w.ndim == 1], "weight_decay": 0},
     ]

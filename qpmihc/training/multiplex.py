@@ -85,7 +85,7 @@ def _card_and_fields(images: Sequence[LabelledImage], options: Options, panel: P
         )
     panel = panel.spelled_as(names)
     fields = read_fields(images, names, PIXEL_SIZE_UM)
-    stains = estimate_stains(fields, names, panel, card and card.stains)
+    stains = estimate_stains(fields, names, panel, card.stains if card else None)
     kinds = (
         [each.kind for each in classes] if card else np.where(forms_nests(fields, stains), "areas", "cells").tolist()
     )

@@ -42,7 +42,7 @@ def summary(outcome: Outcome) -> str:
         [
             f"On {len(outcome.held_out)} held-out images, one to one within {MATCH_RADIUS_UM[card.task]:g} µm{areas}:",
             table.to_string(float_format="%.3f", na_rep="-"),
-            f"Macro F1: {trial.macro_f1:.3f}. The same images chose the weights and thresholds, so expect a little less.",
+            f"Macro F1: {trial.macro_f1:.3f}. These images chose the weights and thresholds, so expect a bit less.",
             f"Worst images: {_worst(outcome, trial)}.",
             *lines,
         ]

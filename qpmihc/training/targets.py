@@ -21,7 +21,7 @@ _FAR_UM = 16.0
 
 class Example(NamedTuple):
     field: Field
-    heat: NDArray[np.float32]
+    heat: NDArray
     """1 on a cell's dot, falling off as a Gaussian."""
     heat_known: NDArray[np.bool_]
     labels: NDArray[np.uint8]
