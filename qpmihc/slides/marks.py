@@ -51,7 +51,7 @@ def eyepiece_border(pixels: NDArray[np.uint8], pixel_um: float) -> Mask:
     brightness = cv2.blur(_extremes(pixels[::step, ::step])[1], (3, 3))
     dark = morphed(brightness < _BLACK, cv2.MORPH_OPEN, 2)
     _, parts, statistics, _ = cv2.connectedComponentsWithStats(dark.astype(np.uint8))
-    held = parts[corners][dark[corners]]
+    held = parts[corners][dark[corners]].astype(int)
     held = held if len(held) == 4 else held[statistics[held, cv2.CC_STAT_AREA] * step_um**2 >= _CORNER_UM2]
     if not len(held):
         return nothing

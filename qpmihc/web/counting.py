@@ -10,6 +10,7 @@ from qpmihc.core.objects import Objects, concat_objects, make_objects
 from qpmihc.core.regions import LABELLED
 from qpmihc.core.repair import repair
 from qpmihc.spatial.blocks import tissue_blocks
+from qpmihc.spatial.outline import as_points
 from qpmihc.web.limits import MAX_CROSSINGS, MAX_DRAWN_POINTS
 from qpmihc.web.schema import ModelInfo, Snapshot, Tally
 
@@ -21,7 +22,7 @@ def tally(snapshot: Snapshot, model: ModelInfo) -> Tally:
     mm2_a_pixel = snapshot.pixel_size_um[0] * snapshot.pixel_size_um[1] / 1e6
     tissue_mm2 = shapely.intersection(area, _outline(snapshot.tissue)).area * mm2_a_pixel
     xy, classes = _cells_in(area, snapshot, model)
-    blocks = tissue_blocks((xy * snapshot.pixel_size_um) @ [1, 1j], tissue_mm2 * 1e6)
+    blocks = tissue_blocks(as_points(xy * snapshot.pixel_size_um), tissue_mm2 * 1e6)
     block_count = blocks.max(initial=0) + 1
     return Tally(
         fingerprint=snapshot.fingerprint,

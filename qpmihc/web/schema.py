@@ -72,11 +72,15 @@ class Snapshot(_Strict):
     size: tuple[Side, Side] = Field(description="Width and height in pixels.")
     pixel_size_um: tuple[Size, Size]
     cells: Cells
-    areas: dict[Name, Wkt] = Field({}, description="For each class that has an area and no count, its outline as WKT.")
+    areas: dict[Name, Wkt] = Field(
+        default={}, description="For each class that has an area and no count, its outline as WKT."
+    )
     tissue: Wkt = Field(description="The tissue as WKT. Densities are over it.")
     flags: list[Flag] = []
-    regions: list[Ring] = Field([], description="Where to count, each as its corners. With none, the whole snapshot.")
-    exclusions: list[Ring] = Field([], description="Areas to leave out.")
+    regions: list[Ring] = Field(
+        default=[], description="Where to count, each as its corners. With none, the whole snapshot."
+    )
+    exclusions: list[Ring] = Field(default=[], description="Areas to leave out.")
 
 
 class Tally(_Strict):
@@ -106,7 +110,7 @@ class Member(_Strict):
 
     name: Name = ""
     tally: Tally
-    corrections: Count = Field(0, description="How many edits were made, for the record.")
+    corrections: Count = Field(default=0, description="How many edits were made, for the record.")
     included: bool | None = Field(
         None,
         description="Whether it is pooled. By default it is, unless it seems a repeat, or of another stain or scale.",
@@ -116,13 +120,13 @@ class Member(_Strict):
 class Case(_Strict):
     name: Name = ""
     snapshots: list[Member] = Field(min_length=1, max_length=MAX_SNAPSHOTS)
-    positive: Name | None = Field(None, description="The class whose share is wanted. By default, the model's.")
-    cutoffs_percent: list[Cutoff] | None = Field(None, max_length=8, description="By default, the model's.")
+    positive: Name | None = Field(default=None, description="The class whose share is wanted. By default, the model's.")
+    cutoffs_percent: list[Cutoff] | None = Field(default=None, max_length=8, description="By default, the model's.")
 
 
 class PrintedCase(Case):
     pictures: list[Annotated[str, Field(pattern=r"^data:image/(jpeg|png);base64,[A-Za-z0-9+/=]+$")]] = Field(
-        [], max_length=MAX_SNAPSHOTS, description="Data URLs, in the order of the snapshots."
+        default=[], max_length=MAX_SNAPSHOTS, description="Data URLs, in the order of the snapshots."
     )
 
 
