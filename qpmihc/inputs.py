@@ -3,8 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import Objects, concat_objects
@@ -15,6 +18,7 @@ from qpmihc.qupath.project import Entry, open_project
 from qpmihc.slides.open import IMAGE_SUFFIXES, open_slide
 from qpmihc.slides.slide import Slide
 
+_SAME_SCALE = 0.02
 _BESIDE = re.compile(r"(\.geojson(\.gz|\.zip)?|([-_ ]points)?\.tsv)$", re.IGNORECASE)
 _PATTERN_SIGNS = re.compile(r"[(\[\\]|\.[*+{]")
 """Plain text is never a pattern: it would match the same in every name, and make one case of them all."""
@@ -91,13 +95,13 @@ def open_inputs(
     for needed in filter(None, (path, roi)):
         if not needed.exists():
             raise InputError(f"{needed} does not exist. Check the path.")
-    pixel_size = None if pixel_size_um is None else as_pixel_size(pixel_size_um)
     project = find_project(path)
-    images = _in_project(project, pixel_size) if project else _in_folder(path, pixel_size)
+    images = _in_project(project) if project else _in_folder(path)
     if not images:
         raise InputError(
             f"{path} holds no images. Give a QuPath project, an image, or the folder that holds the images."
         )
+    images = images if pixel_size_um is None else _with_pixel_size(images, as_pixel_size(pixel_size_um))
     images = _picked(images, entries, path) if entries else images
     if roi and len(images) > 1:
         raise InputError(
@@ -105,6 +109,28 @@ def open_inputs(
             "Put each image's regions beside it as NAME.geojson, or draw them in a QuPath project."
         )
     return [replace(image, roi=roi) for image in images]
+
+
+def _with_pixel_size(images: list[ImageInput], given: PixelSize) -> list[ImageInput]:
+    """A size given for the images that lack one must not rescale the others. If none lacks one, it is a correction."""
+    own: dict[str, PixelSize | None] = {}
+    for image in images:
+        with suppress(InputError):  # reported when the image is used
+            own[image.key] = image.slide().pixel_size_um
+    stated = {key: size for key, size in own.items() if size}
+    if len(stated) < len(own):
+        if stated:
+            say(f"--pixel-size is for the {len(own) - len(stated)} images that have none. The others keep their own.")
+        return [image if image.key in stated else replace(image, pixel_size_um=given) for image in images]
+    sizes = np.array([*stated.values()] or [given])
+    if not np.allclose(sizes, sizes[0], rtol=_SAME_SCALE):
+        raise InputError(
+            f"The images state different pixel sizes, from {sizes.min():.4g} to {sizes.max():.4g} µm, so one "
+            "--pixel-size cannot be right for all. Leave it out, and correct any wrong one in QuPath's Image tab."
+        )
+    if not np.allclose(sizes[0], given, rtol=_SAME_SCALE):
+        say(f"Using --pixel-size {given[0]:g} in place of the stated {sizes[0, 0]:.4g} µm.")
+    return [replace(image, pixel_size_um=given) for image in images]
 
 
 def _picked(images: list[ImageInput], entries: Sequence[str], path: Path) -> list[ImageInput]:
@@ -122,31 +148,39 @@ def find_project(path: Path) -> Path | None:
     return found[0] if found else None
 
 
-def _in_project(project: Path, pixel_size: PixelSize | None) -> list[ImageInput]:
+def _in_project(project: Path) -> list[ImageInput]:
     entries = open_project(project).images
     names = Counter(entry.name for entry in entries)
     return [
-        ImageInput(
-            entry.name,
-            entry.path,
-            dict(entry.metadata),
-            project,
-            entry,
-            pixel_size_um=pixel_size,
-            has_namesake=names[entry.name] > 1,
-        )
+        ImageInput(entry.name, entry.path, dict(entry.metadata), project, entry, has_namesake=names[entry.name] > 1)
         for entry in entries
     ]
 
 
-def _in_folder(path: Path, pixel_size: PixelSize | None) -> list[ImageInput]:
+def _in_folder(path: Path) -> list[ImageInput]:
     files = _files_in(path if path.is_dir() else path.parent)
     images = [file for file in files if file.name.lower().endswith(tuple(IMAGE_SUFFIXES))]
-    chosen = images if path.is_dir() else [path]
+    chosen = _one_file_a_slide(images) if path.is_dir() else [path]
     beside = object_files(files, chosen)
     if path.is_dir():
         _say_what_is_left(path, files, {*images, *(file for found in beside.values() for file in found)})
-    return [ImageInput(file.name, file, object_files=beside[file], pixel_size_um=pixel_size) for file in chosen]
+    return [ImageInput(file.name, file, object_files=beside[file]) for file in chosen]
+
+
+def _one_file_a_slide(images: list[Path]) -> list[Path]:
+    """A DICOM slide has a file for each level, and any of them opens it all."""
+    slides: dict[object, Path] = {}
+    for file in images:
+        slides.setdefault((file.suffix.lower() == ".dcm" and _dicom_series(file)) or file, file)
+    return list(slides.values())
+
+
+def _dicom_series(file: Path) -> str | None:
+    import openslide
+
+    with suppress(openslide.OpenSlideError), openslide.OpenSlide(file) as slide:
+        return slide.properties.get("dicom.SeriesInstanceUID")
+    return None
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -1,6 +1,5 @@
 """Dask workers: started on this machine, or those of an existing scheduler."""
 
-import gc
 import logging
 import os
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ import psutil
 from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
+from qpmihc.cohort import worker_setup
 from qpmihc.cohort.pools import Capacity, Pool
 from qpmihc.core.errors import InputError
 from qpmihc.core.machine import usable_cores
@@ -69,6 +69,7 @@ def local_pool(workers: int, device: str) -> Iterator[Pool]:
             n_workers=0,
             threads_per_worker=threads,
             memory_limit=0,
+            preload=[worker_setup.__name__],
             host="127.0.0.1",
             security=True,
             dashboard_address="127.0.0.1:0",
@@ -79,7 +80,6 @@ def local_pool(workers: int, device: str) -> Iterator[Pool]:
     ):
         cluster.scale(count)
         client.wait_for_workers(count, _START_TIMEOUT_S)
-        client.run(gc.set_threshold, *gc.get_threshold())
         yield Pool(client.get_executor(pure=False), lambda: Capacity(count * threads, slides), is_remote=True)
 
 

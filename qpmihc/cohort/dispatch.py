@@ -1,6 +1,5 @@
 """Send each image's steps to the pool, and keep the result folder and its record true at every moment."""
 
-import shutil
 import traceback
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ from qpmihc.core.objects import Objects
 from qpmihc.core.progress import Advance, progress, say
 from qpmihc.inputs import ImageInput, case_of
 from qpmihc.models.folder import Model
-from qpmihc.pipeline.job import Finished, Job, Unwritable, find, finish, plan, prepare
+from qpmihc.pipeline.job import Finished, Job, Unwritable, clear_staged, find, finish, plan, prepare
 from qpmihc.pipeline.settings import Settings
 from qpmihc.pipeline.survey import NoRegion
 from qpmihc.results.corrections import collect
@@ -132,14 +131,18 @@ class Dispatch:
         share = job.area_mm2 / sum(chunk.area_mm2 for chunk in chunks)
         left = [chunk for chunk in chunks if not job.checkpoints.has(chunk.key)]
         if len(left) < len(chunks):
-            say(f"{job.survey.image.label}: going on from {len(chunks) - len(left)} of {len(chunks)} finished parts.")
+            say(f"{job.survey.image.label}: {len(chunks) - len(left)} of its {len(chunks)} parts are already done.")
             advance(job.area_mm2 - share * sum(chunk.area_mm2 for chunk in left))
         seconds: Counter[str] = Counter()
         at_hand: dict[str, Objects] | None = None if self.pool.is_remote else {}
         for chunk, spent in self.pool.map(partial(find, job, at_hand=at_hand), left):
             seconds.update(spent)
             advance(share * chunk.area_mm2)
-        finished = self.pool.call(finish, job, [chunk.key for chunk in chunks], at_hand)
+        if job.area_mm2 > _SLIDE_MM2:
+            say(f"{job.survey.image.label}: measuring and saving.")
+        keys = [chunk.key for chunk in chunks]
+        finished = self.pool.call(finish, job, keys, at_hand)
+        job.checkpoints.keep_only(keys)
         seconds.update(finished.seconds)
         return finished._replace(seconds=dict(seconds))
 
@@ -162,7 +165,7 @@ class Dispatch:
 
     def _note_done(self, job: Job, info: ImageInfo) -> None:
         row = self.rows[job.key]
-        shutil.rmtree(job.work, ignore_errors=True)
+        clear_staged(job.work)
         try:
             if entry := job.survey.image.entry:
                 collect(self._folder(job.key), entry)

@@ -1,4 +1,4 @@
-"""The objects of finished chunks, kept on disk so that a run can go on within a slide."""
+"""The objects of finished chunks, kept on disk so that a run can go on within a slide, or redo only an edited part."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,8 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.files import atomic
 from qpmihc.core.objects import Objects, make_objects
 from qpmihc.pipeline.fingerprint import digest
+
+_PACKED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,11 @@ class Checkpoints:
     def save(self, key: str, pieces: Objects) -> None:
         columns = {name: column for name, column in pieces.items() if column.notna().any()}
         table = pa.table({name: _to_arrow(column) for name, column in columns.items()})
-        with atomic(self.path(key)) as scratch, scratch.open("wb") as file, pa.ipc.new_file(file, table.schema) as out:
+        with (
+            atomic(self.path(key)) as scratch,
+            scratch.open("wb") as file,
+            pa.ipc.new_file(file, table.schema, options=_PACKED) as out,
+        ):
             out.write_table(table)
 
     def load(self, keys: list[str]) -> Objects:
@@ -39,6 +45,10 @@ class Checkpoints:
         table = pa.concat_tables(tables, promote_options="permissive")
         columns = {name: _from_arrow(table[name]) for name in table.column_names}
         return make_objects(columns.pop("geometry"), columns)
+
+    def keep_only(self, keys: list[str]) -> None:
+        for path in set(self.folder.glob("*.arrow")) - set(map(self.path, keys)):
+            path.unlink(missing_ok=True)
 
     @staticmethod
     def _read(path: Path) -> pa.Table:

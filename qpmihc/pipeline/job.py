@@ -7,6 +7,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,6 +34,7 @@ from qpmihc.qupath.geojson_writer import write_parts
 from qpmihc.results.measure import measure
 from qpmihc.results.pictures import write_pictures
 from qpmihc.results.store import ImageInfo, ImageResult, with_tissue, write_image
+from qpmihc.slides.slide import Slide
 
 Seconds = dict[str, float]
 """Time spent in each stage."""
@@ -50,7 +52,7 @@ class Job:
     model: Model
     info: ImageInfo
     work: Path
-    """A private folder for this image's unfinished work."""
+    """A private folder for this image's chunks, and for its result until that is whole."""
     area_mm2: float
     """The area to analyse: none where an earlier result is still right."""
 
@@ -115,7 +117,9 @@ def _describe(found: Survey, model: Model) -> ImageInfo:
         model_hash=model.hash,
         denominator=card.denominator or None,
         methods=f"Objects were found and classified with qpmihc {VERSION} and its model {model.name} "
-        f"(hash {model.hash}{method}), at {card.pixel_size_um:g} µm a pixel.",
+        f"(hash {model.hash}{method}), at {card.pixel_size_um:g} µm a pixel."
+        + " The markers were predicted from the brightfield image, and not stained."
+        * (card.task == "stain"),
         fingerprint=digest(inputs),
         inputs=inputs,
     )
@@ -148,19 +152,24 @@ def finish(job: Job, keys: list[str], at_hand: dict[str, Objects] | None = None)
         regions = _with_tissue(found.regions, findings.tissue)
     with _timed(seconds, "check"):
         appearance, tissue, unanalysed = job.model.card.appearance, findings.tissue, found.unanalysed
-        flags = [_NO_TISSUE] if tissue.is_empty else check(appearance, found.slide, tissue) if appearance else []
+        flags = [_NO_TISSUE] if tissue.is_empty else check(appearance, found.slide, tissue)
     with _timed(seconds, "measure"):
         result = measure(
             ImageResult(job.info.model_copy(update={"flags": flags}), objects, regions, unanalysed),
             threads=usable_cores(),
         )
-    with _timed(seconds, "pictures"), _writing(job.work):
-        staged.mkdir(parents=True)
-        write_pictures(staged, result, found.slide)
     with _timed(seconds, "write"), _writing(job.work):
-        write_parts(result.objects, staged / "detections.geojson")
-        write_image(staged, result)
+        _write(staged, result, found.slide)
     return Finished(staged, result.info, seconds)
+
+
+def _write(folder: Path, result: ImageResult, slide: Slide) -> None:
+    folder.mkdir(parents=True)
+    with ThreadPoolExecutor(1) as beside:
+        for_qupath = beside.submit(write_parts, result.objects, folder / "detections.geojson")
+        write_pictures(folder, result, slide)
+        write_image(folder, result)
+        for_qupath.result()
 
 
 def _gather(job: Job, keys: list[str], at_hand: dict[str, Objects]) -> list[Objects]:
@@ -176,6 +185,11 @@ def _with_tissue(regions: Objects, tissue: Geometry) -> Objects:
     return regions.assign(tissue=GeoSeries([tissue])) if len(regions) == 1 else with_tissue(regions, tissue)
 
 
+def clear_staged(work: Path) -> None:
+    for staged in work.glob("staged-*"):
+        shutil.rmtree(staged, ignore_errors=True)
+
+
 @contextmanager
 def _timed(seconds: Seconds, stage: str) -> Iterator[None]:
     started = time.perf_counter()
@@ -188,8 +202,7 @@ def _writing(work: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        for staged in work.glob("staged-*"):
-            shutil.rmtree(staged, ignore_errors=True)
+        clear_staged(work)
         raise Unwritable(
             f"Nothing more can be written to {work} ({error}). Free some disk space, or reconnect the drive, and run "
             "the same command again: it goes on from the finished work."

@@ -7,7 +7,8 @@ from qpmihc.inputs import ImageInput, case_of, open_inputs
 from qpmihc.labels import read_labelled
 from qpmihc.pipeline.settings import Settings
 from qpmihc.pipeline.survey import survey
-from tests.pipeline.helpers import drawn, save_image, save_project
+from tests.pipeline.helpers import drawn, painted, save_image, save_project
+from tests.slides.files import write_svs
 
 SQUARE = (0, 0, 50, 50)
 
@@ -45,6 +46,25 @@ def test_roi_gives_one_images_regions_and_its_own_exclusions_still_hold(tmp_path
     assert (*regions["class"], *regions.area) == ("Given", 2400)
     with pytest.raises(InputError, match="regions of one image"):
         open_inputs(tmp_path, roi=tmp_path / "b.geojson")
+
+
+def test_a_pixel_size_for_the_images_without_one_leaves_the_others_alone(tmp_path):
+    def sizes(given):
+        return [image.slide().pixel_size_um[0] for image in open_inputs(tmp_path, given)]
+
+    write_svs(tmp_path / "a.svs", painted(), 0.25)
+    assert sizes(0.3) == [0.3]
+    write_svs(tmp_path / "b.svs", painted(), 0.5)
+    with pytest.raises(InputError, match=r"from 0\.25 to 0\.5 µm"):
+        sizes(0.3)
+    save_image(tmp_path / "c.png")
+    assert sizes(0.3) == [0.25, 0.5, 0.3]
+
+
+def test_the_files_of_a_dicom_slide_are_one_image(tmp_path, shared):
+    for name in ("level-0.dcm", "level-1.dcm"):
+        (tmp_path / name).write_bytes((shared / "data/slides/google_bone_jpeg.dcm").read_bytes())
+    assert [image.name for image in open_inputs(tmp_path)] == ["level-0.dcm"]
 
 
 def test_nothing_to_open_is_an_error(tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from qpmihc.formats import write_objects
 from qpmihc.inference.engine import Detector
 from qpmihc.models.folder import save_model
 from tests.inference.fakes import cells_model
@@ -51,6 +52,16 @@ def test_only_what_changed_is_done_again(run, study, tmp_path, processed):
     assert redone() == (["P1_b.png"], [1, 3])
     assert redone("--pixel-size", 0.51)[0] == ["P1_a.png", "P1_b.png"]
     assert redone("--pixel-size", 0.51, "--method", "nearest-color")[0] == ["P1_a.png", "P1_b.png"]
+
+
+def test_an_edited_region_redoes_only_its_part_of_the_slide(run, tmp_path, processed):
+    slide = long_slide(tmp_path / "in/a.png")
+    run(slide)
+    write_objects(drawn("Ignore*", (5000, 0, 6100, 100)), slide.with_suffix(".geojson"))
+    run(slide)
+    assert (len(processed), len(list(tmp_path.rglob("*.arrow"))), red_counts(tmp_path / "out")) == (4, 3, [19])
+    run(slide, "--out", tmp_path / "fresh")
+    assert tables(tmp_path / "out") == tables(tmp_path / "fresh")
 
 
 def test_a_project_moved_with_its_slides_and_results_is_not_done_again(run, tmp_path, processed):

@@ -51,7 +51,7 @@ def test_a_case_pools_the_cells_and_areas_of_its_images(run, tmp_path):
         "regions.parquet",
         "image.json",
     }
-    assert not list((out / "work").rglob("*.arrow"))
+    assert not list((out / "work").rglob("staged-*"))
 
 
 @pytest.mark.parametrize("regions", [(), (drawn("Tumor", (20, 0, 130, 100)), drawn("Ignore*", (100, 0, 130, 100)))])
