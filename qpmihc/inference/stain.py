@@ -2,20 +2,21 @@
 
 import cv2
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.inference.outlining import MARGIN, Centres, codes_of, filled_mask, outline, outline_areas
+from qpmihc.inference.peaks import find_peaks
 from qpmihc.inference.pieces import AREA
 from qpmihc.inference.scene import Scene
-from qpmihc.inference.splitting import blob_centres, grow
+from qpmihc.inference.splitting import grow
 from qpmihc.models.card import ModelCard
 
 __all__ = ["MARGIN", "around_cells", "find"]
 
 _CELL_SIGMA_UM = 2.5
-_FAINTEST_NUCLEUS = 0.8
-"""As a share of the threshold for pixels: blurring dims a small nucleus."""
+_NUCLEI_APART_UM, _LEAST_BUMP = 3.0, 0.02
 
 
 def find(scene: Scene, method: str) -> Objects:
@@ -28,8 +29,8 @@ def find(scene: Scene, method: str) -> Objects:
 
     nuclear = next(code for code, channel in enumerate(card.channels) if channel.is_nuclear)
     nuclei = (channels[nuclear] > card.channels[nuclear].threshold) & usable
-    xy, _ = blob_centres(channels[nuclear], pixel_size_um, _FAINTEST_NUCLEUS * card.channels[nuclear].threshold)
-    xy = xy[usable[xy[:, 1], xy[:, 0]]]
+    xy = _nuclei(channels[nuclear], pixel_size_um)
+    xy = xy[nuclei[xy[:, 1], xy[:, 0]]]
     codes = _classify(card, strength[:, xy[:, 1], xy[:, 0]], nuclear)
     classes = np.r_[0, codes + 1].astype(np.uint8)[grow(nuclei, xy, np.ones_like(codes), pixel_size_um)]
 
@@ -43,6 +44,12 @@ def find(scene: Scene, method: str) -> Objects:
     }
     areas = (outline_areas(scene, AREA, mask, code, measure) for code, mask in masks.items())
     return concat_objects([cells.drop(columns="Confidence", errors="ignore"), *areas])
+
+
+def _nuclei(channel: NDArray, pixel_size_um: float) -> NDArray:
+    """Bumps of the size of a nucleus. Unlike the channel's own peaks, they part nuclei that touch."""
+    fine, coarse = (cv2.GaussianBlur(channel, (0, 0), sigma_um / pixel_size_um) for sigma_um in (1.2, 3.0))
+    return find_peaks(torch.from_numpy(fine - coarse), _LEAST_BUMP, _NUCLEI_APART_UM / pixel_size_um)
 
 
 def _classify(card: ModelCard, strength: NDArray, nuclear: int) -> NDArray[np.intp]:

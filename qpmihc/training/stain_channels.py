@@ -83,9 +83,7 @@ def judged(card: ModelCard, held_out: Patches, predicted: NDArray) -> ModelCard:
         mark = "predicted" if channels[-1].is_reliable else "predicted, unreliable"
         classes.append(entry.model_copy(update={"name": f"{channel.name.replace(':', ' ')} ({mark})"}))
         scores |= {f"Pearson {channel.name}": own[at], f"baseline Pearson {channel.name}": beaten[at]}
-        thresholds[classes[-1].name] = _threshold(
-            held_out.values[..., at], predicted[..., at], channel, card.pixel_size_um
-        )
+        thresholds[classes[-1].name] = _threshold(card, at, held_out.values, predicted)
     target = next((each.name for each in classes if each.kind == "areas"), None)
     validation = {name: round(float(value), 4) for name, value in scores.items()}
     return card.model_copy(
@@ -99,13 +97,22 @@ def judged(card: ModelCard, held_out: Patches, predicted: NDArray) -> ModelCard:
     )
 
 
-def _threshold(real: NDArray, predicted: NDArray, channel: Fluorophore, pixel_size_um: float) -> float:
-    """A doubtful prediction is dim, so this is the threshold that stains as much tissue as is really stained."""
-    real, predicted = (
-        np.array([around_cells(plane / 255, pixel_size_um) for plane in each]) for each in (real, predicted)
-    )
-    share = np.mean(real > channel.threshold * _DILUTED)
-    return round(max(float(np.quantile(predicted, 1 - share)), channel.threshold / 4, 0.01), 4)
+def _threshold(card: ModelCard, code: int, real: NDArray, predicted: NDArray) -> float:
+    """A doubtful prediction is dim, so this is the threshold that stains as much as is really stained.
+
+    A marker of cells is read at their nuclei, so only those count for it.
+    """
+    nuclear = next(at for at, channel in enumerate(card.channels) if channel.is_nuclear)
+    least_nuclear = 255 * card.channels[nuclear].threshold if card.classes[code].kind == "cells" else -1
+
+    def readings(patches: NDArray) -> NDArray:
+        smooth = np.array([around_cells(plane / 255, card.pixel_size_um) for plane in patches[..., code]])
+        counted = smooth[patches[..., nuclear] > least_nuclear]
+        return counted if len(counted) else smooth
+
+    stained = card.channels[code].threshold
+    share = np.mean(readings(real) > stained * _DILUTED)
+    return round(max(float(np.quantile(readings(predicted), 1 - share)), stained / 4, 0.01), 4)
 
 
 def summary(card: ModelCard) -> str:
