@@ -3,7 +3,8 @@
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,6 +86,16 @@ def unreadable(name: str, cause: object) -> InputError:
         f"{name} cannot be opened as an image ({cause}). It may be damaged or only partly copied: copy it again, or "
         "export it from QuPath as OME-TIFF."
     )
+
+
+@contextmanager
+def opening(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, ImportError, MemoryError):
+        raise
+    except Exception as error:  # A damaged header makes each library fail in its own way.
+        raise unreadable(name, error) from error
 
 
 def stated_pixel_size(read: Callable[[], Sequence[Any]]) -> PixelSize | None:

@@ -30,19 +30,15 @@ def open_slide(
     `pixel_size_um` overrides the file's. `series` chooses among a file's images, from 0. `size` is a QuPath project's
     record of the width and height, by which a VSI scan is chosen instead.
     """
-    from qpmihc.slides.file import unreadable
+    from qpmihc.slides.file import opening
     from qpmihc.slides.views import Cropped
 
     path = Path(path)
     given = None if pixel_size_um is None else as_pixel_size(pixel_size_um)
     if not path.is_file():
         raise InputError(f"There is no image file at {path}. Check the path, and that its drive is connected.")
-    try:
+    with opening(path.name):
         slide = _open(path, series, z, t, size)
-    except (InputError, ImportError, MemoryError):
-        raise
-    except Exception as error:  # A damaged header makes each library fail in its own way.
-        raise unreadable(path.name, error) from error
     slide.pixel_size_um = given or slide.pixel_size_um
     bounds = getattr(slide, "bounds", None)
     return Cropped(slide, bounds) if crop_to_bounds and bounds not in (None, slide.grid()) else slide

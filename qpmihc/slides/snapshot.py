@@ -13,24 +13,16 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from qpmihc.core.errors import InputError
 from qpmihc.core.units import PixelSizeLike
 from qpmihc.slides.array import ArraySlide, numbered_channels
-from qpmihc.slides.file import OPAQUE, FileSlide, unreadable
+from qpmihc.slides.file import OPAQUE, FileSlide, opening, unreadable
 from qpmihc.slides.pyramid import Level
 from qpmihc.slides.slide import Patch, Window
 
 MAX_PIXELS = 175_000_000
 
-_FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
+_FORMATS = ("PNG", "JPEG", "BMP")
 _GREY = {"1": "uint8", "L": "uint8", "LA": "uint8", "I;16": "uint16", "I;16B": "uint16", "I": "int32", "F": "float32"}
 _COLOUR = ("RGB", "RGBA", "P", "PA", "YCbCr")
-_TURN_BACK = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_90,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_270,
-}
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit.
 
@@ -61,29 +53,48 @@ class Upload(ArraySlide):
 
 def snapshot_from_bytes(data: bytes, name: str, pixel_size_um: PixelSizeLike | None, max_pixels: int) -> Upload:
     """Decode an image in memory, to the pixels that its file would give."""
-    with _opened(io.BytesIO(data), name, max_pixels) as image:
-        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-        if image.format == "TIFF" and orientation in _TURN_BACK:  # Pillow turns a TIFF as it loads it.
-            image = image.transpose(_TURN_BACK[orientation])
-        slide = Upload(_pixels(image), pixel_size_um, name, _imaged(image))
+    if data.startswith(_TIFF_STARTS):
+        (pixels, imaged), orientation = _decode_tiff(data, name, max_pixels)
+        slide = Upload(pixels, pixel_size_um, name, imaged)
+    else:
+        with _opened(io.BytesIO(data), name, max_pixels) as image:
+            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+            slide = Upload(_pixels(image), pixel_size_um, name, _imaged(image))
     slide.orientation = orientation if orientation in range(1, 9) else 1
     return slide
 
 
-@contextmanager
-def _opened(source: Path | io.BytesIO, name: str, max_pixels: int) -> Iterator[Image.Image]:
-    too_large = InputError(
+def _decode_tiff(data: bytes, name: str, max_pixels: int) -> tuple[Patch, int]:
+    from qpmihc.slides.tiff import TiffSlide
+
+    with opening(name):
+        tiff = TiffSlide(Path(name), None, 0, 0, data)
+    tiff.require_rgb()
+    if tiff.size[0] * tiff.size[1] > max_pixels or tiff.values_held > 8 * max_pixels:
+        raise _too_large(name, max_pixels)
+    return tiff.read_scaled(tiff.grid()), tiff.orientation
+
+
+def _too_large(name: str, max_pixels: int) -> InputError:
+    return InputError(
         f"{name} has more than {max_pixels / 1e6:g} megapixels. Crop it, or give `qpmihc run` a tiled TIFF."
     )
+
+
+@contextmanager
+def _opened(source: Path | io.BytesIO, name: str, max_pixels: int) -> Iterator[Image.Image]:
     try:
         with Image.open(source, formats=_FORMATS) as image:
             if image.width * image.height > max_pixels:
-                raise too_large
-            if image.mode not in (*_GREY, *_COLOUR):
-                raise InputError(f"{name} is stored as {image.mode}, which cannot be read. Save it as 8-bit RGB.")
+                raise _too_large(name, max_pixels)
+            # Pillow keeps the top 8 of 16 bits, which leaves a 12-bit camera's picture black.
+            is_deep = image.mode in _COLOUR and image.format == "PNG" and ";16" in str(image.tile[0].args)
+            if is_deep or image.mode not in (*_GREY, *_COLOUR):
+                kind = "16-bit " * is_deep + image.mode
+                raise InputError(f"{name} is stored as {kind}, which cannot be read. Save it as 8-bit RGB.")
             yield image
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise _too_large(name, max_pixels) from None
     except UnidentifiedImageError:
         raise unreadable(name, "it is not PNG, JPEG, BMP or TIFF") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:

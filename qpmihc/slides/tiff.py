@@ -1,5 +1,7 @@
 """TIFF, OME-TIFF, Aperio SVS and Akoya QPTIFF. JPEG tiles are decoded at a reduced scale where that will do."""
 
+import io
+import math
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,10 +34,11 @@ class _Source(NamedTuple):
 
 
 class TiffSlide(FileSlide):
-    def __init__(self, path: Path, series: int | None, z: int, t: int) -> None:
+    def __init__(self, path: Path, series: int | None, z: int, t: int, data: bytes | None = None) -> None:
+        """With `data`, the path is only a name, and no file is touched."""
         super().__init__(path)
-        self._z, self._t = z, t
-        with TiffFile(path) as tiff:
+        self._z, self._t, self._data = z, t, data
+        with self._open() as tiff:
             scenes = [Scene(index, one.name, _size(one)) for index, one in enumerate(tiff.series) if _is_scene(one)]
             if not scenes:
                 raise unreadable(self.name, "it holds no image")
@@ -55,6 +58,7 @@ class TiffSlide(FileSlide):
                 f"{self.name} is stored as {page.bitspersample}-bit {kind}, which cannot be read. Save it as 8-bit RGB."
             )
         self.size, self.pixel_size_um = _size(series), tiff_metadata.pixel_size(tiff, self._series)
+        self.orientation = int(page.tags.valueof("Orientation", 1))
         is_colour = page.photometric in _COLOUR and len(pages) == 1
         self._palette = _palette(page.colormap) if is_colour and page.photometric == PHOTOMETRIC.PALETTE else None
         self._stored = len(pages) * page.samplesperpixel, np.dtype(page.dtype.name)
@@ -89,8 +93,19 @@ class TiffSlide(FileSlide):
             reduced += [_Source(_reduced(level, by), planes, by, None) for by in planes[0].reductions[1:] if not masks]
         return stored + reduced[::-1]
 
+    @property
+    def values_held(self) -> int:
+        """How many values a read of the whole image decodes."""
+        planes = self.handle[0].planes
+        return self._stored[0] * math.prod(
+            -(-side // tile) * tile for side, tile in zip(self.size, planes[0].tile, strict=True)
+        )
+
+    def _open(self) -> TiffFile:
+        return TiffFile(self.path) if self._data is None else TiffFile(io.BytesIO(self._data), _multifile=False)
+
     def _connect(self) -> list[_Source]:
-        with TiffFile(self.path) as tiff:
+        with self._open() as tiff:
             return self._sources(tiff)
 
     def _read(self, index: int, window: Window) -> Patch:
@@ -109,7 +124,7 @@ class TiffSlide(FileSlide):
         return Patch(pixels, imaged)
 
     def _fill(self, patch: Patch, plane: Plane, index: int, window: Window, reduction: int) -> None:
-        with Path(plane.path).open("rb", buffering=0) as file:
+        with Path(plane.path).open("rb", buffering=0) if self._data is None else io.BytesIO(self._data) as file:
             for tile in window.blocks(plane.tile[0] // reduction, plane.tile[1] // reduction):
                 common = tile.intersection(window)
                 try:

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from qpmihc.core.errors import InputError
-from qpmihc.slides.file import unreadable
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _STORED_AS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
@@ -29,7 +28,7 @@ class Plane:
         self._first = sample * self._across * -(-self.size[1] // self.tile[1])
         self._offsets, self._counts = np.asarray(page.dataoffsets), np.asarray(page.databytecounts)
         if len(self._offsets) < np.prod(key.chunked) or (self._offsets + self._counts).max() > file.size:
-            raise unreadable(file.name, "the file ends before its pixels do")
+            raise OSError("the file ends before its pixels do")
         tile_bytes = self.tile[0] * self.tile[1] * self.samples * key.dtype.itemsize
         if tile_bytes > _MAX_SEGMENT_BYTES:
             raise InputError(f"{file.name} stores over 2 GB in one piece. Export it from QuPath as OME-TIFF.")

@@ -38,7 +38,7 @@ def test_the_script_and_write_back_each_bring_a_region_over_once(qupath, tmp_pat
         annotations = next(entry for entry in open_project(project).images if entry.name == name).annotations()
         assert annotations[["name", "class"]].to_numpy().tolist() == [["region", "Tumor"]]
         expected = shapely.transform(shapely.box(170, 190, 380, 360).segmentize(2), to_source)
-        assert shapely.hausdorff_distance(select_regions(annotations, None, None).geometry.iloc[0], expected) < 1
+        assert shapely.hausdorff_distance(select_regions(annotations, (), ()).geometry.iloc[0], expected) < 1
 
     for outcome in "Added 1", "1 carried earlier":
         assert outcome in run_script(qupath, script, "-p", project, "-i", "ihc", "--save", **{"from": "he"})

@@ -70,7 +70,6 @@ CHARTS = {
     "profile.tif": lambda path: tiff(path, chart(), iccprofile=PROFILE, compression="lzw"),
     "profile.png": lambda path: saved(path, chart(), icc_profile=PROFILE),
     "palette.png": lambda path: saved(path, chart(), "P"),
-    "16-bit.png": lambda path: path.write_bytes(imagecodecs.png_encode(chart() * np.uint16(257))),
     "µ & (x).JPG": lambda path: saved(path, chart(), quality=95),
     "chart.bmp": lambda path: saved(path, chart()),
     "leica.scn": lambda path: write_scn(path, chart(), (300, 901), (2000, 3000)),
@@ -267,6 +266,25 @@ def test_exif_orientation_is_reported_but_as_in_qupath_not_applied(tmp_path, nam
     upload = snapshot_from_bytes(path.read_bytes(), name, 0.5, 10**6)
     assert upload.orientation == orientation
     np.testing.assert_array_equal(upload.pixels, pixels)
+
+
+@pytest.mark.parametrize("name", [name for name in CHARTS if name.lower().endswith((".tif", "jpeg.svs", ".png"))])
+def test_an_upload_has_the_pixels_of_its_file(tmp_path, name):
+    CHARTS[name](path := tmp_path / name)
+    data = path.read_bytes()
+    np.testing.assert_array_equal(snapshot_from_bytes(data, name, 0.5, 10**6).pixels, whole(open_slide(path)).pixels)
+    for damaged, limit, complaint in (data[: len(data) // 2], 10**6, name), (data, 9999, "megapixels"):
+        with pytest.raises(InputError, match=complaint):
+            snapshot_from_bytes(damaged, name, 0.5, limit)
+
+
+@pytest.mark.parametrize("name, encode", [("a.png", imagecodecs.png_encode), ("a.tif", imagecodecs.tiff_encode)])
+def test_a_twelve_bit_cameras_file_is_refused_and_not_read_as_black(tmp_path, name, encode):
+    (tmp_path / name).write_bytes(data := encode(chart() * np.uint16(16)))
+    with pytest.raises(InputError, match="8-bit RGB"):
+        open_slide(tmp_path / name).require_rgb()
+    with pytest.raises(InputError, match="8-bit RGB"):
+        snapshot_from_bytes(data, name, 0.5, 10**6)
 
 
 def test_an_upload_past_the_limit_is_refused_from_its_header():
