@@ -18,7 +18,7 @@ from qpmihc.training.stain import FAST, PAPER, train_stain
 from qpmihc.training.stain_pairs import read_pairs
 
 RECIPES = {"default": FAST, "pix2pix": PAPER}
-PAPER_STEPS = 300
+PAPER_STEPS = 200
 """About as long as the default's whole training."""
 
 

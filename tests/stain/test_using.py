@@ -82,3 +82,10 @@ def test_evaluation_beats_colour_alone_and_marks_what_fails(stain_model, tmp_pat
     assert (ours.loc["CD3 (predicted)"] > table.loc["colour regression", "CD3 (predicted)"]).all()
     assert ours.loc["CD3 (predicted)", "Dice"] > 0.8
     assert (tmp_path / "scores" / "channels.png").is_file()
+
+
+def test_a_multiplex_model_gives_a_map_of_each_stain(tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), draw_pair(9, (128, 128))[0])
+    virtual_stain.command(tmp_path / "a.png", "pdac-6plex", tmp_path / "maps.ome.tif", pixel_size="0.5")
+    names = [channel.name for channel in open_slide(tmp_path / "maps.ome.tif").channels]
+    assert len(names) == 8 and {"CD8 (estimated)", "Haematoxylin (estimated)", "Background (estimated)"} < set(names)
