@@ -7,6 +7,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks.baselines import baselines
 from benchmarks.common import Timing, print_table, time_command, time_qpmihc
 from benchmarks.mosaics import Mosaic, mosaic
@@ -14,14 +16,16 @@ from benchmarks.mosaics import Mosaic, mosaic
 SIZES = {"pdac-6plex": ((2, 2), (5, 5)), "cd138": ((2, 2), (8, 6))}
 """Blocks across and down of a small and a large slide."""
 
+_STUDY_MM2 = 1000 * 150
 _DETECT = "import sys, qpmihc as q; q.detect(q.open_slide(sys.argv[1]), q.load_model(sys.argv[2]))"
 
 
 def time_run(path: Path, model: str, *arguments: Any, **options: Any) -> Timing:
-    """The whole command, into an empty folder. The timing's value is its `run.json`."""
+    """The whole command, into an empty folder. The timing's value is its `run.json`, and the folder's `bytes`."""
     with tempfile.TemporaryDirectory() as out:
         timing = time_qpmihc("run", path, "--model", model, "--out", out, *arguments, **options)
         timing.value = json.loads((Path(out) / "run.json").read_bytes())
+        timing.value["bytes"] = sum(file.stat().st_size for file in Path(out).rglob("*"))
     return timing
 
 
@@ -38,7 +42,7 @@ def stage_shares(record: dict) -> dict[str, str]:
 
 
 def main() -> None:
-    speeds, ratios, shares = [], [], {}
+    speeds, ratios, studies, shares = [], [], [], {}
     for model, sizes in SIZES.items():
         slides = [mosaic(model, *size) for size in sizes]
         runs = [time_run(slide.path, model) for slide in slides]
@@ -49,6 +53,8 @@ def main() -> None:
             speeds.append([model, interface, slides[1].area_mm2, second.wall_s, start_up, wall, cpu, second.peak_mb])
         wall, cpu = further(*slides, *runs)
         ratios += [[model, name, slow, slow / wall, slow_cpu / cpu] for name, slow, slow_cpu in baselines(model)]
+        sizes_gb = np.array([slides[1].path.stat().st_size, runs[1].value["bytes"]]) / 1e9
+        studies.append([model, cpu * _STUDY_MM2 / 3600, *sizes_gb * _STUDY_MM2 / slides[1].area_mm2])
         shares[model] = stage_shares(runs[1].value)
     print_table(
         f"A pyramidal JPEG slide that is all tissue, on {runs[1].value['device']}",
@@ -64,6 +70,7 @@ def main() -> None:
     print_table(
         "Share of each stage", ["Model", *stages], [[model, *map(of.get, stages)] for model, of in shares.items()]
     )
+    print_table("Worked out for 1,000 slides of 150 mm²", ["Model", "Core-hours", "GB read", "GB written"], studies)
     demo = Path(__file__).parents[1] / "sample_projects" / "demo"
     quick = {
         "`--help`": ["--help"],

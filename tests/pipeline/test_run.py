@@ -1,6 +1,7 @@
 """The whole command, on images whose right answer is known."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -12,9 +13,13 @@ from hypothesis import strategies as st
 
 import qpmihc as api
 from qpmihc.cohort.folder import claim, slug
+from qpmihc.formats import write_objects
+from qpmihc.inference import tiles
 from qpmihc.inference.engine import Detector
 from qpmihc.inputs import open_inputs
 from qpmihc.results.store import read_image
+from qpmihc.slides.slide import Window
+from tests.common import run_cli
 from tests.pipeline.helpers import (
     cells_in,
     drawn,
@@ -88,7 +93,33 @@ def test_objects_land_on_the_blob_in_cropped_rotated_and_bounded_entries(run, tm
     assert run(project, "--whole-image") == 0
     for (x, y), image in zip(builders, open_inputs(project), strict=True):
         assert cells_in(tmp_path / "out/images" / image.name) == pytest.approx(np.array([[x, y]]), abs=0.5)
+        assert image.slide().read_scaled(Window(x, y, 1, 1)).pixels[0, 0, 1] < 30, "training sees the blob there too"
     assert table(tmp_path / "out", "images")["Tissue_tissue_area_mm2"].max() <= 256 * 128 * 0.25e-6 * 1.02
+
+
+def test_pixels_and_objects_keep_to_the_regions_plane(run, tmp_path):
+    stack = np.stack([painted((60, 50)), painted((150, 70))])
+    tifffile.imwrite(tmp_path / "a.ome.tif", stack, photometric="rgb", metadata={"axes": "ZYXS"})
+    write_objects(drawn("Tumor", (0, 0, 200, 100), z=1), tmp_path / "a.geojson")
+    assert run(tmp_path / "a.ome.tif") == 0
+    (folder,) = (tmp_path / "out/images").iterdir()
+    assert cells_in(folder) == pytest.approx(np.array([[150, 70]]), abs=0.5)
+    assert set(api.read_objects(folder / "detections.geojson")["z"]) == {1}
+
+
+def test_the_model_loads_once_for_many_images(run, tmp_path):
+    for name in "abc":
+        save_image(tmp_path / "in" / f"{name}.png", pixels=painted())
+    tiles._load.cache_clear()
+    assert run(tmp_path / "in") == 0
+    assert tiles._load.cache_info().misses == 1
+
+
+def test_inspect_loads_no_heavy_library():
+    done = run_cli("inspect", DEMO, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "Images: 4 ready" in done.stdout and "shapely" in loaded
+    assert not loaded & {"torch", "scipy", "skimage", "matplotlib", "dask", "slideio", "jpype"}
 
 
 def test_images_of_one_name_keep_their_own_folders_and_rows_on_a_rerun(run, tmp_path, processed):
