@@ -118,7 +118,7 @@ def _find_header(path: Path, text: TextIO, required: Sequence[Column]) -> _Heade
 
 def _rows(path: Path, text: TextIO, header: _Header) -> Iterator[tuple[int, list[str]]]:
     width = max(at for at, name in enumerate(header.names) if name) + 1
-    reader = csv.reader(text, delimiter=header.separator, skipinitialspace=True, strict=header.separator != "\t")
+    reader = csv.reader(text, delimiter=header.separator, skipinitialspace=True, strict=True)
     for fields in reader:
         line = header.line + reader.line_num
         if len(fields) > width and "".join(fields[width:]).strip():

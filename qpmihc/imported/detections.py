@@ -33,7 +33,7 @@ def detections_of(objects: Objects) -> Objects:
     Classes that end in `*` are left out, as QuPath leaves them out, and so are the spots inside cells.
     """
     is_spot = objects["parent_id"].isin(objects["id"][objects["object_type"] == "cell"].dropna())
-    counted = ~objects["class"].str.endswith("*", na=False) & ~is_spot & ~objects.is_empty & objects.geometry.notna()
+    counted = ~objects["class"].str.endswith("*", na=False) & ~is_spot & (objects.count_coordinates() > 0)
     found = objects[counted & objects["object_type"].isin(["detection", "cell", "tile"])].reset_index(drop=True)
     if found.empty:
         dots = objects[counted & (shapely.get_dimensions(objects.geometry.to_numpy()) == 0)]

@@ -137,6 +137,7 @@ def from_path(path: Path, roi: Path | None, options: TableOptions) -> list[Sourc
     if not path.exists() or find_project(path) or any(file.name.lower().endswith(IMAGE_SUFFIXES) for file in files):
         tables = [file for file in files if file.name.endswith("cell_seg_data.txt")]
         if not tables:
+            _refuse_columns(path, options)
             return from_images(open_inputs(path, options.pixel_size_um, roi))
         files = tables  # inForm exports its pictures beside them
     usable = [file for file in files if file.suffix.lower() in (*_OBJECT_SUFFIXES, *cell_tables.SUFFIXES)]
@@ -153,8 +154,14 @@ def from_path(path: Path, roi: Path | None, options: TableOptions) -> list[Sourc
     return sources
 
 
+def _refuse_columns(path: Path, options: TableOptions) -> None:
+    if options.class_columns or options.region_column:
+        raise InputError(f"{path} is not a table, and a --class-column or --region-column is for cell tables.")
+
+
 def _from_file(file: Path, roi: Path | None, options: TableOptions) -> list[Source]:
     if file.suffix.lower() in _OBJECT_SUFFIXES:
+        _refuse_columns(file, options)
         name = Path(file.name.removesuffix(".gz")).stem
         return [
             ObjectSource(ImageInput(name, None, object_files=(file,), roi=roi, pixel_size_um=options.pixel_size_um))

@@ -52,9 +52,12 @@ class Scene:
         self.is_cell, self.is_area = self.any_of(self.cell_names), self.any_of(self.area_names)
         self.target = result.info.target
         self.xy = np.where((self.is_cell | self.is_area)[:, None], self.bounds[:, :2], np.nan)
-        """A cell's centroid, or a point inside an area, in pixels."""
+        """A cell's centroid (its nucleus's, if it has one, as in QuPath), or a point inside an area, in pixels."""
         outlined = self.is_cell & (self.bounds[:, :2] != self.bounds[:, 2:]).any(axis=1)
         self.xy[outlined] = centroids(self.shapes[outlined])
+        nuclei = result.objects["nucleus"].to_numpy()
+        nucleated = self.is_cell & (shapely.get_num_coordinates(nuclei) > 0)
+        self.xy[nucleated] = centroids(nuclei[nucleated])
         self.xy[self.is_area] = centroids(shapely.point_on_surface(self.shapes[self.is_area]))
         self.points = as_points(self.xy * self.pixel_size_um)
         self._covers: dict[str, Shapes] = {}

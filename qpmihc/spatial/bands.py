@@ -1,8 +1,8 @@
 """The true area of each band of distance from the target, within the tissue.
 
-A buffer of a ragged nest takes minutes, and a distance map is off by a share of its pixel. So exact distances are taken
-at the points of a lattice, which is halved until each band is sampled finely enough. A square of the lattice is
-divided only if it could hold part of a band that is not yet settled.
+A buffer of a ragged nest takes minutes, and a distance map is off by a share of its pixel. So the tissue is cut into
+squares. One that lies in a single band counts whole, and any other by its centre, which is unbiased. Those others are
+quartered until the error left in each band is small.
 """
 
 from dataclasses import dataclass, replace
@@ -13,16 +13,12 @@ from numpy.typing import NDArray
 from qpmihc.spatial.outline import SKEW, Outline, Points
 
 _STANDARD_ERROR = 0.0015
-_SMALLEST_BAND_UM2 = 5000.0
+_SMALLEST_BAND_UM2 = 10_000.0
 """A smaller band is measured to the same absolute precision as one of this area."""
-_SMOOTH_PITCH = 0.35
-"""In band widths. On a lattice this fine, a sample can be shared between bands as if their edge were straight."""
-_LEAST_RAGGEDNESS = 0.01
-"""µm of the tissue's outline in a µm² of band. A band may have more than its share."""
-_FIRST_SAMPLES = 1000
-_SHORE_STEP_UM = 4.0
-_OPEN_BAND_UM = 10.0
-"""The width that an open-ended band is sampled as if it had."""
+_VARIANCE_OF_A_CUT_SQUARE = 0.06
+"""In squares². Counting lattice points in a figure has a variance of 0.073 × perimeter × pitch³ (Matheron)."""
+_FIRST_SQUARES = 1000
+_SHORE_STEP_UM = 3.0
 
 
 @dataclass(frozen=True)
@@ -60,47 +56,36 @@ def band_areas(split: Split, edges_um: NDArray[np.float64]) -> NDArray[np.float6
 
 
 def _sample(split: Split, edges: NDArray, totals: NDArray) -> NDArray[np.float64]:
-    lows, highs = np.append(-np.inf, edges), np.append(edges, np.inf)
-    widths = np.array([_OPEN_BAND_UM, *np.diff(edges), _OPEN_BAND_UM])
-    areas, unsettled = np.zeros(len(lows)), totals > 0
-    squares = _Squares.over(split.tissue, _SMOOTH_PITCH * widths.min())
-    shore = split.tissue.divided(_SHORE_STEP_UM)
-    raggedness = max(shore.length / split.tissue_um2, _LEAST_RAGGEDNESS)
+    areas, whole, unsettled = np.zeros(len(totals)), np.zeros(len(totals)), totals > 0
+    squares, shore = _Squares.over(split.tissue), split.tissue.divided(_SHORE_STEP_UM)
     while len(squares.row):
-        pitch, in_tissue = squares.pitch, squares.inside(split.tissue)
-        relevant = in_tissue.copy()
-        relevant[~in_tissue] = shore.has_vertex_within(squares.centres()[~in_tissue], pitch + _SHORE_STEP_UM / 2)
-        squares, in_tissue = squares.only(relevant), in_tissue[relevant]
-        signed = split.edge.rough_distance(squares.centres())
+        size, reach, centres = squares.pitch**2, squares.pitch * 0.5**0.5, squares.centres()
+        in_tissue = squares.inside(split.tissue)
+        on_shore = shore.has_vertex_within(centres, reach + _SHORE_STEP_UM / 2)
+        relevant = in_tissue | on_shore
+        squares, in_tissue, on_shore = squares.only(relevant), in_tissue[relevant], on_shore[relevant]
+        signed = split.edge.rough_distance(centres[relevant])
         signed[squares.inside(split.target)] *= -1
-        smooth = pitch <= _SMOOTH_PITCH * widths * 1.001
-        areas[unsettled] = _estimate(np.sort(signed[in_tissue]), edges, pitch, smooth)[unsettled]
-        unsettled &= ~_is_settled(areas, totals, pitch, np.where(smooth, 0, 2 / widths) + raggedness)
-        could_hold = (signed[:, None] + pitch >= lows[unsettled]) & (signed[:, None] - pitch < highs[unsettled])
-        squares = squares.only(could_hold.any(axis=1)).quartered()
+        first, last = (np.searchsorted(edges, signed + side * reach, side="right") for side in (-1, 1))
+        is_cut = on_shore | (first < last)
+        whole += band_counts(signed[~is_cut], edges) * size
+        counted = band_counts(signed[is_cut & in_tissue], edges)
+        areas[unsettled] = (whole + counted * size)[unsettled]
+
+        spans = np.bincount(first[is_cut], minlength=len(totals) + 1) - np.bincount(
+            last[is_cut] + 1, minlength=len(totals) + 1
+        )
+        variance = np.minimum(_VARIANCE_OF_A_CUT_SQUARE * np.cumsum(spans)[:-1], counted + 1) * size**2
+        unsettled &= ~_is_settled(areas, np.sqrt(variance), totals)
+        unsettled_below = np.append(0, np.cumsum(unsettled))
+        squares = squares.only(is_cut & (unsettled_below[last + 1] > unsettled_below[first])).quartered()
     return areas
 
 
-def _estimate(signed: NDArray, edges: NDArray, pitch: float, smooth: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """Each band's area from sorted samples: counted whole, or each spread over the distances in its square."""
-    sums = np.append(0, np.cumsum(signed))
-
-    def below_edges(spread: float) -> NDArray[np.float64]:
-        first, last = np.searchsorted(signed, edges - spread / 2), np.searchsorted(signed, edges + spread / 2)
-        return first + ((last - first) * (edges + spread / 2) - (sums[last] - sums[first])) / spread
-
-    # Spreading blurs the profile in proportion to its square, which two spreads cancel.
-    below = (4 * below_edges(pitch) - below_edges(2 * pitch)) / 3
-    return np.where(smooth, np.diff([0, *below, len(signed)]).clip(0), band_counts(signed, edges)) * pitch**2
-
-
-def _is_settled(areas: NDArray, totals: NDArray, pitch: float, perimeter: NDArray) -> NDArray[np.bool_]:
-    """`perimeter` is the length of sharp boundary in each µm² of a band."""
-    samples = np.maximum(areas, np.minimum(_SMALLEST_BAND_UM2, totals)).clip(1) / pitch**2
-    # Counting lattice points in a figure has a variance of 0.073 × perimeter × pitch³ (Matheron), binomial at worst.
-    settled = np.minimum(0.073 * perimeter * pitch, 1) / samples <= _STANDARD_ERROR**2
+def _is_settled(areas: NDArray, errors: NDArray, totals: NDArray) -> NDArray[np.bool_]:
+    settled = errors <= _STANDARD_ERROR * np.maximum(areas, np.clip(totals, 100, _SMALLEST_BAND_UM2))
     for open_end in (0, -1):  # where this is most of its side, it is what the other bands leave
-        settled[open_end] |= areas[open_end] > 0.6 * totals[open_end] and samples[open_end] >= 100
+        settled[open_end] |= areas[open_end] - 3 * errors[open_end] > 0.6 * totals[open_end]
     return settled
 
 
@@ -115,11 +100,10 @@ class _Squares:
     column: NDArray[np.intp]
 
     @classmethod
-    def over(cls, tissue: Outline, finest: float) -> "_Squares":
-        """A coarse lattice whose halving leads to the pitch `finest`."""
+    def over(cls, tissue: Outline) -> "_Squares":
         low, high = tissue.extent(SKEW)
         span = high - low
-        pitch = finest * 2.0 ** np.floor(np.log2(np.sqrt(span.real * span.imag / _FIRST_SAMPLES) / finest))
+        pitch = (span.real * span.imag / _FIRST_SQUARES) ** 0.5
         size = int(span.real / pitch) + 1, int(span.imag / pitch) + 1
         return cls(low, pitch, size, *np.indices(size[::-1]).reshape(2, -1))
 

@@ -62,7 +62,7 @@ class Shifts:
             kept = ~np.isnan(values)
             excess = np.bincount(blocks[kept], values[kept] - mean)
             count = np.count_nonzero(kept)
-            sums[:, shift] = excess.sum() + mean * count, mean * count, excess @ excess, count
+            sums[:, shift] = values[kept].sum(dtype=float), mean * count, excess @ excess, count
         weight = len(cells) / max(len(chosen), 1)
         return sums * [[weight], [weight], [weight**2], [weight]]
 
