@@ -14,10 +14,13 @@ from benchmarks.mosaics import PIXEL_SIZE_UM, mosaic, real_tiles
 from benchmarks.run import further, time_run
 from qpmihc import detect, load_model, open_slide
 
+Sizes = tuple[tuple[int, int], ...]
+"""Blocks across and down of a small and a large slide."""
 
-def area_scaling() -> None:
+
+def area_scaling(sizes: Sizes = ((4, 2), (10, 8))) -> None:
     rows = []
-    for size in (4, 2), (10, 8):
+    for size in sizes:
         slide = mosaic("pdac-6plex", *size, spanning_nest=True)
         with tempfile.TemporaryDirectory() as out:
             command = "run", slide.path, "--model", "pdac-6plex", "--out", out
@@ -34,11 +37,11 @@ def area_scaling() -> None:
     print_table("`pdac-6plex` with one ragged nest across the slide", header, rows)
 
 
-def worker_scaling() -> None:
+def worker_scaling(sizes: Sizes = ((2, 2), (6, 5))) -> None:
     if not hasattr(psutil.Process, "cpu_affinity") or len(cores := psutil.Process().cpu_affinity()[:2]) < 2:
         print("Workers are left out: this needs two cores that a process can be pinned to.")
         return
-    slides, rows = [mosaic("pdac-6plex", 2, 2), mosaic("pdac-6plex", 5, 5)], []
+    slides, rows = [mosaic("pdac-6plex", *size) for size in sizes], []
     for name, arguments, pinned in [
         ("`--workers 1`, on one core", ["--workers", 1], cores[:1]),
         ("`--workers 2`, on two cores", ["--workers", 2], cores),
@@ -62,8 +65,8 @@ def many_snapshots(count: int = 200) -> None:
     detect_s = time_call(lambda: [detect(open_slide(tile, 0.25), model) for tile in tiles[:20]], repeat=2).wall_s / 20
     print_table(
         f"`cd138`, {count} snapshots in one command",
-        ["One, s", "All, s", "Each further image, s", "`detect` alone, s an image", "Peak MB"],
-        [[one.wall_s, every.wall_s, each_s, detect_s, every.peak_mb]],
+        ["One, s", "All, s", "Each further image, s", "`detect` alone, s an image", "Overhead, s an image", "Peak MB"],
+        [[one.wall_s, every.wall_s, each_s, detect_s, each_s - detect_s, every.peak_mb]],
     )
 
 

@@ -47,7 +47,7 @@ def command(
         return
     for image in found:
         echo(_describe(image) + "\n")
-    statuses = Counter(image.status for image in found)
+    statuses: Counter[str] = Counter(image.status for image in found)
     counts = ", ".join(f"{statuses[status]} {words}" for status, words in _STATUS_WORDS.items() if statuses[status])
     echo(f"Images: {counts}. Cases: {len({case for image in found for case in image.cases})}.")
 

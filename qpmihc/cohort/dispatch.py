@@ -189,7 +189,7 @@ class Dispatch:
 def _try_prepare(settings: Settings, model: Model, task: tuple[ImageInput, Path, ImageInfo | None]) -> Job | Exception:
     image, work, earlier = task
     try:
-        return prepare(image, settings, model, work, earlier and earlier.fingerprint)
+        return prepare(image, settings, model, work, earlier.fingerprint if earlier else None)
     except Exception as error:
         return error
 

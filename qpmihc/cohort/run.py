@@ -38,7 +38,9 @@ def run(
     with claim(out, source) as earlier:
         if earlier and earlier.images and not earlier.model:
             raise InputError(f"{out} holds what `qpmihc spatial` measured. Give another --out, so that it stays.")
-        record = Record(source=source and str(source), model=model.name, model_hash=model.hash, settings=settings)
+        record = Record(
+            source=str(source) if source else None, model=model.name, model_hash=model.hash, settings=settings
+        )
         record.images = list_images(images, record, earlier, out, partial)
         try:
             with _open_pool(workers, scheduler, settings.device) as pool:

@@ -54,7 +54,9 @@ class Inspection:
 
 def inspect_image(image: ImageInput, settings: Settings) -> Inspection:
     """Each check is made whether or not another failed, so that one look shows all there is to put right."""
-    seen = Inspection(image.name, image.project and image.key, image.path and str(image.path), image.metadata)
+    seen = Inspection(
+        image.name, image.key if image.project else None, str(image.path) if image.path else None, image.metadata
+    )
     with seen.noting_problems():
         annotations = image.annotations()
         seen.annotations, seen.dots = _class_counts(annotations), _class_counts(dots_in(annotations))
