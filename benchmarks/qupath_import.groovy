@@ -10,15 +10,18 @@ import java.lang.management.ManagementFactory
 
 def (way, source, shared, saved) = args as List
 def timed = { String name, Closure action ->
-    long started = System.nanoTime()
+    def cpu = { ProcessHandle.current().info().totalCpuDuration().get().toMillis() }
+    long started = System.nanoTime(), used = cpu()
     action()
     println "TIMED ${name} ${(System.nanoTime() - started) / 1e9}"
+    println "TIMED ${name}_cpu ${(cpu() - used) / 1000}"
 }
 def canvas = new BufferedImage(1024, 1024, BufferedImage.TYPE_INT_RGB)
 def imageData = new ImageData(new WrappedBufferedImageServer('benchmark', canvas)), hierarchy = imageData.getHierarchy()
 def importer
 if (way == 'parcel')
     timed('compile') { importer = new GroovyClassLoader(getClass().classLoader).parseClass(new File(shared, 'Importer.groovy')) }
+sleep 2000  // the scripts compile while Python works, so the JIT has settled by the time of the import
 timed('import') {
     if (way == 'parcel')
         importer.newInstance(source).apply(imageData)

@@ -39,8 +39,8 @@ def in_qupath(qupath, way, source, heap, saved="-"):
 
 
 def row(name, heap, written_s, timed):
-    seconds = [f"{value:.2f}" for value in (written_s, timed.get("compile", 0), timed["import"], timed["view"])]
-    return [name, f"{timed['count']:,.0f}", *seconds, f"{timed['heap']:,.0f} of {heap}"]
+    seconds = written_s, timed.get("compile"), timed["import"], timed["import_cpu"], timed["view"]
+    return [name, int(timed["count"]), *seconds, f"{timed['heap']:,.0f} of {heap}"]
 
 
 def main():
@@ -61,7 +61,16 @@ def main():
         by_parcel("qpmihc", cells, saved)
         by_parcel("qpmihc", synthetic_cells(1_000_000))
         by_parcel("qpmihc, one nest of 2,000,000 vertices", ragged_nest(2_000_000))
-        header = ["Way", "Objects", "Write, s", "Compile, s", "Import, s", "Draw a view, s", "Heap after, MB"]
+        header = [
+            "Way",
+            "Objects",
+            "Write, s",
+            "Compile, s",
+            "Import, s",
+            "Its CPU, s",
+            "Draw a view, s",
+            "Heap after, MB",
+        ]
         print_table(f"Import into {qupath.name}: polygons of 20 vertices, 10 measurements", header, imports)
 
         def annotations():
