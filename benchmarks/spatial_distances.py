@@ -1,4 +1,4 @@
-"""`nearest_distances` beside `geopandas.sjoin_nearest`, and shapely's R-trees beside rtree's. All shapes are synthetic."""
+"""`nearest_distances` beside `geopandas.sjoin_nearest` and rtree, on synthetic shapes."""
 
 import geopandas as gpd
 import numpy as np

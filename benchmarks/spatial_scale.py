@@ -1,4 +1,4 @@
-"""The whole of `qpmihc spatial`, from 100,000 to a million synthetic cells with outlines, and what `run` spends on measuring.
+"""The whole of `qpmihc spatial`, from 100,000 to a million synthetic cells, and what `run` spends on measuring.
 
 By default the million are measured once, round one giant nest. `--all` adds ordinary nests, GeoJSON and a cell table.
 """

@@ -26,7 +26,7 @@ def shift_p_values(classes: dict[str, NDArray], tissue: Geometry, seed: int, shi
     """The p-value in each zone for the first class against the second."""
     source, target = classes
     scene = Scene(image_result(classes, tissue), SpatialSettings(shifts=shifts, seed=seed))
-    tally = chance_tally(scene, scene.pools[0], Distances(scene).signed if scene.target else None)
+    tally = chance_tally(scene, scene.pools[0], Distances(scene).signed)
     return {key[3]: judge(tally[key].reshape(4, -1)).p_value for key in tally if key[:3] == ("shifts", source, target)}
 
 
@@ -62,7 +62,7 @@ def rejection_rates(tissue: Geometry, rng: Rng, runs: int) -> list[float]:
 
 
 def patchy_marrow(size_um: tuple[int, int], patch_um: float, rng: Rng) -> tuple[NDArray, NDArray]:
-    """Cells, and which are positive. The odds are log-normal, in patches about this wide; `true_share` is their mean."""
+    """Cells, and which are positive. The odds are log-normal, in patches about this wide."""
     sigma, margin = patch_um / 4 / 20, int(patch_um / 20) + 1
     field = gaussian_filter(rng.normal(size=np.add(size_um, 20) // 20 + 2 * margin), sigma) * 2 * np.pi**0.5 * sigma
     xy = rng.uniform(0, size_um, (size_um[0] * size_um[1] // 200, 2))
@@ -93,7 +93,7 @@ def coverage(size_um: tuple[int, int], patch_um: float, rng: Rng, runs: int) -> 
 def main(runs: int = RUNS) -> None:
     rng = np.random.default_rng(0)
     print_table(
-        f"The test at p ≤ 0.05 on clustered patterns: % of {runs} runs that reject (5 is right, but in the last column)",
+        f"The test at p ≤ 0.05 on clustered patterns: % of {runs} runs that reject (5 is right under chance)",
         ["Tissue", "Near cells", "Inside nests", "Near nests", "Near cells, by label shuffling", "A real attraction"],
         ([name, *rejection_rates(tissue, rng, runs)] for name, tissue in windows(rng).items()),
     )

@@ -55,7 +55,7 @@ def analyse(
     with claim(out, origin) as earlier:
         if earlier and earlier.model:
             raise InputError(f"{out} holds what the model {earlier.model} found. Give another --out, so that it stays.")
-        record = Record(source=origin and str(origin.absolute()), settings=choices.regions)
+        record = Record(source=str(origin.absolute()) if origin else None, settings=choices.regions)
         record.images = list_images([source.image for source in sources], record, earlier, out, partial)
         by_key = {row.key: row for row in record.images}
         jobs = [(source, by_key[source.image.key]) for source in sources]

@@ -15,12 +15,12 @@ from qpmihc.spatial.shifts import Shifts
 from qpmihc.spatial.window import Window
 
 
-def chance_tally(scene: Scene, zone: Zone, signed: NDArray[np.float64] | None) -> Tally:
-    """`signed` is each object's signed distance to the target, if that is an area."""
+def chance_tally(scene: Scene, zone: Zone, signed: NDArray[np.float64]) -> Tally:
+    """`signed` is each object's signed distance to the target."""
     settings, area = scene.settings, scene.area_um2(zone.tissue)
-    if not area:
+    if not (area and settings.shifts):
         return {}
-    window = Window(scene.outline(zone.tissue), area, settings.curve_radii[-1])
+    window = Window(scene.tissue_of(zone), area, settings.curve_radii[-1])
     if not window.mask.any():
         return {}
     # Each image and region has shifts of its own, so that a case's sums are of independent draws.
@@ -28,7 +28,7 @@ def chance_tally(scene: Scene, zone: Zone, signed: NDArray[np.float64] | None) -
     cells = {name: scene.rows_of(name, zone) for name in scene.cell_names}
     shifts = Shifts(window, settings.shifts, max(map(len, cells.values()), default=0), rng)
     tally = _pairs(scene, cells, window, rng) | _near_cells(scene, cells, shifts)
-    return tally if signed is None else tally | _near_target(scene, zone, cells, shifts, signed)
+    return tally | _near_target(scene, zone, cells, shifts, signed) if scene.target in scene.area_names else tally
 
 
 def _pairs(scene: Scene, cells: dict[str, NDArray[np.intp]], window: Window, rng: np.random.Generator) -> Tally:
@@ -84,4 +84,4 @@ def _zones(signed: NDArray, radius_um: float) -> Iterator[tuple[str, NDArray[np.
 def _signed(scene: Scene, points: Points) -> NDArray[np.float64]:
     assert scene.target is not None
     inside = holders(as_xy(points) / scene.pixel_size_um, scene.cover(scene.target)) >= 0
-    return np.where(inside, -1, scene.edge.distance(points))
+    return np.where(inside, -1, scene.edge.rough_distance(points))

@@ -20,7 +20,6 @@ OUR_MEASUREMENTS = re.compile(
 )
 """QuPath's own distances, which start at centroids, have `annotation` or `detection` in their names."""
 
-_BORDER_STEP_UM = 20.0
 _DECIMALS = 9
 """Keeps 100 pixels of 0.1 µm from falling on the wrong side of 10 µm."""
 
@@ -38,8 +37,15 @@ class Distances:
         targets = list(dict.fromkeys(target for _, target in self.pairs))
         self._sources = {b: scene.any_of([a for a, other in self.pairs if other == b]) for b in targets}
         self.extra: dict[str, dict[str, Any]] = {name: {} for name in targets}
+        for name in scene.area_names:
+            scene.cover(name)  # merging prepares the shapes, which is not safe while another thread reads them
         with ThreadPoolExecutor(threads) as pool:
-            self.to = dict(zip(targets, pool.map(self._to_class, targets), strict=True))
+            signed = pool.submit(self._signed)
+            # The target comes first, because an intricate one takes longest.
+            to = {name: pool.submit(self._to_class, name) for name in sorted(targets, key=lambda b: b != scene.target)}
+        self.signed = signed.result()
+        """From each cell's centroid to the target's edge, negative inside; infinite where the image shows no edge."""
+        self.to = {name: to[name].result() for name in targets}
         """For each class, every object's distance to it in µm; NaN for one that is not measured to it."""
 
     def columns(self) -> dict[str, Any]:
@@ -54,23 +60,13 @@ class Distances:
         return columns
 
     @cached_property
-    def signed(self) -> NDArray[np.float64]:
-        """From each cell's centroid to the target's edge, negative inside; infinite where the image shows no edge."""
-        scene, signed = self.scene, np.full(len(self._shapes), np.nan)
-        signed[scene.is_cell] = scene.edge.distance(scene.points[scene.is_cell]).round(_DECIMALS)
-        if scene.target in scene.area_names:
-            rows = np.flatnonzero(signed > 0)
-            signed[rows[holders(scene.xy[rows], scene.cover(scene.target)) >= 0]] *= -1
-        return signed
-
-    @cached_property
     def border(self) -> NDArray[np.float64]:
         """To unanalysed tissue or the image's edge. Where that lies beyond every target, only a lower bound."""
         scene, border = self.scene, np.zeros(len(self._shapes))
         rows = np.unique(np.concatenate([np.empty(0, np.intp), *(zone.rows for zone in scene.regions)]))
         corners = [(0, 0), scene.result.info.size, *scene.result.regions.total_bounds.reshape(2, 2)]
         frame = shapely.box(*np.nanmin(corners, axis=0), *np.nanmax(corners, axis=0))
-        outline = (scene.outline(frame) + scene.outline(scene.result.unanalysed)).divided(_BORDER_STEP_UM)
+        outline = scene.outline(frame) + scene.outline(scene.result.unanalysed)
         reach = np.abs(shapely.bounds(self._shapes)[rows].reshape(-1, 2, 2) - (scene.xy[rows] * self._stretch)[:, None])
         reach_um = np.hypot(*reach.max(axis=1).T) * self._unit_um
         border[rows] = (outline.distance(scene.points[rows]) - reach_um).clip(0)
@@ -79,6 +75,15 @@ class Distances:
         unseen = self._squared(np.array([frame.exterior, shapely.boundary(scene.result.unanalysed)], object))
         border[close] = nearest(self._shapes[close], unseen, identify=False).distance * self._unit_um
         return border.round(_DECIMALS)
+
+    def _signed(self) -> NDArray[np.float64]:
+        scene, signed = self.scene, np.full(len(self._shapes), np.nan)
+        if scene.target:
+            signed[scene.is_cell] = scene.edge.distance(scene.points[scene.is_cell]).round(_DECIMALS)
+        if scene.target in scene.area_names:
+            rows = np.flatnonzero(signed > 0)
+            signed[rows[holders(scene.xy[rows], scene.cover(scene.target)) >= 0]] *= -1
+        return signed
 
     def _is_wanted(self, source: str, target: str) -> bool:
         scene = self.scene
@@ -107,7 +112,7 @@ class Distances:
             return Nearest(np.empty(0), rows)
         own = np.full(len(self._shapes), -1)
         own[targets] = np.arange(len(targets))
-        sources, shapes, extra = self._shapes[rows], self._shapes[targets], {}
+        sources, shapes, extra = self._shapes[rows], self._shapes[targets], dict[str, NDArray]()
         distance, which = k_nearest(sources, shapes, self.settings.neighbours, own[rows])
         for rank in range(1, self.settings.neighbours):
             extra[f"Distance to {name} neighbour {rank + 1} µm"] = distance[:, rank] * self._unit_um

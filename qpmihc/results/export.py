@@ -54,8 +54,8 @@ def up_to_date(folder: Path) -> Header:
     digest = hashlib.sha256(edits.read_bytes()).hexdigest() if edits.exists() else ""
     if header and header.corrections == digest:
         return header
-    result = read_image(folder)
-    result = measure(replace(result, objects=corrections.corrected(folder, result.objects)), header and header.settings)
+    result, settings = read_image(folder), header.settings if header else None
+    result = measure(replace(result, objects=corrections.corrected(folder, result.objects)), settings)
     assert result.tallies
     header = result.tallies.header.model_copy(update={"corrections": digest, "corrected": corrections.counts(folder)})
     write_pictures(folder, result, read_pictures(folder))

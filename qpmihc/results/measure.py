@@ -1,6 +1,8 @@
 """Measure one image: each object's distances, and the tallies from which all its rows in the tables derive."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -24,37 +26,32 @@ def measure(result: ImageResult, settings: SpatialSettings | None = None, thread
     plane_of(result.objects, result.info.name)
     scene = Scene(result, settings or SpatialSettings())
     distances = Distances(scene, threads)
-    regions = [_composition(scene, zone) for zone in scene.regions]
-    by_class = {(zone.place.case, zone.place.region_class): [] for zone in scene.pools}
-    for zone, tally in zip(scene.regions, regions, strict=True):
-        by_class[zone.place.case, zone.place.region_class].append(tally)
-    pools = [
-        _pooled(scene, zone, distances, parts[0] if len(parts) == 1 else _composition(scene, zone))
-        for zone, parts in zip(scene.pools, by_class.values(), strict=True)
-    ]
+    composition = cache(partial(_composition, scene))
+    with ThreadPoolExecutor(threads) as pool:
+        chance = pool.map(partial(chance_tally, scene, signed=distances.signed), scene.pools)
+        pools = [_pooled(scene, zone, distances, composition(zone)) for zone in scene.pools]
+    pools = [tally | tested for tally, tested in zip(pools, chance, strict=True)]
     to_target = [pair for pair in distances.pairs if pair[1] == scene.target]
-    regions = [
-        tally | _nearest(scene, zone, distances, to_target) for zone, tally in zip(scene.regions, regions, strict=True)
-    ]
+    regions = [composition(zone) | _nearest(scene, zone, distances, to_target) for zone in scene.regions]
     header = Header(
         settings=scene.settings,
         classes=scene.classes,
         target=scene.target,
-        places=[zone.place for zone in [*scene.pools, *scene.regions]],
+        places=[zone.place.pooled() for zone in scene.pools] + [zone.place for zone in scene.regions],
         flags=doubts(scene, pools),
     )
     objects = result.objects.drop(columns=[name for name in result.objects if OUR_MEASUREMENTS.fullmatch(name)])
-    return replace(result, objects=objects.assign(**distances.columns()), tallies=Tallies(header, pools + regions))
+    return replace(
+        result, objects=objects.assign(**distances.columns()), tallies=Tallies(header, pools + regions), scene=scene
+    )
 
 
 def _pooled(scene: Scene, zone: Zone, distances: Distances, composition: Tally) -> Tally:
     tally = composition | _nearest(scene, zone, distances, distances.pairs)
     if scene.target:
         tally |= _bands(scene, zone, distances, composition)
-    if scene.result.info.task == "cells" and len(zone.tissue):
+    if scene.result.info.task == "cells" and composition["area",][1] > 0:
         tally |= _whereabouts(scene, zone)
-    if scene.settings.shifts:
-        tally |= chance_tally(scene, zone, distances.signed if scene.target in scene.area_names else None)
     return tally
 
 
@@ -82,7 +79,7 @@ def _bands(scene: Scene, zone: Zone, distances: Distances, composition: Tally) -
     inside, inside_um2 = Outline.of_points(scene.points[:0]), 0.0
     if target in scene.area_names:
         inside, inside_um2 = scene.outline(scene.cover_near(target, zone)), composition["covered", target][0]
-    areas = band_areas(Split(scene.outline(zone.tissue), tissue_um2, inside, inside_um2, scene.edge), edges)
+    areas = band_areas(Split(scene.tissue_of(zone), tissue_um2, inside, inside_um2, scene.edge), edges)
     tally: Tally = {("band_areas",): areas}
     for name in scene.cell_names:
         if name != target:
@@ -101,7 +98,7 @@ def _bands(scene: Scene, zone: Zone, distances: Distances, composition: Tally) -
 
 def _whereabouts(scene: Scene, zone: Zone) -> Tally:
     cells = zone.rows[scene.is_cell[zone.rows]]
-    tissue = TissueMap(scene.outline(zone.tissue), scene.area_um2(zone.tissue), scene.points[cells])
+    tissue = TissueMap(scene.tissue_of(zone), scene.area_um2(zone.tissue), scene.points[cells])
     of_cell, areas, centres = tissue.fragments()
     totals = np.bincount(of_cell, minlength=len(areas))
     tally: Tally = {("fragments",): np.column_stack([areas, as_xy(centres), totals]).ravel()}

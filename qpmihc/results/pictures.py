@@ -23,7 +23,6 @@ from qpmihc.slides.slide import Slide, Window
 from qpmihc.slides.views import overview
 from qpmihc.spatial.fragments import FIELD_DIAMETER_UM
 from qpmihc.spatial.grid import Grid
-from qpmihc.spatial.outline import Outline
 
 PICTURES, POINTS = "pictures.json", "points.tsv"
 
@@ -66,7 +65,7 @@ _STORED = TypeAdapter(list[Picture])
 def write_pictures(folder: Path, result: ImageResult, pixels: Slide | list[Picture] | None) -> None:
     """Draw a measured result over its slide, or over earlier pictures of it. A `cells` result gets its points too."""
     assert result.tallies
-    scene = Scene(result, result.tallies.header.settings)
+    scene: Scene = result.scene
     if isinstance(pixels, Slide):
         photos = [_overview(pixels), *_crops(scene, pixels)]
     else:
@@ -185,7 +184,7 @@ def _map_grid(scene: Scene, side: int) -> tuple[Grid, NDArray[np.bool_]]:
     low, high = complex(*corners[0]), complex(*corners[1])
     pitch = max((high - low).real, (high - low).imag, 1) / side
     grid = Grid.over(low - pitch * (2 + 2j), high + pitch * (2 + 2j), pitch, np.inf)
-    outlines: list[Outline] = [scene.outline(zone.tissue) for zone in scene.regions]
+    outlines = map(scene.tissue_of, scene.regions)
     return grid, np.any([np.zeros(grid.size[::-1], bool), *map(grid.fill, outlines)], axis=0)
 
 

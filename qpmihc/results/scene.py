@@ -25,7 +25,7 @@ _CUT_UM = 0.1
 _NUDGE = (1.0e-6, 1.3e-6)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Zone:
     """A region, or the union of several, and the objects that belong to it."""
 
@@ -61,6 +61,7 @@ class Scene:
         self.xy[self.is_area] = centroids(shapely.point_on_surface(self.shapes[self.is_area]))
         self.points = as_points(self.xy * self.pixel_size_um)
         self._covers: dict[str, Shapes] = {}
+        self._tissue: dict[Zone, Outline] = {}
 
     def any_of(self, names: list[str]) -> NDArray[np.bool_]:
         return np.any([np.zeros(len(self.shapes), bool), *(self.has[name] for name in names)], axis=0)
@@ -79,6 +80,11 @@ class Scene:
         bounds, box = shapely.bounds(self.cover(name)), shapely.total_bounds(zone.drawn)
         return self.cover(name)[((bounds[:, :2] <= box[2:]) & (bounds[:, 2:] >= box[:2])).all(axis=1)]
 
+    def tissue_of(self, zone: Zone) -> Outline:
+        if zone not in self._tissue:
+            self._tissue[zone] = self.outline(zone.tissue)
+        return self._tissue[zone]
+
     def outline(self, shapes: Shapes | Geometry) -> Outline:
         return Outline.of(shapes, self.pixel_size_um)
 
@@ -87,7 +93,7 @@ class Scene:
 
     def covered_um2(self, name: str, zone: Zone) -> float:
         near = self.cover_near(name, zone)
-        return shared_area(self.outline(near), self.area_um2(near), self.outline(zone.tissue))
+        return shared_area(self.outline(near), self.area_um2(near), self.tissue_of(zone))
 
     @cached_property
     def edge(self) -> Outline:
@@ -129,15 +135,12 @@ class Scene:
         alike = defaultdict(list)
         for zone in self.regions:
             alike[zone.place.case, zone.place.region_class].append(zone)
-        return [
-            Zone(
-                Place(case=case, region_class=region_class),
-                merged(np.concatenate([zone.drawn for zone in zones]), len(zones) > 1),
-                merged(np.concatenate([zone.tissue for zone in zones]), len(zones) > 1),
-                np.unique(np.concatenate([zone.rows for zone in zones])),
-            )
-            for (case, region_class), zones in alike.items()
-        ]
+        return [zones[0] if len(zones) == 1 else _union(zones) for zones in alike.values()]
+
+
+def _union(zones: list[Zone]) -> Zone:
+    drawn, tissue, rows = map(np.concatenate, zip(*((one.drawn, one.tissue, one.rows) for one in zones), strict=True))
+    return Zone(zones[0].place.pooled(), merged(drawn), merged(tissue), np.unique(rows))
 
 
 def _members(xy: NDArray[np.float64], regions: Shapes) -> list[NDArray[np.intp]]:

@@ -1,7 +1,7 @@
 """One image's result: the files in `images/NAME/`, from which every table derives."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -68,6 +68,8 @@ class ImageResult:
     """The tissue outside every region."""
     tallies: Tallies | None = None
     """What `measure` found."""
+    scene: Any = field(default=None, repr=False)
+    """How `measure` arranged the objects, kept so that drawing them need not do it again."""
 
 
 class Failure(BaseModel):

@@ -51,6 +51,9 @@ class Place(BaseModel):
     object_type: str = ""
     metadata: dict[str, str] = {}
 
+    def pooled(self) -> "Place":
+        return Place(case=self.case, region_class=self.region_class)
+
 
 class Header(BaseModel):
     settings: SpatialSettings

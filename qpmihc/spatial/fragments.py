@@ -42,8 +42,8 @@ class TissueMap:
         sizes = np.bincount(labels[self.mask], minlength=count)[1:]
         order = np.argsort(-sizes, kind="stable")
         return Fragments(
-            np.argsort(order)[labels[pixels] - 1],
-            sizes[order] * self._pixel_um2,
+            np.argsort(order)[labels[pixels].astype(np.intp) - 1],
+            sizes[order].astype(float) * self._pixel_um2,
             self.grid.centres(*centres[1:][order].T[::-1]),
         )
 
@@ -63,4 +63,4 @@ class TissueMap:
     @cached_property
     def _pixel_um2(self) -> float:
         """Scaled so that the pixels add up to the tissue's exact area."""
-        return self.area_um2 / max(np.count_nonzero(self.mask), 1)
+        return self.area_um2 / max(int(np.count_nonzero(self.mask)), 1)

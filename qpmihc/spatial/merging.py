@@ -12,10 +12,10 @@ def single_polygons(shapes: Shapes) -> Shapes:
     return np.append(shapes[single & ~shapely.is_empty(shapes)], polygons_of(shapes[~single]))
 
 
-def merged(shapes: Shapes, may_overlap: bool = True) -> Shapes:
+def merged(shapes: Shapes) -> Shapes:
     """Polygons that cover the same area and do not overlap. Only those that meet go through an overlay."""
     polygons = single_polygons(shapes)
-    if not may_overlap or len(polygons) < 2:
+    if len(polygons) < 2:
         return polygons
     from scipy.sparse import coo_array, csgraph
 

@@ -38,10 +38,11 @@ def nearest(sources: Shapes, targets: Shapes, identify: bool = True) -> Nearest:
     rows, real = np.flatnonzero(source_sizes), np.flatnonzero(target_sizes)
     if len(rows) and len(real):
         if max(source_sizes.max(), target_sizes.max()) <= _SIMPLE_VERTICES:
-            found = [column[:, 0] for column in k_nearest(sources[rows], targets[real], 1)]
+            lengths, positions = k_nearest(sources[rows], targets[real], 1)
+            found = Nearest(lengths[:, 0], positions[:, 0])
         else:
-            found = list(_nearest_by_edges(sources[rows], targets[real], identify))
-        distance[rows], target[rows] = found[0], real[found[1]]
+            found = _nearest_by_edges(sources[rows], targets[real], identify)
+        distance[rows], target[rows] = found.distance, real[found.target]
     return Nearest(distance, target)
 
 
@@ -53,6 +54,16 @@ def holders(xy: NDArray[np.float64], areas: Shapes) -> NDArray[np.intp]:
     return holder
 
 
+def distances_to_lines(shapes: Shapes, lines: Shapes) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """From each outline to the nearest of the lines, and the nearest place on them. No line may be a dot."""
+    edges = shapely.multilinestrings(lines)
+    shapely.prepare(edges)
+    batches = np.split(shapes, range(_BATCH, len(shapes), _BATCH))
+    links = np.concatenate([shapely.get_coordinates(shapely.shortest_line(edges, batch)) for batch in batches])
+    distance = np.hypot(*(links[::2] - links[1::2]).T)
+    return np.where(distance < _ROUNDING, 0, distance), links[::2]
+
+
 def _as_shapes(shapes: Any) -> Shapes:
     return np.asarray(getattr(shapes, "geometry", shapes), dtype=object).reshape(-1)
 
@@ -62,15 +73,10 @@ def _nearest_by_edges(sources: Shapes, targets: Shapes, identify: bool) -> Neare
     (sources, of_source), (targets, of_target) = _simple_parts(sources), _simple_parts(targets)
     target = _nested(sources, targets)
     apart = np.flatnonzero(target < 0)
-    distance, ends = np.zeros(len(sources)), np.empty((len(sources), 2))
-    edges = _linework(targets if len(apart) else targets[:0])
-    shapely.prepare(edges)
-    for rows in np.split(apart, range(_BATCH, len(apart), _BATCH)):
-        links = shapely.get_coordinates(shapely.shortest_line(edges, sources[rows]))
-        distance[rows], ends[rows] = np.hypot(*(links[::2] - links[1::2]).T), links[::2]
-    distance[distance < _ROUNDING] = 0
-    if identify:
-        target[apart] = _owners(ends[apart], targets)
+    distance = np.zeros(len(sources))
+    if len(apart):
+        distance[apart], ends = distances_to_lines(sources[apart], _linework(targets))
+        target[apart] = _owners(ends, targets) if identify else 0
     order = np.lexsort((distance, of_source))
     best = order[np.diff(of_source[order], prepend=-1) > 0]
     return Nearest(distance[best], of_target[target[best]])
@@ -122,10 +128,9 @@ def _first_vertices(shapes: Shapes) -> NDArray[np.float64]:
     return np.concatenate(firsts)
 
 
-def _linework(parts: Shapes) -> shapely.MultiLineString:
+def _linework(parts: Shapes) -> Shapes:
     """A point joins in as the shortest of lines: GEOS passes over an edge of no length, and crashes if all are such."""
     dimensions = shapely.get_dimensions(parts)
     xy = shapely.get_coordinates(parts[dimensions == 0])
     dots = shapely.linestrings(np.stack([xy, xy + np.maximum(np.spacing(np.abs(xy)), 1e-12)], axis=1))
-    lines = np.concatenate([dots, parts[dimensions == 1], shapely.get_rings(parts)])
-    return shapely.multilinestrings(lines) if len(lines) else shapely.MultiLineString()
+    return np.concatenate([dots, parts[dimensions == 1], shapely.get_rings(parts)])

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from qpmihc.core.geometry import Geometry, Shapes
 from qpmihc.core.units import PixelSize
 from qpmihc.spatial.merging import single_polygons
+from qpmihc.spatial.nearest import distances_to_lines
 
 Points = NDArray[np.complex128]
 
@@ -56,10 +57,6 @@ class Outline:
 
     def __add__(self, other: "Outline") -> "Outline":
         return Outline(np.append(self.vertices, other.vertices), np.append(self.joined, other.joined))
-
-    @property
-    def length(self) -> float:
-        return float(np.abs(np.diff(self.vertices)).sum(where=self.joined[:-1]))
 
     def extent(self, turn: complex = 1) -> tuple[complex, complex]:
         """The corners of the box round the outline, once it is turned."""
@@ -105,48 +102,39 @@ class Outline:
         return Outline(self.vertices[used], joined[used])
 
     def distance(self, points: Points) -> NDArray[np.float64]:
-        """From each point to the nearest edge; infinite if there is none. It is quick where the edges are short."""
-        found = np.full(len(points), np.inf)
-        rows, k = np.arange(len(points) if len(self.vertices) else 0), 3
-        while len(rows):
-            k, unsure = min(k, len(self.vertices)), []
-            for part in np.array_split(rows, min(len(rows), len(rows) * k // _BATCH + 1)):
-                found[part], reach = self._by_vertices(points[part], k)
-                # An edge not yet tried has both its ends beyond the reach, so at best it is a chord of that circle.
-                unsure.append(
-                    part[(found[part] ** 2 > reach**2 * (1 + 1e-12) - self._longest**2 / 4) & (found[part] > 0)]
-                )
-            rows, k = np.concatenate(unsure) if k < len(self.vertices) else rows[:0], k * 4
-        return found
+        """From each point to the nearest edge, or to the nearest of an outline of points; infinite if there is none."""
+        if not self.joined.any():
+            return self.rough_distance(points)
+        line = np.append(0, np.cumsum(~self.joined[:-1]))
+        lines = shapely.linestrings(as_xy(self.vertices), indices=line)
+        return distances_to_lines(shapely.points(as_xy(points)), lines)[0]
 
     def rough_distance(self, points: Points) -> NDArray[np.float64]:
-        """To the edges at the nearest vertex: exact but where another edge is almost as near, and then very close."""
-        parts = np.array_split(points, len(points) // _BATCH + 1)
-        return np.concatenate([self._by_vertices(part, 1)[0] for part in parts])
+        """As `distance`, in a fifth of the time, by trying only the edges at the nearest vertex. They must be short."""
+        if not len(self.vertices):
+            return np.full(len(points), np.inf)
+        return np.concatenate(
+            [self._at_nearest_vertex(part) for part in np.array_split(points, len(points) // _BATCH + 1)]
+        )
 
     def has_vertex_within(self, points: Points, radius: float) -> NDArray[np.bool_]:
         return np.isfinite(self._tree.query(as_xy(points), distance_upper_bound=radius)[0])
 
-    def _by_vertices(self, points: Points, k: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """The distance to the edges at each point's k nearest vertices, and to the last of those vertices."""
-        reach, vertex = self._tree.query(as_xy(points), range(1, k + 1))
-        offset = points[:, None] - (at := self.vertices[vertex])
-        squares = np.inf
+    def _at_nearest_vertex(self, points: Points) -> NDArray[np.float64]:
+        vertex = self._tree.query(as_xy(points))[1]
+        offset = points - (at := self.vertices[vertex])
+        squares = _squared(offset)
         for other in (vertex + self.joined[vertex], vertex - self.joined[vertex - 1]):
             step = self.vertices[other] - at
             along = (offset * step.conj()).real / np.maximum(_squared(step), 1e-300)
             squares = np.minimum(squares, _squared(offset - along.clip(0, 1) * step))
-        return np.sqrt(np.min(squares, axis=1)), reach[:, -1]
+        return np.sqrt(squares)
 
     @cached_property
     def _tree(self) -> Any:
         from scipy.spatial import KDTree
 
         return KDTree(as_xy(self.vertices), leafsize=24, balanced_tree=False, compact_nodes=False)
-
-    @cached_property
-    def _longest(self) -> float:
-        return float(np.abs(np.diff(self.vertices)).max(where=self.joined[:-1], initial=0))
 
 
 def shared_area(shapes: Outline, area: float, window: Outline) -> float:

@@ -49,7 +49,7 @@ class Shifts:
         expected = np.zeros(len(self._steps))
         for shift in range(len(self._steps)):
             values = self.look_up(padded, self._probes, shift) if shift or at_probes is None else at_probes
-            expected[shift] = np.nansum(values) / max(np.count_nonzero(~np.isnan(values)), 1)
+            expected[shift] = np.nansum(values) / (np.count_nonzero(~np.isnan(values)) or 1)
         return Field(padded, expected)
 
     def sums(self, cells: Points, field: "Field", at_cells: NDArray | None = None) -> NDArray[np.float64]:
