@@ -29,7 +29,7 @@ from qpmihc.training.targets import (
     nearest_dot,
 )
 
-STEPS, FINE_TUNING_STEPS = 4000, 1000
+STEPS, FINE_TUNING_STEPS = 3000, 800
 _CENTRE_SIGMA_UM, _CLASS_RADIUS_UM = 2.1, 4.0
 _PAPER_DOT_RADIUS_UM = 1.75
 _CLASS_LOSS_WEIGHT = 0.5
