@@ -142,6 +142,7 @@ class Slide(ABC):
     def require_rgb(self) -> None:
         if not self.is_rgb:
             raise InputError(
-                f"{self.name} is not a colour brightfield image: it has {len(self.channels)} channel(s) of "
-                f"{8 * self.dtype.itemsize} bits. Save it as 8-bit RGB if it is one."
+                f"{self.name} is not a colour brightfield image: it has the {8 * self.dtype.itemsize}-bit channel(s) "
+                f"{', '.join(channel.name for channel in self.channels[:10])}. The models cannot read fluorescence. "
+                "If it is brightfield, save it as 8-bit RGB."
             )
