@@ -19,7 +19,7 @@ from qpmihc.training.stain_pairs import read_pairs
 
 RECIPES = {"default": FAST, "pix2pix": PAPER}
 PAPER_STEPS = 200
-"""About as long as the default's whole training."""
+"""These take somewhat longer than the default's whole training."""
 
 
 def seconds_a_mm2(recipe, side):
