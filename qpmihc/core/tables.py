@@ -21,6 +21,7 @@ Column = str | Sequence[str]
 _SEPARATORS = "\t;,|"
 _LINES_ABOVE_HEADER = 50
 _LONGEST_HEADER = 1_000_000
+_TOTALS = ("total", "totals", "sum", "grand total")
 _NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 
 
@@ -48,7 +49,7 @@ def read_table(
             raise InputError(f"{path} has two columns named {columns[columns.duplicated()][0]!r}. Rename one.")
         rows = {line: [fields[at] for at in kept] for line, fields in _rows(path, text, header)}
     table = pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), dtype=int), columns=columns, dtype=TEXT)
-    return pd.DataFrame({name: table[name].str.strip() for name in columns}, index=table.index)
+    return pd.DataFrame({name: table[name].str.replace("\xa0", " ").str.strip() for name in columns}, index=table.index)
 
 
 def column_names(path: Path, *required: Column) -> list[str]:
@@ -59,7 +60,7 @@ def column_names(path: Path, *required: Column) -> list[str]:
 
 def numbers(table: pd.DataFrame, column: str, path: Path, allow_empty: bool = False) -> NDArray[np.float64]:
     """A column of `read_table` as finite numbers, with decimal points or commas. Empty fields may become NaN."""
-    text = table[column].str.replace("−", "-")
+    text = table[column].str.replace("−", "-").str.replace("(\\d)[ \u202f'](\\d{3})", r"\1\2", regex=True)
     empty = text.str.lower().isin(_NO_NUMBER).to_numpy()
     if text.str.contains(",", regex=False).any():
         text = _with_decimal_points(text, path)
@@ -126,6 +127,8 @@ def _rows(path: Path, text: TextIO, header: _Header) -> Iterator[tuple[int, list
                 f"{path}, line {line}, has more fields than the header has names. Name every column, and put "
                 f"quotation marks round any value with {header.separator!r} in it."
             )
+        if fields and fields[0].strip(" :").lower() in _TOTALS:
+            raise InputError(f"{path}, line {line}, is a row of totals, and would be read as data. Delete it.")
         if any(map(str.strip, fields)) and fields != header.names:
             yield line, fields + [""] * (width - len(fields))
 

@@ -9,7 +9,7 @@ import shapely
 from shapely import Point, box
 
 from benchmarks.patterns import c_shape, image_result, uniform
-from qpmihc import InputError, read_objects
+from qpmihc import InputError, read_objects, write_objects
 from qpmihc.cohort.record import ImageRecord, Record, write_record
 from tests.spatial.common import FRAME, exported, row, spatial, table, write_geojson
 
@@ -175,19 +175,28 @@ def test_the_command_gives_spatstats_distances_and_k(shared, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["Tumor", "Stroma", "Nécrose 壊死"])
-def test_centroid_distances_equal_qupaths(shared, tmp_path, target):
+def test_centroid_distances_to_annotations_equal_qupaths(shared, tmp_path, target):
     """The copied project has lost its images, which measuring does not need."""
     golden = shared / "qupath/golden/qupath-0.7.0"
     shutil.copytree(golden / "project", tmp_path / "project", copy_function=shutil.copyfile)
     options = ["--centroids", "--drawn-target", target, "--shifts", 0, "--whole-image"]
     spatial(tmp_path / "project", "--out", out := tmp_path / "out", *options, status=1)
     folder = json.loads((out / "run.json").read_bytes())["images"][0]["folder"]
-    found, compared = read_objects(out / "images" / folder / "detections.parquet"), 0
+    found = read_objects(out / "images" / folder / "detections.parquet").query("object_type == 'cell'")
     name = "Stroma annotation" if target == "Stroma" else target
-    pairs = {f"Signed distance to annotation {target} µm": f"Signed distance to {name} µm"}
-    pairs |= {f"Distance to detection {one} µm": f"Distance to {one} µm" for one in ("Immune cells", "Tumor: Negative")}
-    for theirs, ours in pairs.items():
-        rows = found[found[theirs].notna() & (found[theirs] != 0)]  # QuPath takes a cell for its own neighbour
-        np.testing.assert_allclose(rows[ours], rows[theirs], atol=0.01)
-        compared += len(rows)
-    assert compared >= 8
+    assert len(found) == 3
+    theirs = found[f"Signed distance to annotation {target} µm"]
+    np.testing.assert_allclose(found[f"Signed distance to {name} µm"], theirs, atol=0.01)
+    np.testing.assert_allclose(found[f"Distance to {name} µm"], found[f"Distance to annotation {target} µm"], atol=0.01)
+
+
+def test_centroid_distances_between_cells_equal_qupaths(shared, tmp_path):
+    """Where there are cells, QuPath passes over other detections; and it takes a cell for its own neighbour."""
+    objects = read_objects(shared / "qupath/golden/qupath-0.7.0/exports/entry1-collection.geojson")
+    write_objects(objects[objects["object_type"] == "cell"], tmp_path / "a.geojson")
+    spatial(tmp_path / "a.geojson", "--out", tmp_path / "out", "--pixel-size", 0.25, "--centroids", "--shifts", 0)
+    found = read_objects(tmp_path / "out/images/a/detections.parquet")
+    for name in ("Immune cells", "Tumor: Negative", "Tumor: Positive"):
+        others = found[found["class"] != name]
+        assert len(others) == 2
+        np.testing.assert_allclose(others[f"Distance to {name} µm"], others[f"Distance to detection {name} µm"], 1e-6)

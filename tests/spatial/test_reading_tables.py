@@ -19,6 +19,7 @@ def saved(tmp_path):
     "text",
     [
         "x,y\n12.5,3\n1000,4\n",
+        "x;y\n12,5;3\n1\xa0000;4\n",
         "\ufeff X ; Y ;\r\n12,5;3;\r\n;;\r\n1000;4\r\n",
         "Counts, June\n\nx\ty\t\n12,5\t3\n\n1.000,0\t4",
         'sep=,\n"x", "y"\n"12.5", 3\n"1,000.0",4\n',
@@ -42,6 +43,7 @@ def test_a_table_reads_alike_however_it_was_saved(saved, text):
         ("x,y,X\n1,2,3\n", "two columns named 'x'"),
         ('x,y\n1,"2\n3,4\n', "stray quotation mark"),
         ('x\ty\tname\n1\t2\t"a\n3\t4\tb\n', "stray quotation mark"),
+        ("name,x,y\na,1,2\nTotal,1,2\n", "line 3, is a row of totals"),
         ("", "Found: nothing"),
     ],
 )
