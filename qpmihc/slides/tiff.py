@@ -39,6 +39,9 @@ class TiffSlide(FileSlide):
         super().__init__(path)
         self._z, self._t, self._data = z, t, data
         with self._open() as tiff:
+            # From a negative size, tifffile's search for series walks backwards for ever.
+            if len(tiff.pages) and min(tiff.pages.first.shaped) < 0:
+                raise unreadable(self.name, "its size is negative")
             scenes = [Scene(index, one.name, _size(one)) for index, one in enumerate(tiff.series) if _is_scene(one)]
             if not scenes:
                 raise unreadable(self.name, "it holds no image")
@@ -102,7 +105,10 @@ class TiffSlide(FileSlide):
         )
 
     def _open(self) -> TiffFile:
-        return TiffFile(self.path) if self._data is None else TiffFile(io.BytesIO(self._data), _multifile=False)
+        if self._data is None:
+            return TiffFile(self.path)
+        # An upload is one picture: its description is not trusted to name other files or a stack's shape.
+        return TiffFile(io.BytesIO(self._data), _multifile=False, is_shaped=False)
 
     def _connect(self) -> list[_Source]:
         with self._open() as tiff:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+import tifffile
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -89,12 +90,19 @@ def claiming(width, height):
     return png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
 
 
+def with_negative_width():
+    file = io.BytesIO()
+    tifffile.imwrite(file, marrow())
+    return file.getvalue().replace(struct.pack("<HHIi", 256, 4, 1, 400), struct.pack("<HHIi", 256, 9, 1, -400), 1)
+
+
 BAD_FILES = {
+    "a negative width": (with_negative_width, "size is negative"),
     "empty": (lambda: b"", "empty"),
     "text": (lambda: b"name,count\n", "not PNG, JPEG, BMP or TIFF"),
     "truncated JPEG": (lambda: encoded(marrow(), "JPEG")[:5000], "truncated"),
     "truncated PNG": (lambda: encoded(marrow())[:5000], "truncated"),
-    "truncated TIFF": (lambda: encoded(marrow(), "TIFF")[:5000], "truncated"),
+    "truncated TIFF": (lambda: encoded(marrow(), "TIFF")[:5000], "ends before its pixels"),
     "truncated BMP": (lambda: encoded(marrow(), "BMP")[:5000], "truncated"),
     "many pixels": (lambda: claiming(8000, 8000), "50 megapixels"),
     "a bomb": (lambda: claiming(100_000, 100_000), "50 megapixels"),
