@@ -49,14 +49,12 @@ def command(
         Names, _option("--count-within", "UM", Lengths, "Each cell's neighbours within this; 0 is touching.")
     ] = None,
     margin: Annotated[
-        float | None, _option("--margin", "UM", Lengths, "An invasive margin this wide, centred on the edge.", min=1)
+        float | None, _option("--margin", "UM", Lengths, "An invasive margin this wide, centred on the edge.")
     ] = None,
     margin_around: Annotated[
         str | None, _option("--margin-around", "CLASS", Lengths, "The drawn tumour, if it is not the target.")
     ] = None,
-    test_radius: Annotated[
-        float, _option("--test-radius", "UM", Lengths, "What the test takes as near.", min=5, max=500)
-    ] = 30,
+    test_radius: Annotated[float, _option("--test-radius", "UM", Lengths, "What the test takes as near.")] = 30,
     shifts: Annotated[
         int, _option("--shifts", "N", Lengths, "Random shifts in the test; 0 for no test, G, K or L.", min=0, max=9999)
     ] = 199,
@@ -99,7 +97,7 @@ def command(
         neighbours=neighbours,
         count_within_um=read_lengths(count_within, "--count-within", 0, 500) if count_within else (),
         shifts=shifts,
-        test_radius_um=test_radius,
+        test_radius_um=read_lengths([str(test_radius)], "--test-radius", 5, 500)[0],
         seed=seed,
     )
     choices = Choices(
@@ -109,7 +107,7 @@ def command(
         drawn_target=bool(drawn_target),
         classes=tuple(only or ()),
         area_classes=tuple(area_class or ()),
-        margin_um=margin,
+        margin_um=None if margin is None else read_lengths([str(margin)], "--margin", 1, 10_000)[0],
         margin_around=margin_around,
         band_polygons=band_polygons,
         anndata=anndata,

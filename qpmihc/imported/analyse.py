@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from shapely.errors import GEOSException
+
 from qpmihc.cohort.folder import claim, remove_tables, set_aside
 from qpmihc.cohort.record import ImageRecord, Record, write_record
 from qpmihc.cohort.run import list_images
@@ -139,8 +141,9 @@ def _read_contents(jobs: Sequence[tuple[Source, ImageRecord]], choices: Choices)
 def _recording(row: ImageRecord, source: Source, choices: Choices) -> Iterator[None]:
     try:
         yield
-    except InputError as error:
-        row.status, row.message = "skipped" if isinstance(error, NoRegion) else "failed", str(error)
+    except (InputError, GEOSException) as error:
+        row.status = "skipped" if isinstance(error, NoRegion) else "failed"
+        row.message = str(error) if isinstance(error, InputError) else f"{row.name} has an unusable outline ({error})."
         with suppress(InputError):
             row.case = case_of(source.image, choices.regions.case_key)
 

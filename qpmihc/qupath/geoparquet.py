@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import IO
 
 import geopandas as gpd
+import numpy as np
 import orjson
 import pandas as pd
 import pyarrow as pa
@@ -14,28 +15,43 @@ from qpmihc.core.objects import TEXT, Objects, make_objects
 
 FORMAT_VERSION = 1
 
+_BATCH = 50_000
+"""Outlines are converted this many at a time, so that a slide's are never in memory twice."""
+
 
 def write_geoparquet(objects: Objects, file: Path | IO[bytes]) -> None:
     shapes = [name for name, dtype in objects.dtypes.items() if dtype == "geometry"]
+    outlines = {name: objects[name].to_numpy() for name in shapes}
     table = pa.table({name: _stored(name, column) for name, column in objects.items()})
     # A null CRS says that the coordinates are not longitude and latitude.
     columns: dict = {name: {"encoding": "WKB", "geometry_types": [], "crs": None} for name in shapes}
     geo = {"version": "1.0.0", "primary_column": "geometry", "columns": columns}
     table = table.replace_schema_metadata({"geo": orjson.dumps(geo), "qpmihc_format": str(FORMAT_VERSION)})
     repetitive = ["class", "object_type", "parent_id", "z", "t", "color", "source"]
-    pq.write_table(table, file, use_dictionary=repetitive, write_statistics=False)
+    with pq.ParquetWriter(file, table.schema, use_dictionary=repetitive, write_statistics=False) as writer:
+        for start in range(0, len(table), _BATCH):
+            batch = table.slice(start, _BATCH)
+            for name, column in outlines.items():
+                if not shapely.is_missing(part := column[start : start + _BATCH]).all():
+                    wkb = pa.array(shapely.to_wkb(part), pa.large_binary())
+                    batch = batch.set_column(batch.column_names.index(name), name, wkb)
+            writer.write_table(batch)
 
 
 def read_geoparquet(file: Path | IO[bytes]) -> Objects:
-    with pq.ParquetFile(file) as stored:
-        table = stored.read()
-    about = table.schema.metadata or {}
+    with pq.ParquetFile(file, pre_buffer=False) as stored:
+        return _read(stored)
+
+
+def _read(stored: pq.ParquetFile) -> Objects:
+    about, names = stored.schema_arrow.metadata or {}, stored.schema_arrow.names
     if int(about.get(b"qpmihc_format", FORMAT_VERSION)) > FORMAT_VERSION:
         raise ValueError(f"it is in format {about[b'qpmihc_format'].decode()}, which needs a newer qpmihc")
     if b"geo" not in about:
         raise ValueError("it is plain Parquet, with no geometry")
     geo = orjson.loads(about[b"geo"])
-    columns = {name: _loaded(table[name], name in geo["columns"]) for name in table.column_names}
+    table = stored.read([name for name in names if name not in geo["columns"]], use_threads=False)
+    columns = {name: _shapes(stored, name) if name in geo["columns"] else _loaded(table[name]) for name in names}
     if "metadata" in columns:
         texts = table["metadata"].to_pylist() if table["metadata"].null_count < len(table) else None
         columns["metadata"] = texts and [orjson.loads(text) if text else None for text in texts]
@@ -43,16 +59,21 @@ def read_geoparquet(file: Path | IO[bytes]) -> Objects:
 
 
 def _stored(name: str, column: pd.Series) -> pa.Array:
-    if (name == "metadata" or column.dtype == "geometry") and column.isna().all():
-        return pa.nulls(len(column), pa.string() if name == "metadata" else pa.large_binary())
+    """A column of shapes is left empty, to be filled a batch at a time."""
     if column.dtype == "geometry":
-        return pa.array(shapely.to_wkb(column.to_numpy()), pa.large_binary())
+        return pa.nulls(len(column), pa.large_binary())
+    if name == "metadata" and column.isna().all():
+        return pa.nulls(len(column), pa.string())
     if name == "metadata":
         return pa.array([orjson.dumps(value) if isinstance(value, dict) else None for value in column], pa.string())
     return pa.array(column, from_pandas=True)
 
 
-def _loaded(column: pa.ChunkedArray, is_geometry: bool) -> pd.Series:
-    if is_geometry:
-        return gpd.GeoSeries(shapely.from_wkb(column.to_numpy()))
+def _shapes(stored: pq.ParquetFile, name: str) -> gpd.GeoSeries:
+    batches = stored.iter_batches(_BATCH, columns=[name], use_threads=False)
+    parts = [shapely.from_wkb(batch[name].to_numpy(zero_copy_only=False)) for batch in batches]
+    return gpd.GeoSeries(np.concatenate([np.empty(0, object), *parts]))
+
+
+def _loaded(column: pa.ChunkedArray) -> pd.Series:
     return column.to_pandas(types_mapper={pa.string(): TEXT, pa.large_string(): TEXT}.get)

@@ -1,5 +1,6 @@
 """The nearest of many shapes, outline to outline."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from qpmihc.spatial.neighbours import k_nearest
 
 _SIMPLE_VERTICES = 100
 """Two shapes up to this size are compared quickest edge by edge, with no index inside either."""
-_BATCH = 100_000
+_BATCH = 20_000
+_VERTICES_IN_A_STRIP, _LEAST_WEIGHT = 1_000_000, 10
 _ROUNDING, _ON_OUTLINE = 1e-9, 1e-6
 
 
@@ -54,14 +56,32 @@ def holders(xy: NDArray[np.float64], areas: Shapes) -> NDArray[np.intp]:
     return holder
 
 
-def distances_to_lines(shapes: Shapes, lines: Shapes) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """From each outline to the nearest of the lines, and the nearest place on them. No line may be a dot."""
-    edges = shapely.multilinestrings(lines)
-    shapely.prepare(edges)
-    batches = np.split(shapes, range(_BATCH, len(shapes), _BATCH))
-    links = np.concatenate([shapely.get_coordinates(shapely.shortest_line(edges, batch)) for batch in batches])
-    distance = np.hypot(*(links[::2] - links[1::2]).T)
-    return np.where(distance < _ROUNDING, 0, distance), links[::2]
+def distances_to_edges(sources: Shapes, targets: Shapes) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """From each source's outline to the nearest outline of a target, and the place on it. All are single shapes."""
+    distance, ends = np.empty(len(sources)), np.empty((len(sources), 2))
+    for rows, near in _strips(sources, targets):
+        edges = shapely.multilinestrings(_linework(near))
+        shapely.prepare(edges)
+        links = shapely.get_coordinates(shapely.shortest_line(edges, sources[rows]))
+        distance[rows], ends[rows] = np.hypot(*(links[::2] - links[1::2]).T), links[::2]
+    return np.where(distance < _ROUNDING, 0, distance), ends
+
+
+def _strips(sources: Shapes, targets: Shapes) -> Iterator[tuple[NDArray[np.intp], Shapes]]:
+    """Strips of sources, each with the targets that could be nearest to it, so that no index holds a whole slide."""
+    sizes = shapely.get_num_coordinates(sources).clip(_LEAST_WEIGHT)
+    if sizes.sum() <= _VERTICES_IN_A_STRIP:
+        yield np.arange(len(sources)), targets
+        return
+    from scipy.spatial import KDTree
+
+    bounds, (_, tops, _, bottoms) = shapely.bounds(sources), shapely.bounds(targets).T
+    known = KDTree(_first_vertices(targets), balanced_tree=False)
+    order = np.argsort(bounds[:, 1])
+    for rows in np.split(order, np.flatnonzero(np.diff(np.cumsum(sizes[order]) // _VERTICES_IN_A_STRIP)) + 1):
+        rows = rows[np.argsort(bounds[rows, 0])]
+        reach = known.query(_first_vertices(sources[rows]))[0] + _ON_OUTLINE
+        yield rows, targets[(bottoms >= (bounds[rows, 1] - reach).min()) & (tops <= (bounds[rows, 3] + reach).max())]
 
 
 def _as_shapes(shapes: Any) -> Shapes:
@@ -75,7 +95,7 @@ def _nearest_by_edges(sources: Shapes, targets: Shapes, identify: bool) -> Neare
     apart = np.flatnonzero(target < 0)
     distance = np.zeros(len(sources))
     if len(apart):
-        distance[apart], ends = distances_to_lines(sources[apart], _linework(targets))
+        distance[apart], ends = distances_to_edges(sources[apart], targets)
         target[apart] = _owners(ends, targets) if identify else 0
     order = np.lexsort((distance, of_source))
     best = order[np.diff(of_source[order], prepend=-1) > 0]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from qpmihc.core.geometry import Geometry, Shapes
 from qpmihc.core.units import PixelSize
 from qpmihc.spatial.merging import single_polygons
-from qpmihc.spatial.nearest import distances_to_lines
+from qpmihc.spatial.nearest import distances_to_edges
 
 Points = NDArray[np.complex128]
 
@@ -83,21 +83,16 @@ class Outline:
 
     def divided(self, longest: float) -> "Outline":
         """The same outline with no edge longer than this."""
-        steps = np.append(np.diff(self.vertices), 0)[: len(self.joined)] * self.joined
-        counts = np.ceil(np.abs(steps) / longest).clip(1).astype(np.intp)
-        if counts.sum() == len(counts):
-            return self
-        vertices = (steps / counts).repeat(counts)
-        vertices *= _counting_within(counts)
-        vertices += self.vertices.repeat(counts)
-        return Outline(vertices, self.joined.repeat(counts))
+        parts = [self._divided(slice(start, start + _BATCH), longest) for start in range(0, len(self.joined), _BATCH)]
+        return Outline(*map(np.concatenate, zip(*parts, strict=True))) if parts else self
 
     def without(self, strip: Geometry) -> "Outline":
         """The outline, less the edges whose middles lie in an area. It is no longer closed."""
         shapely.prepare(strip)
-        middles = (self.vertices[:-1] + self.vertices[1:]) / 2
         joined = self.joined.copy()
-        joined[:-1] &= ~shapely.intersects_xy(strip, middles.real, middles.imag)
+        for start in range(0, len(joined), _BATCH):
+            middles = self.vertices[part := slice(start, start + _BATCH)] + self._steps(part) / 2
+            joined[part] &= ~shapely.intersects_xy(strip, middles.real, middles.imag)
         used = joined | np.roll(joined, 1)
         return Outline(self.vertices[used], joined[used])
 
@@ -107,7 +102,7 @@ class Outline:
             return self.rough_distance(points)
         line = np.append(0, np.cumsum(~self.joined[:-1]))
         lines = shapely.linestrings(as_xy(self.vertices), indices=line)
-        return distances_to_lines(shapely.points(as_xy(points)), lines)[0]
+        return distances_to_edges(shapely.points(as_xy(points)), lines)[0]
 
     def rough_distance(self, points: Points) -> NDArray[np.float64]:
         """As `distance`, in a fifth of the time, by trying only the edges at the nearest vertex. They must be short."""
@@ -119,6 +114,17 @@ class Outline:
 
     def has_vertex_within(self, points: Points, radius: float) -> NDArray[np.bool_]:
         return np.isfinite(self._tree.query(as_xy(points), distance_upper_bound=radius)[0])
+
+    def _steps(self, part: slice) -> Points:
+        """From each vertex to the next, or 0 where no edge leads there."""
+        at = np.arange(*part.indices(len(self.joined)))
+        return self.vertices[at + self.joined[part]] - self.vertices[part]
+
+    def _divided(self, part: slice, longest: float) -> tuple[Points, NDArray[np.bool_]]:
+        steps = self._steps(part)
+        counts = np.ceil(np.abs(steps) / longest).clip(1).astype(np.intp)
+        vertices = self.vertices[part].repeat(counts) + (steps / counts).repeat(counts) * _counting_within(counts)
+        return vertices, self.joined[part].repeat(counts)
 
     def _at_nearest_vertex(self, points: Points) -> NDArray[np.float64]:
         vertex = self._tree.query(as_xy(points))[1]
@@ -150,9 +156,11 @@ def shared_area(shapes: Outline, area: float, window: Outline) -> float:
         return 0.0
     lattice = complex(own_low.real, top + pitch / 2), (own_high.real - own_low.real, pitch), (2, _ROWS_FOR_AN_AREA)
     own, other = shapes.scan(*lattice, SKEW), window.scan(*lattice, SKEW)
+    if not (len(own) and len(other)):
+        return 0.0
     covered_before = np.append(0, np.cumsum(np.diff(other) * (np.arange(len(other) - 1) % 2 == 0)))
     inside = np.diff(np.interp(own, other, covered_before))[::2].sum()
-    if own_low.imag > top - pitch and own_high.imag < bottom + pitch and len(own):
+    if own_low.imag > top - pitch and own_high.imag < bottom + pitch:
         return area * round(inside / np.diff(own)[::2].sum(), 7)
     return float(inside * lattice[1][0] * pitch)
 

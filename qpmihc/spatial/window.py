@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from qpmihc.spatial.grid import Grid
 from qpmihc.spatial.outline import Outline, Points
 
-_PITCH_UM = 2.0
+_FINEST_UM, _PITCH_UM = 0.5, 2.0
 _FEWEST_PIXELS, _MOST_PIXELS = 1e5, 12e6
 _MOST_PAIRS = 20_000_000
 _PAIRS_IN_A_BATCH = 1_000_000
@@ -19,7 +19,7 @@ class Window:
     def __init__(self, tissue: Outline, area_um2: float, reach_um: float) -> None:
         """`reach_um` is the largest radius at which pairs will be counted."""
         low, high = tissue.extent()
-        pitch = min(_PITCH_UM, (area_um2 / _FEWEST_PIXELS) ** 0.5)
+        pitch = float(np.clip((area_um2 / _FEWEST_PIXELS) ** 0.5, _FINEST_UM, _PITCH_UM))
         self.grid = Grid.over(low, high, pitch, _MOST_PIXELS)
         self.mask = self.grid.fill(tissue)
         self.area_um2, self.reach_um = area_um2, reach_um

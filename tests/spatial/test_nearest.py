@@ -66,6 +66,16 @@ def test_a_large_nest_with_holes_equals_brute_force():
     np.testing.assert_allclose(nearest_distances(cells, [nest]), shapely.distance(cells, nest), atol=1e-9)
 
 
+def test_a_slide_searched_in_strips_gives_the_same_distances(monkeypatch):
+    rng = np.random.default_rng(0)
+    nests = blobs(rng.uniform(0, 2000, (20, 2)), rng.uniform(5, 200, 20), 150, 0.2, rng)
+    cells = cell_outlines(rng.uniform(0, 2000, (300, 2)), rng)
+    monkeypatch.setattr("qpmihc.spatial.nearest._VERTICES_IN_A_STRIP", 300)
+    expected = brute_force(cells, nests)
+    np.testing.assert_allclose(nearest_distances(cells, nests), expected.min(axis=1), atol=1e-9)
+    np.testing.assert_allclose(nearest_distances(nests, cells), expected.min(axis=0), atol=1e-9)
+
+
 def test_no_target_and_an_empty_source_give_nan_and_never_zero():
     sources = gpd.GeoSeries([shapely.Point(0, 0), None, shapely.Polygon()], index=[7, 8, 9])
     assert np.isnan(nearest_distances(sources, [])).all()

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from shapely import box
 
-from benchmarks.patterns import image_result, uniform
+from benchmarks.patterns import blobs, cell_outlines, image_result, uniform
 from qpmihc import InputError
 from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import union_of
@@ -171,6 +171,21 @@ def test_lost_tallies_are_measured_again_and_a_newer_format_is_refused(tmp_path)
     (folder / "image.json").write_text('{"format_version": 2}')
     with pytest.raises(InputError, match="format version 2"):
         export(tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_bands_add_up_on_odd_little_images(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(0, 300, (rng.integers(1, 4), 2))
+    region = union_of([box(*corner, *(corner + 10 ** rng.uniform(-1, 2.5, 2))) for corner in corners])
+    nests = [[], [FRAME], blobs(rng.uniform(0, 300, (3, 2)), rng.uniform(0.1, 90, 3), 120, 0.2, rng)][seed % 3]
+    cells = {"A": uniform(region.geoms[0], rng.choice([0, 1, 40]), rng), "B": cell_outlines(corners + 0.05, rng)}
+    result = image_result(cells | {"K17": nests}, region, task="cells", target=["K17", "A"][seed // 9])
+    case = row(exported(tmp_path, result, settings=SpatialSettings(all_pairs=True, shifts=3)), "cases")
+    bands = table(tmp_path, "bands", level="case", class_="B")
+    assert bands["count"].sum() == case["Tissue_B_count"] == len(corners)
+    assert bands["band_area_mm2"].sum() == pytest.approx(region.area / 1e6)
+    assert case["Tissue_K17_area_share"] == pytest.approx((union_of(nests) & region).area / region.area, abs=1e-3)
 
 
 def marrow(*fragments):
