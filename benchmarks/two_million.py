@@ -22,7 +22,7 @@ def kill_while_saving(arguments: list[str], out: Path) -> None:
         process.kill()
 
 
-def main(blocks: int = 17) -> None:
+def main(blocks: int = 18) -> None:
     slide = mosaic("cd138", blocks, blocks)
     with tempfile.TemporaryDirectory() as folder:
         out, arguments = Path(folder), ["run", str(slide.path), "--model", "cd138", "--out", folder]

@@ -32,13 +32,7 @@ def command(
     from qpmihc.pipeline.settings import Settings
     from qpmihc.pipeline.survey import check_classes
 
-    settings = Settings(
-        roi_classes=tuple(roi_class or ()),
-        exclude_classes=tuple(exclude_class or ()),
-        whole_image=whole_image,
-        tissue=tissue,
-        case_key=case_key,
-    )
+    settings = Settings.of_options(roi_class, exclude_class, whole_image, tissue, case_key=case_key)
     images = open_inputs(path, pixel_size, roi)
     check_classes(images, settings)
     found = [inspect_image(image, settings) for image in images]

@@ -43,11 +43,11 @@ def command(
     from qpmihc.pipeline.settings import Settings
     from qpmihc.pipeline.survey import check_classes
 
-    settings = Settings(
-        roi_classes=tuple(roi_class or ()),
-        exclude_classes=tuple(exclude_class or ()),
-        whole_image=whole_image,
-        tissue=tissue,
+    settings = Settings.of_options(
+        roi_class,
+        exclude_class,
+        whole_image,
+        tissue,
         case_key=case_key,
         method=method,
         tile_size=tile_size,

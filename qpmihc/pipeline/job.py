@@ -28,6 +28,7 @@ from qpmihc.models.appearance import check
 from qpmihc.models.folder import Model
 from qpmihc.pipeline.checkpoints import Checkpoints
 from qpmihc.pipeline.fingerprint import VERSION, describe_inputs, digest
+from qpmihc.pipeline.info import image_info
 from qpmihc.pipeline.settings import Settings
 from qpmihc.pipeline.survey import Survey, survey
 from qpmihc.qupath.geojson_writer import write_parts
@@ -97,19 +98,10 @@ def prepare(image: ImageInput, settings: Settings, model: Model, work: Path, ear
 
 
 def _describe(found: Survey, model: Model) -> ImageInfo:
-    image, card, inputs = found.image, model.card, describe_inputs(found, model)
+    card, inputs = model.card, describe_inputs(found, model)
     method = f", method {found.settings.method}" if found.settings.method else ""
-    return ImageInfo(
-        name=image.name,
-        path=str(image.path) if image.path else None,
-        project=str(image.project) if image.project else None,
-        entry_id=image.key if image.project else None,
-        case=found.case,
-        metadata=image.metadata,
-        size=found.slide.size,
-        pixel_size_um=found.slide.require_pixel_size(),
-        z=found.plane[0],
-        t=found.plane[1],
+    return image_info(
+        found,
         task="cells" if card.task == "cells" else "multiplex",
         classes=card.classes,
         target=card.target,

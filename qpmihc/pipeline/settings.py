@@ -1,6 +1,6 @@
 """What the user chose for a run."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, model_validator
 
@@ -16,6 +16,13 @@ class Settings(BaseModel, frozen=True):
     method: str | None = None
     tile_size: int | None = None
     device: str = "auto"
+
+    @classmethod
+    def of_options(
+        cls, roi_class: list[str] | None, exclude_class: list[str] | None, whole_image: bool, tissue: bool, **rest: Any
+    ) -> Self:
+        classes = {"roi_classes": roi_class or (), "exclude_classes": exclude_class or ()}
+        return cls.model_validate({**classes, "whole_image": whole_image, "tissue": tissue, **rest})
 
     @model_validator(mode="after")
     def _one_kind_of_region(self) -> Self:
