@@ -25,6 +25,7 @@ from qpmihc.slides.tissue import detect_tissue
 
 _SNAPSHOT_PIXELS = 50_000_000
 _SMALLEST_TILE = 64
+_COARSEST_UM = 1.5
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Detector:
         return describe_device(choose_device(self.device))
 
     def plan(self, slide: Slide, area: Geometry) -> list[Chunk]:
-        slide.require_rgb()
+        require_readable(slide, self.model.card.pixel_size_um)
         return chunks.plan(slide, area, self.model.card.pixel_size_um)
 
     def process(self, slide: Slide, chunk: Chunk, cores: int = 1) -> Objects:
@@ -114,3 +115,13 @@ def is_snapshot(slide: Slide) -> bool:
 def default_area(slide: Slide) -> Geometry:
     """What is analysed of an image on which nothing is drawn."""
     return shapely.box(0, 0, *slide.size) if is_snapshot(slide) else detect_tissue(slide)
+
+
+def require_readable(slide: Slide, pixel_size_um: float) -> None:
+    """An image too coarse to show cells would give a confident zero."""
+    slide.require_rgb()
+    if (own := max(slide.require_pixel_size())) > max(_COARSEST_UM, 2 * pixel_size_um):
+        raise InputError(
+            f"{slide.name} has {own:.3g} µm a pixel, too coarse to show cells: the model reads {pixel_size_um:g}. "
+            "Give the full-resolution scan, or correct the pixel size."
+        )

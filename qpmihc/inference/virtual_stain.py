@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from qpmihc.core.classes import to_hex
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import Geometry, polygons_of, scale
-from qpmihc.inference.engine import Detector
+from qpmihc.inference.engine import Detector, require_readable
 from qpmihc.models.card import MAIN, ModelCard
 from qpmihc.models.stains import stain_colors, stain_names
 from qpmihc.slides.pyramid import Level, Pyramid
@@ -37,7 +37,7 @@ class VirtualStain(Pyramid):
             raise InputError(
                 f"{card.name} has no channels. Give --model a multiplex model, or one from qpmihc train stain."
             )
-        slide.require_rgb()
+        require_readable(slide, card.pixel_size_um)
         self._slide, self._detector = slide, detector
         x, y = slide.downsample(card.pixel_size_um)
         self._area = None if area is None else scale(area, (1 / x, 1 / y))

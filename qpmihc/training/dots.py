@@ -34,7 +34,7 @@ Loss = Callable[..., Tensor]
 
 _LAST_SHARE = 0.3
 """The share of the steps that runs on all images, once the held-out ones have served."""
-_GENTLER = 0.3
+_GENTLER, _FINE_TUNING = 0.3, 0.1
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,9 @@ class Lesson:
     steps: int
     learning_rate: float = 6e-3
 
-    def learner(self, network: Network, gentler: float = 1.0) -> Learner:
-        return Learner(network, lambda *batch: self.loss(network, *batch), self.learning_rate * gentler)
+    def learner(self, network: Network, is_fine_tuned: bool = False, gentler: float = 1.0) -> Learner:
+        rate = self.learning_rate * gentler * (_FINE_TUNING if is_fine_tuned else 1)
+        return Learner(network, lambda *batch: self.loss(network, *batch), rate, is_fine_tuned=is_fine_tuned)
 
 
 @dataclass(frozen=True)
@@ -138,18 +139,15 @@ def teach(
     def keep(weights: Network) -> None:
         save_model(pack(_with_scores(card, best()), {MAIN: weights}), options.out)
 
-    gentler, last_steps = _GENTLER if options.start else 1.0, round(lesson.steps * _LAST_SHARE) if held_out else 0
-    learner, crops = lesson.learner(network, gentler), batches(seen, lesson.crops, rng)
+    is_fine_tuned, last_steps = options.start is not None, round(lesson.steps * _LAST_SHARE) if held_out else 0
+    learner, crops = lesson.learner(network, is_fine_tuned), batches(seen, lesson.crops, rng)
     curve = fit([learner], crops, lesson.steps - last_steps, device, score=score if held_out else None, keep=keep)
-    if last_steps:
+    if options.start and trials and best() is trials[0]:
+        say(f"Nothing scored better than {options.start.name} itself, so only its thresholds were adapted.")
+    elif last_steps:
         everything = batches(lesson.examples, lesson.crops, rng)
-        fit(
-            [lesson.learner(network, gentler * _GENTLER)],
-            everything,
-            last_steps,
-            device,
-            label="Training on all images",
-        )
+        learner = lesson.learner(network, is_fine_tuned, _GENTLER)
+        fit([learner], everything, last_steps, device, label="Training on all images")
     model = pack(_with_scores(card, best()), {MAIN: network})
     save_model(model, options.out)
     return Outcome(model, curve, held_out, best())

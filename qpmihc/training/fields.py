@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import centroids, polygons_of, scale
 from qpmihc.evaluation.matching import UNDECIDED, class_codes
+from qpmihc.inference.engine import require_readable
 from qpmihc.labels import LabelledImage
 from qpmihc.slides.slide import Window
 from qpmihc.slides.tissue import glass_color
@@ -52,7 +53,7 @@ def _on_grid(image: LabelledImage, shapes: object, pixel_size_um: float) -> shap
 
 
 def _read(image: LabelledImage, part: shapely.Polygon, class_names: Sequence[str], pixel_size_um: float) -> Field:
-    image.slide.require_rgb()
+    require_readable(image.slide, pixel_size_um)
     left, top, right, bottom = map(int, part.bounds)
     window = Window(left, top, right - left + 1, bottom - top + 1).grown(_CONTEXT)
     pixels, imaged = image.slide.read(window, pixel_size_um)

@@ -28,6 +28,8 @@ class Learner:
     learning_rate: float = 4e-3
     betas: tuple[float, float] = (0.9, 0.99)
     weight_decay: float = 0.05
+    is_fine_tuned: bool = False
+    """Its batch norms keep what they know, which a few images would upset, and its first weights are judged too."""
 
 
 @dataclass
@@ -56,13 +58,26 @@ def fit(
     """
     for learner in learners:
         learner.network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        for module in learner.network.modules():
+            module.training = not (learner.is_fine_tuned and isinstance(module, nn.BatchNorm2d))
     network = learners[0].network
     average = AveragedModel(
         network, multi_avg_fn=get_ema_multi_avg_fn(1 - min(1, 1 / (_AVERAGED_SHARE * steps))), use_buffers=True
     )
     updates = [_updater(learner, steps, device) for learner in learners]
     checks = np.linspace(0, steps, _CHECKS + 1)[1:].round()
-    curve, losses, best = Curve(), [], {}
+    curve, losses, best = Curve(), list[Tensor](), {}
+
+    def check(step: int) -> None:
+        _record(curve, step, losses)
+        if score:
+            curve.scores.append(score(average.module.eval()))
+        if not score or curve.scores[-1] >= max(curve.scores):
+            best.update({key: value.clone() for key, value in average.module.state_dict().items()})
+            keep(average.module.eval())
+
+    if score and learners[0].is_fine_tuned:
+        check(0)
     with progress(label, steps, "steps") as advance:
         for step, arrays in zip(range(1, steps + 1), batches, strict=False):
             batch = [upload(array, device) for array in arrays]
@@ -72,12 +87,7 @@ def fit(
             average.update_parameters(network)
             advance(1)
             if step in checks:
-                _record(curve, step, losses)
-                if score:
-                    curve.scores.append(score(average.module.eval()))
-                if not score or curve.scores[-1] >= max(curve.scores):
-                    best = {key: value.clone() for key, value in average.module.state_dict().items()}
-                    keep(average.module.eval())
+                check(step)
     network.load_state_dict(best)
     network.eval()
     return curve
@@ -85,9 +95,9 @@ def fit(
 
 def _record(curve: Curve, step: int, losses: list[Tensor]) -> None:
     curve.steps.append(step)
-    curve.losses.append(torch.stack(losses).mean().item())
+    curve.losses.append(torch.stack(losses).mean().item() if losses else math.nan)
     losses.clear()
-    if not math.isfinite(curve.losses[-1]):
+    if step and not math.isfinite(curve.losses[-1]):
         raise InputError(f"Training broke down before step {step}. Train again with another --seed, or --device cpu.")
 
 

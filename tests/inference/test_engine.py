@@ -165,6 +165,8 @@ def test_bad_settings_are_named():
         Detector(multiplex_model(), method="union")
     with pytest.raises(qpmihc.InputError, match="--pixel-size"):
         find(slide_of(white(64, 64), None), cells_model())
+    with pytest.raises(qpmihc.InputError, match="too coarse"):
+        find(slide_of(white(64, 64), 16), cells_model())
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def train(task, data, out, *options):
 
 
 def unseen_f1(out, stains):
-    pixels, _, points = drawing(50, stains)
+    pixels, _, points = drawing(51, stains)
     found = qpmihc.detect(ArraySlide(pixels, 0.5), qpmihc.load_model(out))
     return f1_scores(confusion(found, points, ["CD4", "CD8"], 0.5, 5)).mean(), found
 
@@ -98,7 +98,7 @@ def test_the_papers_cell_network_trains_and_runs(tmp_path):
 def test_multiplex_finds_out_which_class_is_the_tumour(multiplex_data, tmp_path):
     assert "K17 (areas). Tumour class: K17" in train("multiplex", multiplex_data, tmp_path / "lab", "--steps", 200)
     f1, found = unseen_f1(tmp_path / "lab", STAINS)
-    nests, truth = (each.geometry[each["class"] == "K17"].union_all() for each in (found, drawing(50, STAINS).outlines))
+    nests, truth = (each.geometry[each["class"] == "K17"].union_all() for each in (found, drawing(51, STAINS).outlines))
     assert f1 > 0.75 and nests.intersection(truth).area / nests.union(truth).area > 0.7
 
 
@@ -134,6 +134,14 @@ def test_what_cannot_be_trained_is_refused_at_once(cells_data, tmp_path, task, o
     with pytest.raises(qpmihc.InputError, match=complaint):
         train(task, cells_data, tmp_path / "lab", *options)
     assert not (tmp_path / "lab").exists()
+
+
+def test_fine_tuning_that_only_harms_leaves_the_first_weights():
+    network, scores = torch.nn.Sequential(torch.nn.Conv2d(1, 1, 1), torch.nn.BatchNorm2d(1)), iter([9, 1, 2])
+    before = {key: value.clone() for key, value in network.state_dict().items()}
+    learner = Learner(network, lambda image: network(image).float().sum(), is_fine_tuned=True)
+    fit([learner], iter([[torch.ones(1, 1, 1, 1).numpy()]] * 2), 2, torch.device("cpu"), score=lambda _: next(scores))
+    torch.testing.assert_close(network.state_dict(), before)
 
 
 def test_the_loop_ends_on_the_best_weights_and_not_the_last():
