@@ -1,0 +1,39 @@
+site_name: qpmihc
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - Start: index.md
+  - How to:
+      - annotating.md
+      - qupath-scripts.md
+      - run.md
+      - corrections.md
+      - training.md
+      - evaluate.md
+      - spatial.md
+      - cohorts.md
+      - snapshots.md
+      - stitch.md
+      - register.md
+      - virtual-stain.md
+  - Concepts:
+      - regions.md
+      - spatial-definitions.md
+      - unlike-images.md
+  - Reference:
+      - commands.md
+      - python.md
+      - columns.md
+      - images.md
+      - qupath-files.md
+      - models.md
+      - troubleshooting.md
+  - Background:
+      - benchmarks.md
+      - papers.md
+      - architecture.md
