@@ -15,6 +15,8 @@ from qpmihc.pipeline.survey import Survey
 
 VERSION = version("qpmihc")
 
+_SAMPLES, _SAMPLE_BYTES = 8, 2**14
+
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:20]
@@ -33,13 +35,24 @@ def describe_inputs(survey: Survey, model: Model) -> dict[str, str]:
 
 
 def _pixels(survey: Survey) -> list[Any]:
-    """A slide is known by its files' sizes and dates, and by how it is placed in the frame. It is never read whole."""
+    """A slide is known by its files' sizes and dates, a sample of its bytes, and how it is placed in the frame."""
     image, slide = survey.image, survey.slide
     if image.pixels is not None:
         stored = getattr(image.pixels, "fingerprint", None) or uuid.uuid4()
     else:
         stored = [(stat.st_size, int(stat.st_mtime)) for stat in map(Path.stat, _files(image.path))]
+        stored += [_sample(image.path)] if image.path else []
     return [stored, image.entry and image.entry.placement, slide.size, slide.pixel_size_um, survey.plane]
+
+
+def _sample(path: Path) -> str:
+    """A camera's uncompressed files all have one size, and one date if they were copied together."""
+    found, size = hashlib.sha256(), path.stat().st_size
+    with path.open("rb") as file:
+        for number in range(_SAMPLES):
+            file.seek(size * number // _SAMPLES)
+            found.update(file.read(_SAMPLE_BYTES))
+    return found.hexdigest()
 
 
 def _files(path: Path | None) -> list[Path]:

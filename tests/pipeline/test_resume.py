@@ -154,3 +154,14 @@ def test_chunks_of_another_method_or_damaged_ones_are_never_used(run, tmp_path, 
     (set(tmp_path.rglob("*.arrow")) - others).pop().write_bytes(b"damaged")
     assert run(slide) == 1
     assert (run(slide), len(processed), red_counts(tmp_path / "out")) == (0, 5, [15])
+
+
+def test_two_images_of_one_size_and_date_that_swap_names_are_done_again(run, tmp_path):
+    one = save_image(tmp_path / "in/a.bmp", pixels=painted((60, 50)))
+    two = save_image(tmp_path / "in/b.bmp", pixels=painted((60, 50), (150, 50)))
+    shutil.copystat(one, two)
+    run(tmp_path / "in")
+    spare = one.rename(tmp_path / "spare")
+    two.rename(one), spare.rename(two)
+    run(tmp_path / "in")
+    assert red_counts(tmp_path / "out") == [2, 1]
