@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from unicodedata import normalize
 
 from qpmihc.cohort import folder
 from qpmihc.cohort.pools import Pool
@@ -97,7 +98,8 @@ class Dispatch:
     def _withdraw_the_rest(self) -> None:
         """Take every result that is not known to be current out of the tables' reach, and the old tables with them."""
         current = {row.folder for row in self.record.having("done")}
-        stale = [path for path in self.out.glob("images/*") if path.name not in current]
+        # Some of a Mac's drives list an accented letter as two characters.
+        stale = [path for path in self.out.glob("images/*") if normalize("NFC", path.name) not in current]
         if stale or self.record.having("pending"):
             folder.remove_tables(self.out)
         if withdrawn := [

@@ -19,7 +19,8 @@ _OPTIONAL = ("detections*.geojson", "bands.geojson", "points.tsv")
 """Files that one result has and the next may not."""
 _LONGEST_SLUG = 60
 _WINDOWS_DEVICES = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", re.IGNORECASE)
-_DESKTOP_LITTER = {".ds_store", "thumbs.db", "desktop.ini"}
+_DESKTOP_LITTER = re.compile(r"\.ds_store|thumbs\.db|desktop\.ini|\._.+", re.IGNORECASE)
+"""On a drive that is not Apple's, a Mac keeps `._NAME` beside a file, and moves the two together."""
 
 
 @contextmanager
@@ -57,14 +58,18 @@ def _refuse_other_content(out: Path) -> None:
         raise InputError(f"--out {out} is a file. Give a new or empty folder.")
     if not out.exists() or read_record(out):
         return
-    held = {path.name for path in out.iterdir() if path.name.lower() not in _DESKTOP_LITTER}
-    if (out / "work").is_dir() and {path.name for path in (out / "work").iterdir()} <= {"lock", "model"}:
+    held = _names_in(out)
+    if (out / "work").is_dir() and _names_in(out / "work") <= {"lock", "model"}:
         held = {name for name in held if name != "work" and not name.endswith(f"-{RECORD}")}
     if held:
         raise InputError(
             f"--out {out} holds something other than qpmihc's results ({', '.join(sorted(held)[:3])}). "
             "Give a new or empty folder."
         )
+
+
+def _names_in(folder: Path) -> set[str]:
+    return {path.name for path in folder.iterdir() if not _DESKTOP_LITTER.fullmatch(path.name)}
 
 
 def slug(name: str, taken: Iterable[str] = ()) -> str:
@@ -113,5 +118,5 @@ def publish(staged: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for old in [folder / INFO, folder / _SET_ASIDE, *(path for pattern in _OPTIONAL for path in folder.glob(pattern))]:
         old.unlink(missing_ok=True)
-    for path in sorted(staged.iterdir(), key=lambda path: path.name == INFO):
-        path.replace(folder / path.name)
+    for name in sorted(_names_in(staged), key=lambda name: name == INFO):
+        (staged / name).replace(folder / name)

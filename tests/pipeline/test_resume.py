@@ -165,3 +165,15 @@ def test_two_images_of_one_size_and_date_that_swap_names_are_done_again(run, tmp
     two.rename(one), spare.rename(two)
     run(tmp_path / "in")
     assert red_counts(tmp_path / "out") == [2, 1]
+
+
+def test_a_drive_that_lists_names_decomposed_loses_no_result(run, tmp_path, monkeypatch):
+    """As a Mac's older drives and its network shares do."""
+    image, glob = save_image(tmp_path / "in/Müller.png", pixels=painted((60, 50))), Path.glob
+    run(image.parent)
+    folder, listed = (tmp_path / "out/images" / name for name in ("M\xfcller", "Mu\u0308ller"))
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "glob", lambda path, pattern: [listed] if pattern == "images/*" else glob(path, pattern))
+        patch.setattr("qpmihc.cohort.folder.set_aside", lambda path: pytest.fail(f"{path} was set aside"))
+        assert run(image.parent) == 0
+    assert (folder / "image.json").exists()
