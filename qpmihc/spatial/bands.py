@@ -58,10 +58,11 @@ def band_areas(split: Split, edges_um: NDArray[np.float64]) -> NDArray[np.float6
 def _sample(split: Split, edges: NDArray, totals: NDArray) -> NDArray[np.float64]:
     areas, whole, unsettled = np.zeros(len(totals)), np.zeros(len(totals)), totals > 0
     squares, shore = _Squares.over(split.tissue), split.tissue.divided(_SHORE_STEP_UM)
+    on_shore = np.ones(len(squares.row), bool)
     while len(squares.row):
         size, reach, centres = squares.pitch**2, squares.pitch * 0.5**0.5, squares.centres()
         in_tissue = squares.inside(split.tissue)
-        on_shore = shore.has_vertex_within(centres, reach + _SHORE_STEP_UM / 2)
+        on_shore[on_shore] = shore.has_vertex_within(centres[on_shore], reach + _SHORE_STEP_UM / 2)
         relevant = in_tissue | on_shore
         squares, in_tissue, on_shore = squares.only(relevant), in_tissue[relevant], on_shore[relevant]
         signed = split.edge.rough_distance(centres[relevant])
@@ -78,7 +79,8 @@ def _sample(split: Split, edges: NDArray, totals: NDArray) -> NDArray[np.float64
         variance = np.minimum(_VARIANCE_OF_A_CUT_SQUARE * np.cumsum(spans)[:-1], counted + 1) * size**2
         unsettled &= ~_is_settled(areas, np.sqrt(variance), totals)
         unsettled_below = np.append(0, np.cumsum(unsettled))
-        squares = squares.only(is_cut & (unsettled_below[last + 1] > unsettled_below[first])).quartered()
+        needed = is_cut & (unsettled_below[last + 1] > unsettled_below[first])
+        squares, on_shore = squares.only(needed).quartered(), on_shore[needed].repeat(4)
     return areas
 
 
