@@ -199,3 +199,14 @@ def test_reviewed_cells_become_labels_and_no_others(image):
         (70, "A"),
     ]
     assert (labels["class"] == "Region*").sum() == 1 and not is_ours(labels).any()
+
+
+def test_another_planes_objects_and_dots_are_left_alone(image):
+    ours = image.objects[is_ours(image.objects)]
+    above = ours.assign(z=1, id=reproducible_ids(ours.geometry, "above"))
+    dots = annotation(shapely.multipoints([(20, 250)]), "B", 99).assign(z=1)
+    image.objects = concat_objects([image.objects, above, dots])
+    image.run("second", 1)
+    assert sorted(image.objects["id"][image.objects["z"] == 1]) == sorted([*above["id"], *dots["id"]])
+    assert not image.objects["id"].isin(ours["id"]).any()
+    assert image.table() == (50, 0, 0, 0, 0)

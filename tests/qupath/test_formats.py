@@ -211,3 +211,11 @@ def test_a_tangled_ring_is_filled_by_its_winding(vertices):
     shape = repair([shapely.Polygon(vertices)])[0]
     assert shape.is_valid and snap([shape])[0].is_valid
     assert shape.area == pytest.approx(winding_area(np.array(vertices, float)), abs=0.2 + shape.length * 0.03)
+
+
+def test_a_closed_ring_of_three_points_has_no_area_and_costs_no_other_object(tmp_path):
+    rings = [[0, 0], [4, 0], [0, 0]], [[0, 0], [4, 0], [4, 4], [0, 0]]
+    (tmp_path / "a.json").write_text(
+        json.dumps([{"type": "Polygon", "coordinates": [ring]} for ring in rings]), "utf-8"
+    )
+    assert read_objects(tmp_path / "a.json").area.tolist() == [0, 8]
