@@ -1,9 +1,9 @@
 """The `qpmihc` command. Each command imports what it needs inside its function, so that `--help` is instant."""
 
 import gc
+import io
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -22,22 +22,25 @@ app = typer.Typer(
 )
 app.callback()(lambda: None)
 for _name in COMMANDS.split():
-    if find_spec(_module := f"qpmihc.cli.{_name.replace('-', '_')}"):
-        if isinstance(_command := import_module(_module).command, typer.Typer):
-            app.add_typer(_command, name=_name)
-        else:
-            app.command(_name)(_command)
+    _command = import_module(f"qpmihc.cli.{_name.replace('-', '_')}").command
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command, name=_name)
+    else:
+        app.command(_name)(_command)
 
 
 def main() -> None:
     """Run a command. Exit status: 0 all done, 1 some images failed, 2 bad input."""
     # By default the collector walks all of torch's objects again for every few thousand shapes that are made.
     gc.set_threshold(200_000)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows could not take every name, or even µ
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="qpmihc")
     except InputError as error:
         say(f"Error: {error}")
         sys.exit(2)
     except OSError as error:
-        say(f"Error: {error}. Check the path, its permissions and the free disk space, then run the command again.")
+        say(f"Error: {error}.\nClose the file if Excel has it open, check the path and disk space, and run again.")
         sys.exit(2)
