@@ -80,13 +80,7 @@ def command(
 
     if target and drawn_target:
         raise InputError("--target and --drawn-target each name the target. Give one of them.")
-    regions = Settings(
-        roi_classes=tuple(roi_class or ()),
-        exclude_classes=tuple(exclude_class or ()),
-        whole_image=whole_image,
-        tissue=tissue,
-        case_key=case_key,
-    )
+    regions = Settings.of_options(roi_class, exclude_class, whole_image, tissue, case_key=case_key)
     spatial = SpatialSettings(
         band_edges_um=read_bands(bands),
         radii_um=read_lengths([radius], "--radius", 0.1, 1000),

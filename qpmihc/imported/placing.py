@@ -18,10 +18,11 @@ from qpmihc.formats import read_objects
 from qpmihc.imported.cell_tables import REGION
 from qpmihc.imported.extent import occupied_area, share_out
 from qpmihc.inputs import ImageInput
+from qpmihc.pipeline.info import image_info
 from qpmihc.pipeline.settings import Settings
 from qpmihc.pipeline.survey import Survey, survey
 from qpmihc.results.pictures import Picture
-from qpmihc.results.store import ImageInfo, ImageResult, with_tissue
+from qpmihc.results.store import ImageResult, with_tissue
 from qpmihc.slides.slide import Downsample, Patch, Slide, Window
 from qpmihc.slides.tissue import detect_tissue
 from qpmihc.spatial.nearest import holders
@@ -98,7 +99,9 @@ def place(
     everywhere = shapely.box(0, 0, *found.slide.size) | area.envelope.buffer(1, join_style="mitre")
     regions = regions.assign(tissue=regions.geometry) if tissue is None else with_tissue(regions, tissue)
     result = ImageResult(
-        _info(found, classes, flags + passed_over),
+        image_info(
+            found, classes=classes, denominator="all the cells of the listed classes", flags=flags + passed_over
+        ),
         detections.drop(columns=REGION, errors="ignore").reset_index(drop=True),
         regions,
         union_of((everywhere if tissue is None else tissue) - area),
@@ -188,22 +191,3 @@ def _searched(regions: Objects, detections: Objects) -> tuple[Objects, list[Flag
     message = f"These regions hold no detections at all, and are taken as not analysed: {listed}."
     emptied = gpd.GeoSeries(np.where(passed_over, shapely.MultiPolygon(), shapes), index=regions.index)
     return regions.set_geometry(emptied), [Flag(code="empty_region", message=message)]
-
-
-def _info(found: Survey, classes: list[ObjectClass], flags: list[Flag]) -> ImageInfo:
-    image = found.image
-    return ImageInfo(
-        name=image.name,
-        path=str(image.path) if image.path else None,
-        project=str(image.project) if image.project else None,
-        entry_id=image.key if image.project else None,
-        case=found.case,
-        metadata=image.metadata,
-        size=found.slide.size,
-        pixel_size_um=found.slide.require_pixel_size(),
-        z=found.plane[0],
-        t=found.plane[1],
-        classes=classes,
-        denominator="all the cells of the listed classes",
-        flags=flags,
-    )
