@@ -89,7 +89,7 @@ def as_channels(maps: "Tensor", width: int) -> NDArray[np.uint8]:
 def _channels(card: ModelCard) -> tuple[Channel, ...]:
     if card.stains is None:
         return tuple(Channel(each.name, each.color) for each in card.classes)
-    # Channels are shown on black, so each colour is raised to full brightness. Glass stays dim, or it would hide the rest.
+    # Channels are shown on black, so each colour is raised to full brightness. Glass stays dim, or it hides the rest.
     colors = stain_colors(card.stains) + 1
     colors = np.vstack([255 * colors[:-1] // colors[:-1].max(axis=1, keepdims=True), [24] * 3]).tolist()
     return tuple(
