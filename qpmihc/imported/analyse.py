@@ -76,7 +76,10 @@ def analyse(
                 advance(1)
         _refuse_if_none(jobs, "done")
         _say_flags(out, [row for _, row in jobs])
-        record.images += [row for row in missing if row.key not in by_key]
+        # Their keys are kept apart from the sources', and an earlier command's rows for them give way.
+        lost = {f"missing {row.key}": row for row in missing}
+        record.images = [row for row in record.images if row.key not in lost]
+        record.images += [row.model_copy(update={"key": key}) for key, row in lost.items()]
         write_record(out, record)
         export(out, record.failures())
         record.seconds["all"] = time.perf_counter() - started

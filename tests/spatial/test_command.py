@@ -47,7 +47,8 @@ def test_geojson_from_any_tool_with_groups_bands_and_further_files(geojson, tmp_
 
 def test_a_result_is_measured_anew_without_being_changed_and_keeps_its_failed_image(result, tmp_path):
     before = (result / "cases.csv").read_bytes()
-    spatial(result, "--out", tmp_path / "out", "--target", "CD4", "--case-key", "^(p.)_", "--shifts", 0, status=1)
+    for target in ("CD8", "CD4"):
+        spatial(result, "--out", tmp_path / "out", "--target", target, "--case-key", "^(p.)_", "--shifts", 0, status=1)
     case = row(tmp_path / "out", "cases")
     assert case[["case", "model", "Site", "failed_images"]].tolist() == ["p1", "mine", "lung", "p1_b"]
     assert set(table(tmp_path / "out", "bands")["target"]) == {"CD4"}
