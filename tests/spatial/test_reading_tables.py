@@ -82,6 +82,16 @@ def test_inform_in_microns_needs_no_pixel_size_and_joins_its_phenotypes(saved):
     assert next(read_cell_table(path, TableOptions((0.5, 0.25)))).objects.geometry[0].coords[0] == (16, 36)
 
 
+def test_a_marker_is_never_negative_for_being_spelled_another_way(saved):
+    options, header = TableOptions(class_columns=("CD3", "CK")), "x µm;y µm;CD3;CK\n"
+    (image,) = read_cell_table(
+        saved(header + "1;1;Yes;no\n2;2;Negative;Positive\n3;3;1,0;Tumor\n4;4;0;other\n"), options
+    )
+    assert image.objects["class"].tolist() == ["CD3", "CK", "CD3: Tumor", "Negative"]
+    with pytest.raises(InputError, match=r"line 3.*0\.7.*neither positive nor negative"):
+        list(read_cell_table(saved(header + "1;1;1;0\n2;2;0.7;0\n"), options))
+
+
 def test_one_image_in_two_cases_is_refused(saved):
     with pytest.raises(InputError, match="several values of Patient"):
         list(read_cell_table(saved("x µm,y µm,class,Patient\n1,1,a,P1\n2,2,a,P2\n"), TableOptions(case_key="patient")))
