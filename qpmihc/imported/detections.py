@@ -7,10 +7,15 @@ import pandas as pd
 import shapely
 
 from qpmihc.core.classes import ObjectClass
+from qpmihc.core.errors import InputError
+from qpmihc.core.geometry import centroids
 from qpmihc.core.objects import Objects, make_objects, reproducible_ids
-from qpmihc.core.regions import UNCLASSIFIED
+from qpmihc.core.regions import UNCLASSIFIED, is_ours
+from qpmihc.core.units import PixelSize
+from qpmihc.qupath.edits import SAME_CELL_UM
 
 _LARGEST_CELL_UM2 = 1000.0
+_FEWEST_TWINS, _TWIN_SHARE = 20, 0.5
 _PALETTE = [
     "#0072b2",
     "#d55e00",
@@ -60,6 +65,24 @@ def classes_of(detections: Objects, pixel_um2: float) -> list[ObjectClass]:
         )
         for name, own in rows.groupby(detections["class"].fillna(UNCLASSIFIED))
     ]
+
+
+def refuse_two_sets(detections: Objects, classes: Sequence[ObjectClass], pixel_size_um: PixelSize, name: str) -> None:
+    """An import leaves QuPath's own detections in place, so an image can hold each of its cells twice."""
+    ours = is_ours(detections)
+    if ours.all() or not ours.any():
+        return
+    from scipy.spatial import KDTree
+
+    is_cell = detections["class"].fillna(UNCLASSIFIED).isin([one.name for one in classes if one.kind == "cells"])
+    shapes = detections.geometry.to_numpy()
+    fewer, more = sorted((centroids(shapes[is_cell & side]) * pixel_size_um for side in (ours, ~ours)), key=len)
+    twins = np.isfinite(KDTree(more).query(fewer, distance_upper_bound=SAME_CELL_UM)[0]).sum()
+    if twins >= max(_FEWEST_TWINS, _TWIN_SHARE * len(fewer)):
+        raise InputError(
+            f"In {name}, {twins:,} cells were detected both by qpmihc and by another tool, and would count twice. "
+            "Delete one set in QuPath, choose one set's classes with --class, or give qpmihc's result folder instead."
+        )
 
 
 def united(of_images: Sequence[Sequence[ObjectClass]]) -> list[ObjectClass]:

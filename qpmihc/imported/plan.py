@@ -9,7 +9,7 @@ from qpmihc.core.flags import Flag
 from qpmihc.core.objects import concat_objects, make_objects
 from qpmihc.core.regions import has_class
 from qpmihc.imported.choices import Choices, spelled
-from qpmihc.imported.detections import united
+from qpmihc.imported.detections import refuse_two_sets, united
 from qpmihc.imported.margin import with_margin
 from qpmihc.imported.placing import Placed
 from qpmihc.imported.sources import Contents
@@ -52,6 +52,8 @@ class Plan:
         if len(self.classes) < len(self.found):
             update["denominator"] = f"the cells of {', '.join(one.name for one in self.classes if one.kind == 'cells')}"
         result = replace(result, objects=objects, info=result.info.model_copy(update=update))
+        if result.info.task == "imported":
+            refuse_two_sets(objects, self.classes, result.info.pixel_size_um, result.info.name)
         if self.margin:
             outlines = placed.drawn[has_class(placed.drawn, [self.margin[0]])].geometry.to_numpy()
             result = with_margin(result, outlines, *self.margin)

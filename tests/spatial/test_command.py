@@ -1,5 +1,6 @@
 import json
 import shutil
+from uuid import UUID
 
 import anndata
 import numpy as np
@@ -11,6 +12,7 @@ from shapely import Point, box
 from benchmarks.patterns import c_shape, image_result, uniform
 from qpmihc import InputError, read_objects, write_objects
 from qpmihc.cohort.record import ImageRecord, Record, write_record
+from qpmihc.core.objects import concat_objects, make_objects, reproducible_ids
 from tests.spatial.common import FRAME, exported, row, spatial, table, write_geojson
 
 QUICK = ("--pixel-size", 1, "--shifts", 0)
@@ -53,6 +55,19 @@ def test_a_result_is_measured_anew_without_being_changed_and_keeps_its_failed_im
     assert case[["case", "model", "Site", "failed_images"]].tolist() == ["p1", "mine", "lung", "p1_b"]
     assert set(table(tmp_path / "out", "bands")["target"]) == {"CD4"}
     assert (result / "cases.csv").read_bytes() == before
+
+
+def test_cells_found_by_two_tools_are_never_counted_twice(tmp_path):
+    xy = np.indices((6, 6)).reshape(2, -1).T * 20 + 10.0
+    ours = make_objects(shapely.points(xy), {"class": "Positive", "id": reproducible_ids(shapely.points(xy), "")})
+    for name, shift in (("same", 1), ("other", 10)):
+        theirs = make_objects(shapely.points(xy + shift), {"class": "CD8", "id": [str(UUID(int=n)) for n in range(36)]})
+        write_objects(concat_objects([ours, theirs]), tmp_path / f"{name}.geojson")
+    with pytest.raises(InputError, match="36 cells were detected both"):
+        spatial(tmp_path / "same.geojson", "--out", tmp_path / "one", *QUICK)
+    spatial(tmp_path / "same.geojson", "--out", tmp_path / "one", *QUICK, "--class", "CD8")
+    spatial(tmp_path / "other.geojson", "--out", tmp_path / "two", *QUICK)
+    assert [row(tmp_path / out, "cases")["Tissue_cell_count"] for out in ("one", "two")] == [36, 72]
 
 
 def test_a_models_result_is_never_overwritten(result, geojson):
