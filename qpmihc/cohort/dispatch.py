@@ -17,8 +17,9 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.files import write_text
 from qpmihc.core.objects import Objects
 from qpmihc.core.progress import Advance, progress, say
-from qpmihc.inputs import ImageInput, case_of
+from qpmihc.inputs import ImageInput
 from qpmihc.models.folder import Model
+from qpmihc.pipeline.cores import cases_of_cores
 from qpmihc.pipeline.job import Finished, Job, Unwritable, clear_staged, find, finish, plan, prepare
 from qpmihc.pipeline.settings import Settings
 from qpmihc.pipeline.survey import NoRegion
@@ -77,12 +78,11 @@ class Dispatch:
             more = [f"... and {len(images) - len(reasons)} more."] * (len(images) > len(reasons))
             raise InputError("\n".join(["No image can be analysed."] * (len(images) > 1) + reasons + more))
         for image, error in troubles:
-            with suppress(InputError):
-                self.rows[image.key].case = case_of(image, self.record.settings.case_key)
+            self.rows[image.key].note_cases(image, self.record.settings.case_key)
             self._note_failure(self.rows[image.key], error)
         jobs = [job for image in images if isinstance(job := outcomes[image.key], Job)]
         for job in jobs:
-            self.rows[job.key].case = job.info.case
+            self.rows[job.key].case, self.rows[job.key].core_cases = job.info.case, cases_of_cores(job.survey.cores)
         return jobs
 
     def _reuse(self, job: Job, earlier: ImageInfo | None) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import platform
+from contextlib import suppress
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -11,6 +12,8 @@ from pydantic import BaseModel, Field
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import write_text
+from qpmihc.inputs import ImageInput, case_of
+from qpmihc.pipeline.cores import cases_of_cores, cores_with_cases
 from qpmihc.pipeline.settings import Settings
 from qpmihc.results.store import Failure
 
@@ -28,12 +31,21 @@ class ImageRecord(BaseModel):
     folder: str = Field(pattern=r"^[^\\/:.][^\\/:]*$")
     """Its folder under `images/`, which it keeps from run to run."""
     case: str = ""
+    core_cases: list[str] = []
+    """The cases of its TMA cores, whose rows must name the image if it has no result."""
     status: Status = "pending"
     message: str = ""
     reused: bool = False
     """Whether an earlier run's result was still right."""
     seconds: dict[str, float] = {}
     """Time in each stage, summed over the threads or workers."""
+
+    def note_cases(self, image: ImageInput, case_key: str | None) -> None:
+        """Whose image it is, as far as that can be told of one that has failed."""
+        with suppress(InputError):
+            self.case = case_of(image, case_key)
+        with suppress(InputError, OSError):
+            self.core_cases = cases_of_cores(cores_with_cases(image.annotations(), image, case_key))
 
 
 def _versions() -> dict[str, str]:
@@ -67,6 +79,7 @@ class Record(BaseModel):
             Failure(
                 image=image.name,
                 case=image.case or image.name,
+                core_cases=image.core_cases,
                 reason=image.message or "The run ended before this image was finished.",
                 skipped=image.status == "skipped",
             )

@@ -147,8 +147,7 @@ def _recording(row: ImageRecord, source: Source, choices: Choices) -> Iterator[N
     except (InputError, GEOSException) as error:
         row.status = "skipped" if isinstance(error, NoRegion) else "failed"
         row.message = str(error) if isinstance(error, InputError) else f"{row.name} has an unusable outline ({error})."
-        with suppress(InputError):
-            row.case = case_of(source.image, choices.regions.case_key)
+        row.note_cases(source.image, choices.regions.case_key)
 
 
 def _refuse_if_none(jobs: Sequence[tuple[Source, ImageRecord]], status: str) -> None:

@@ -34,6 +34,10 @@ def cores_with_cases(annotations: Objects, image: ImageInput, case_key: str | No
     )
 
 
+def cases_of_cores(cores: Objects) -> list[str]:
+    return sorted({metadata[CASE_ID] for metadata in cores["metadata"]})
+
+
 def share_among_cores(regions: Objects, cores: Objects, image_name: str) -> Objects:
     """Give each region its core's metadata. One that spans several cores becomes its part of each."""
     if cores.empty:

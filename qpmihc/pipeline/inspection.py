@@ -14,7 +14,7 @@ from qpmihc.core.regions import named_classes
 from qpmihc.core.units import PixelSize
 from qpmihc.inputs import ImageInput, case_of
 from qpmihc.labels import dots_in
-from qpmihc.pipeline.cores import CASE_ID
+from qpmihc.pipeline.cores import cases_of_cores
 from qpmihc.pipeline.settings import Settings
 from qpmihc.pipeline.survey import NoRegion, Survey, survey
 
@@ -62,7 +62,7 @@ def inspect_image(image: ImageInput, settings: Settings) -> Inspection:
         seen.annotations, seen.dots = _class_counts(annotations), _class_counts(dots_in(annotations))
         found = survey(image, settings, annotations)
         seen.size, seen.pixel_size_um = found.slide.size, found.slide.pixel_size_um
-        seen.cases = sorted({metadata[CASE_ID] for metadata in found.cores["metadata"]}) or [found.case]
+        seen.cases = cases_of_cores(found.cores) or [found.case]
         seen.regions = _region_totals(found) if len(found.drawn) else {}
         found.slide.require_rgb()
     if seen.size is None:

@@ -79,6 +79,12 @@ class Failure(BaseModel):
     case: str
     reason: str
     skipped: bool = False
+    core_cases: list[str] = []
+    """A TMA's cases, which take the place of `case`."""
+
+    @property
+    def cases(self) -> list[str]:
+        return self.core_cases or [self.case]
 
 
 def with_tissue(regions: Objects, tissue: Geometry) -> Objects:

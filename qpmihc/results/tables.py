@@ -145,13 +145,14 @@ class Tables:
 
 
 def _group(images: Sequence[Image], failures: Sequence[Failure]) -> list[Case]:
-    names = {name for image in images for name in image.cases} | {failure.case for failure in failures}
+    names = {name for image in images for name in image.cases} | {name for one in failures for name in one.cases}
     cases = {name: Case(name) for name in sorted(names)}
     for image in images:
         for name in image.cases:
             cases[name].images.append(image)
     for failure in failures:
-        cases[failure.case].failures.append(failure)
+        for name in failure.cases:
+            cases[name].failures.append(failure)
     return list(cases.values())
 
 
@@ -169,7 +170,8 @@ def _provenance(images: Sequence[Image]) -> Row:
 
 def _failed_row(failure: Failure) -> _WideRow:
     status = "skipped" if failure.skipped else "failed"
-    return _labels({"case": failure.case, "image": failure.image, "status": status, "message": failure.reason}, [])
+    about = {"case": "; ".join(failure.cases), "image": failure.image}
+    return _labels({**about, "status": status, "message": failure.reason}, [])
 
 
 def _region_row(image: Image, place: Place, tally: Tally) -> _WideRow:

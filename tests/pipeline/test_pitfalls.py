@@ -12,7 +12,7 @@ from PIL import Image, ImageCms
 from qpmihc import read_objects
 from qpmihc.models.folder import save_model
 from tests.inference.fakes import multiplex_model, paint_cell, white
-from tests.pipeline.helpers import cells_in, drawn, painted, red_counts, save_image, table
+from tests.pipeline.helpers import cells_in, core, drawn, painted, red_counts, save_image, table
 from tests.slides.files import write_svs
 
 
@@ -70,6 +70,17 @@ def test_a_colour_profile_changes_no_object_and_the_model_says_so(run, tmp_path)
     assert len(plain) == 2 and plain.equals(tagged)
     save_model(multiplex_model(), tmp_path / "model")
     assert json.loads((tmp_path / "model/model.json").read_bytes())["color_policy"] == "stored"
+
+
+def test_a_case_names_the_failed_tma_that_holds_one_of_its_cores(run, tmp_path):
+    for name, other in (("a", "P2"), ("b", "P3")):
+        cores = core("A-1", (0, 0, 90, 100), Patient="P1"), core("A-2", (110, 0, 200, 100), Patient=other)
+        save_image(tmp_path / f"in/{name}.png", *cores, pixels=painted((60, 50), (150, 50)))
+    (tmp_path / "in/b.png").write_bytes(b"cut short")
+    assert run(tmp_path / "in", "--case-key", "Patient") == 1
+    cases = table(tmp_path / "out", "cases").fillna({"failed_images": ""})
+    assert cases[["case", "failed_images"]].to_numpy().tolist() == [["P1", "b.png"], ["P2", ""], ["P3", "b.png"]]
+    assert table(tmp_path / "out", "images")["case"].tolist() == ["P1; P2", "P1; P3"]
 
 
 def test_decimal_commas_in_a_points_tsv_are_never_thousands(tmp_path):
