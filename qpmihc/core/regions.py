@@ -16,6 +16,8 @@ LABELLED = "Region*"
 UNCLASSIFIED = "Unclassified"
 TMA_CORE = "TMA core"
 TISSUE = "Tissue"
+CASE_ID = "Case ID"
+"""The metadata key by which a region, such as a TMA core, belongs to another case than its image's."""
 
 _KEPT_COLUMNS = ("object_type", "name", "parent_id", "z", "t", "color", "metadata")
 

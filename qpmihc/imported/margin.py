@@ -9,7 +9,7 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import Geometry, Shapes, scale, union_of
 from qpmihc.core.objects import Objects, concat_objects, make_objects, reproducible_ids
-from qpmihc.results.scene import CASE_ID
+from qpmihc.core.regions import CASE_ID
 from qpmihc.results.store import ImageResult
 
 MARGIN = "Invasive margin"

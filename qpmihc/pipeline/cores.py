@@ -5,10 +5,8 @@ import shapely
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import Objects, concat_objects
-from qpmihc.core.regions import drawn_areas, is_missing_core
+from qpmihc.core.regions import CASE_ID, drawn_areas, is_missing_core
 from qpmihc.inputs import ImageInput, metadata_value
-
-CASE_ID = "Case ID"
 
 
 def cores_with_cases(annotations: Objects, image: ImageInput, case_key: str | None) -> Objects:

@@ -10,15 +10,13 @@ from numpy.typing import NDArray
 
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.geometry import Geometry, Shapes, centroids, scale
-from qpmihc.core.regions import UNCLASSIFIED
+from qpmihc.core.regions import CASE_ID, UNCLASSIFIED
 from qpmihc.results.store import ImageResult
 from qpmihc.results.tallies import Place
 from qpmihc.spatial.classes import reported_classes
 from qpmihc.spatial.merging import merged
 from qpmihc.spatial.outline import Outline, as_points, shared_area
 from qpmihc.spatial.settings import SpatialSettings
-
-CASE_ID = "Case ID"
 
 _EDGE_STEP_UM = 2.0
 _CUT_UM = 0.1
