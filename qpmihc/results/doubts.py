@@ -14,6 +14,7 @@ POSITIVE = "Positive"
 FEWEST_CELLS = 100
 
 _MOST_CENSORED = 0.5
+_SCARCE_TARGET = 0.005
 _FRAGMENT_GAP, _FRAGMENT_ODDS, _FRAGMENT_EFFECT = 0.05, 2.0, 0.005
 """A fragment stands out if its share is this far from the rest's, by this odds ratio, and moves the whole this much."""
 
@@ -23,6 +24,7 @@ def doubts(scene: Scene, pools: list[Tally]) -> list[Flag]:
     return [
         *_unknown_classes(scene),
         *_thin_evidence(scene, whole),
+        *_scarce_target(scene, whole),
         *(flag for tally in pools for flag in _unlike_fragments(scene, tally)),
     ]
 
@@ -33,7 +35,7 @@ def featured_class(names: list[str]) -> str:
 
 
 def _is_needed(key: tuple[str, ...], scene: Scene) -> bool:
-    return key[0] in ("blocks", "border") or (key[0] == "distance" and key[2] == scene.target)
+    return key[0] in ("area", "covered", "blocks", "border") or (key[0] == "distance" and key[2] == scene.target)
 
 
 def _unknown_classes(scene: Scene) -> Iterator[Flag]:
@@ -59,6 +61,17 @@ def _thin_evidence(scene: Scene, whole: Tally) -> Iterator[Flag]:
                 message=f"{censored.mean():.0%} of the cells are nearer to the image's edge or to unanalysed tissue "
                 f"than to {scene.target}, so their distances may be too long. Analyse a larger region.",
             )
+
+
+def _scarce_target(scene: Scene, whole: Tally) -> Iterator[Flag]:
+    """In a tumour that lacks the marker, a few brown specks would give every cell a distance."""
+    covered_um2 = whole.get(("covered", scene.target or ""), [0.0])[0]
+    if covered_um2 and (share := covered_um2 / max(whole["area",][1], covered_um2)) < _SCARCE_TARGET:
+        yield Flag(
+            code="scarce_target",
+            message=f"{scene.target} covers only {share:.2%} of the tissue, so the distances to it rest on a few small "
+            "objects. Check that they are real, and delete those that are not.",
+        )
 
 
 def _unlike_fragments(scene: Scene, tally: Tally) -> Iterator[Flag]:

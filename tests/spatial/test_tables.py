@@ -80,6 +80,12 @@ def test_zero_differs_from_empty_and_every_case_has_a_whole_row(tmp_path):
     assert row(tmp_path, "images", image="d.svs")[["status", "message"]].tolist() == ["failed", "Truncated."]
 
 
+@pytest.mark.parametrize(("side", "is_flagged"), [(70, True), (72, False)])
+def test_a_target_of_a_few_specks_is_flagged(tmp_path, side, is_flagged):
+    result = image_result({"CD8": [(500, 500)], "K17": [box(0, 0, side, side)]}, FRAME)
+    assert ("scarce_target" in row(exported(tmp_path, result), "cases")["flags"]) == is_flagged
+
+
 def test_a_result_with_only_failures_still_has_tables(tmp_path):
     export(tmp_path, [Failure(image="a", case="A", reason="Truncated.")])
     assert row(tmp_path, "cases")["failed_images"] == "a"
