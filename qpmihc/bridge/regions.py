@@ -1,7 +1,7 @@
 """Which image a result belongs to, and whether it still fits what is drawn there."""
 
 from collections.abc import Collection, Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import shapely
 
@@ -14,6 +14,7 @@ from qpmihc.core.regions import drawn_areas, excluded_area, is_ignored, is_ours,
 from qpmihc.inputs import ImageInput
 from qpmihc.pipeline.cores import cores_with_cases, share_among_cores
 from qpmihc.pipeline.settings import Settings
+from qpmihc.results.corrections import is_of
 from qpmihc.results.store import ImageResult, read_info, read_regions
 
 _TOLERANCE_PX = 0.02
@@ -44,8 +45,7 @@ def pair_results(results: Path, record: Record, images: Sequence[ImageInput]) ->
     for row in record.having("done"):
         folder = results / "images" / row.folder
         info = read_info(folder)
-        file = info.path and PureWindowsPath(info.path).name
-        alike = [image for image in images if image.name == info.name or (image.path and image.path.name == file)]
+        alike = [image for image in images if is_of(info, image.name, image.path)]
         numbered = [image for image in alike if image.key == info.entry_id]
         found = numbered or [image for image in alike if image.name == info.name] or alike
         if len(found) != 1:

@@ -1,6 +1,6 @@
 """The pathologist's corrections: fetched from the QuPath project, kept beside the model's objects, and applied."""
 
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import shapely
 
@@ -23,6 +23,11 @@ def collect(folder: Path, entry: Entry | None = None) -> None:
     """Bring an image's corrections up to date with its project. They stay as they are if the project is gone."""
     info = read_info(folder)
     entry = entry or find_entry(info)
+    if info.project and entry is None and info.task != "imported":
+        say(
+            f"{info.name} is no longer in {info.project}, so corrections made since are not counted. If the project "
+            "has moved, give it to `qpmihc run` again with the same --out."
+        )
     if info.task == "imported" or entry is None or not entry.is_saved():
         return
     edits = read_edits(entry.data_path)
@@ -71,7 +76,13 @@ def counts(folder: Path) -> dict[str, int]:
 def find_entry(info: ImageInfo) -> Entry | None:
     if not (info.project and Path(info.project).is_file()):
         return None
-    return next((e for e in open_project(info.project).images if str(e.entry_id) == info.entry_id), None)
+    numbered = (entry for entry in open_project(info.project).images if str(entry.entry_id) == info.entry_id)
+    return next((entry for entry in numbered if is_of(info, entry.name, entry.path)), None)
+
+
+def is_of(info: ImageInfo, name: str, path: Path | None) -> bool:
+    """Whether a result is of this image. An entry's number is no proof: a project made anew is numbered anew."""
+    return name == info.name or bool(path and info.path and path.name == PureWindowsPath(info.path).name)
 
 
 def _apply(folder: Path, objects: Objects) -> Corrected:

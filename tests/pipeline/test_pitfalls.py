@@ -11,8 +11,10 @@ from PIL import Image, ImageCms
 
 from qpmihc import read_objects
 from qpmihc.models.folder import save_model
+from qpmihc.results.corrections import find_entry
+from qpmihc.results.store import read_info
 from tests.inference.fakes import multiplex_model, paint_cell, white
-from tests.pipeline.helpers import cells_in, core, drawn, painted, red_counts, save_image, table
+from tests.pipeline.helpers import cells_in, core, drawn, painted, red_counts, save_image, save_project, table
 from tests.slides.files import write_svs
 
 
@@ -81,6 +83,18 @@ def test_a_case_names_the_failed_tma_that_holds_one_of_its_cores(run, tmp_path):
     cases = table(tmp_path / "out", "cases").fillna({"failed_images": ""})
     assert cases[["case", "failed_images"]].to_numpy().tolist() == [["P1", "b.png"], ["P2", ""], ["P3", "b.png"]]
     assert table(tmp_path / "out", "images")["case"].tolist() == ["P1; P2", "P1; P3"]
+
+
+def test_a_project_made_anew_lends_no_other_images_corrections_and_a_lost_entry_is_said(run, qpmihc, tmp_path):
+    one, other = (save_image(tmp_path / f"{name}.png", pixels=painted((60, 50))) for name in "ab")
+    run(save_project(tmp_path / "project", ("a", one, {})), "--whole-image")
+    info = read_info(tmp_path / "out/images/a")
+    save_project(tmp_path / "project", ("renamed", one, {}))
+    assert find_entry(info).name == "renamed"
+    save_project(tmp_path / "project", ("b", other, {}))
+    assert find_entry(info) is None
+    assert qpmihc("spatial", tmp_path / "out", "--out", tmp_path / "out") == 0
+    assert "corrections made since are not counted" in qpmihc.err
 
 
 def test_decimal_commas_in_a_points_tsv_are_never_thousands(tmp_path):
