@@ -11,7 +11,6 @@ import cv2
 import numpy as np
 import shapely
 from qpmihc.sample_projects.tissue import SIX_STAINS, draw_tissue
-from skimage.color import rgb2hed
 
 from benchmarks.accuracy.common import run_parts, tallies, trained
 from benchmarks.common import print_table, shared
@@ -74,30 +73,32 @@ def cross_validation() -> None:
     print_table(
         "Cross-validated by image (model-labelled dots)", HEADER, [score_row(*each) for each in counted.items()]
     )
-    brown, brown_total, nuclei, nuclei_total = np.sum(cover, axis=0)
-    rows = [["K17-coloured pixels", brown / brown_total], ["Nuclear pixels amid K17", nuclei / nuclei_total]]
+    brown, brown_total, nuclei, nuclei_total, dots, dots_total = np.sum(cover, axis=0)
+    rows = [["K17-coloured pixels", brown / brown_total], ["Nuclear pixels amid K17", nuclei / nuclei_total], ["Dots at the centres of K17 cells", dots / dots_total]]
     print_table("Share inside a nest, over the whole unseen fields", ["", "Share"], rows)
 
 
 def nest_cover(model: Model, image: LabelledImage) -> list[int]:
-    """Counted with rules that the model does not use: the paper's nearest colour, and Ruifrok's deconvolution.
+    """Counted with rules that the model does not use, starting from the paper's nearest colour.
 
     Black CD16 has a brown fringe, so a K17-coloured pixel counts only where a third of the 15 µm round it is brown too.
-    A nuclear pixel is bluer than it is brown, with the same surroundings.
+    A nuclear pixel is darker than stroma and more blue than red, with the same surroundings. That takes in the
+    nuclei of stromal cells that touch a nest, so the dots are the fairer test of whole cells.
     """
     pixels = image.slide.read_scaled(image.slide.grid()).pixels
     palette = np.array([*COLORS.values(), (62, 104, 151), (221, 220, 219)], np.float32)
     is_brown = (pixels @ palette.T - np.square(palette).sum(axis=1) / 2).argmax(axis=-1) == 0
     amid = cv2.blur(is_brown.astype(np.float32), (round(15 / PIXEL_SIZE_UM),) * 2) > 1 / 3
-    haematoxylin, _, dab = np.moveaxis(rgb2hed(np.clip(pixels / 221, 0, 1)), -1, 0)
+    red, _, blue = np.moveaxis(pixels.astype(int), -1, 0)
     objects = detect(image.slide, model)
     nests = union_of(objects.geometry[objects["class"] == "K17"].to_numpy())
     shapely.prepare(nests)
     counts = []
-    for mask in (is_brown & amid, (haematoxylin > dab) & (haematoxylin > 0.02) & amid):
+    for mask in (is_brown & amid, (blue > red) & (red < 205) & amid):
         y, x = np.nonzero(mask)
         counts += [shapely.contains_xy(nests, x + 0.5, y + 0.5).sum(), len(x)]
-    return counts
+    dots = centroids(image.dots.geometry[image.dots["class"] == "K17"])
+    return [*counts, shapely.contains_xy(nests, *dots.T).sum(), len(dots)]
 
 
 def across_cases() -> None:

@@ -1,5 +1,6 @@
 """The multiplex paper's colour autoencoder."""
 
+import torch
 from torch import Tensor, nn
 
 from qpmihc.models.network import Network
@@ -28,6 +29,9 @@ class ColorAE(Network):
             ),
         )
         self.head = nn.Conv2d(128, outputs, 1)
+        # A square has no gradient at 0, so every stain starts at a small amount.
+        self.head.weight.data *= 0.1
+        self.head.bias = nn.Parameter(torch.full((outputs,), 0.3))
         # Without batch norm, the default initialisation lets the signal die out over nine layers.
         for layer in self.body:
             if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):

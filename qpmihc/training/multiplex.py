@@ -142,7 +142,7 @@ def _loss(
     )
 
 
-def color_loss(roots: Tensor, pixels: Tensor, labels: Tensor, stains: Tensor) -> Tensor:
+def color_loss(roots: Tensor, pixels: Tensor, labels: Tensor, stains: Tensor, stained_weight: float = 1.0) -> Tensor:
     """ColorAE's two losses, in optical density: all stains together must rebuild the image, and so must each pixel's
     labelled stain alone. For an unstained pixel, that is the counterstain with the background."""
     with torch.autocast(roots.device.type, enabled=False):
@@ -153,7 +153,8 @@ def color_loss(roots: Tensor, pixels: Tensor, labels: Tensor, stains: Tensor) ->
         own = torch.where((labels == 0) | (labels == UNKNOWN), len(stains) - 2, labels.long() - 1)
         alone = amounts.gather(1, own[:, None])[:, 0, ..., None] * stains[own]
         alone = alone + (amounts[:, -1] * (labels == 0))[..., None] * stains[-1]
-        return F.mse_loss(rebuilt, density) + ((alone - density).square() * (labels != UNKNOWN)[..., None]).mean()
+        weights = torch.where(labels == 0, 1.0, stained_weight) * (labels != UNKNOWN)
+        return F.mse_loss(rebuilt, density) + ((alone - density).square() * weights[..., None]).mean()
 
 
 def _with_paper_networks(model: Model, main: Lesson, paper_labels: str, options: Options) -> Model:
@@ -167,7 +168,8 @@ def _with_paper_networks(model: Model, main: Lesson, paper_labels: str, options:
     weights = _pixel_weights(coarse, card)
 
     def colorae_loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
-        return color_loss(network(as_input(pixels)), pixels, labels, stains)
+        # Cells cover so few pixels that, unweighted, their stains' maps die out.
+        return color_loss(network(as_input(pixels)), pixels, labels, stains, stained_weight=10)
 
     def unet_loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(
@@ -180,7 +182,11 @@ def _with_paper_networks(model: Model, main: Lesson, paper_labels: str, options:
 
     lessons = {
         "colorae": Lesson(
-            main.examples, replace(CROPS, size=48, count=8, output_stride=1), colorae_loss, main.steps // 3 + 1, 1e-3
+            main.examples,
+            replace(CROPS, size=32, count=16, output_stride=1, artefacts=0),
+            colorae_loss,
+            main.steps // 3 + 1,
+            1e-3,
         ),
         "unet": Lesson(coarse, CROPS, unet_loss, main.steps // 3 + 1),
     }
