@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from qpmihc.cohort.record import RECORD, Record, read_record
 from qpmihc.core.errors import InputError
+from qpmihc.results.corrections import CORRECTIONS, is_of
 from qpmihc.results.export import EXPORTED
 from qpmihc.results.store import INFO, ImageInfo
 from qpmihc.slides.open import IMAGE_SUFFIXES
@@ -114,8 +115,14 @@ def restore(folder: Path) -> None:
 
 
 def publish(staged: Path, folder: Path) -> None:
-    """Move a whole result into an image's folder, `image.json` last. The user's corrections stay."""
+    """Move a whole result into an image's folder, `image.json` last. The user's corrections stay.
+
+    If the folder held another image, as after a project was made anew, its corrections are put aside under its name.
+    """
     folder.mkdir(parents=True, exist_ok=True)
+    before, now = earlier_info(folder), earlier_info(staged)
+    if before and now and (folder / CORRECTIONS).exists() and not is_of(before, now.name, Path(now.path or "")):
+        (folder / CORRECTIONS).replace(folder / f"corrections-of-{slug(before.name)}.parquet")
     for old in [folder / INFO, folder / _SET_ASIDE, *(path for pattern in _OPTIONAL for path in folder.glob(pattern))]:
         old.unlink(missing_ok=True)
     for name in sorted(_names_in(staged), key=lambda name: name == INFO):

@@ -54,6 +54,8 @@ def up_to_date(folder: Path) -> Header:
     digest = hashlib.sha256(edits.read_bytes()).hexdigest() if edits.exists() else ""
     if header and header.corrections == digest:
         return header
+    if header is None:
+        say(f"The measurements in {folder} are damaged or gone, and are made again with the default settings.")
     result, settings = read_image(folder), header.settings if header else None
     result = measure(replace(result, objects=corrections.corrected(folder, result.objects)), settings)
     assert result.tallies
