@@ -74,7 +74,11 @@ def cross_validation() -> None:
         "Cross-validated by image (model-labelled dots)", HEADER, [score_row(*each) for each in counted.items()]
     )
     brown, brown_total, nuclei, nuclei_total, dots, dots_total = np.sum(cover, axis=0)
-    rows = [["K17-coloured pixels", brown / brown_total], ["Nuclear pixels amid K17", nuclei / nuclei_total], ["Dots at the centres of K17 cells", dots / dots_total]]
+    rows = [
+        ["K17-coloured pixels", brown / brown_total],
+        ["Nuclear pixels amid K17", nuclei / nuclei_total],
+        ["Dots at the centres of K17 cells", dots / dots_total],
+    ]
     print_table("Share inside a nest, over the whole unseen fields", ["", "Share"], rows)
 
 
