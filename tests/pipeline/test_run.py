@@ -186,7 +186,7 @@ def test_an_unforeseen_error_fails_one_image_and_is_logged(run, qpmihc, tmp_path
         save_image(tmp_path / "in" / f"{name}.png", pixels=painted())
     assert run(tmp_path / "in") == 1
     assert statuses(tmp_path / "out") == {"a.png": "failed", "b.png": "done"}
-    assert "Traceback" in (tmp_path / "out/work/a.log").read_text() and "Traceback" not in qpmihc.err
+    assert "Traceback" in (tmp_path / "out" / "work" / "a.log").read_text() and "Traceback" not in qpmihc.err
 
 
 def test_a_run_that_can_do_nothing_says_why_and_loses_nothing(run, qpmihc, model, tmp_path):
