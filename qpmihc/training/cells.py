@@ -18,6 +18,7 @@ from qpmihc.training.augment import Crops
 from qpmihc.training.dots import Lesson, Options, Outcome, dotted_classes, starting_card, starting_network, teach
 from qpmihc.training.fields import Field, read_fields
 from qpmihc.training.held_out import dot_counts
+from qpmihc.training.superpixels import dilated_dots
 from qpmihc.training.targets import (
     UNKNOWN,
     Example,
@@ -55,7 +56,7 @@ def train_cells(
     if isinstance(network, VggUNet):
         if encoder_weights:
             network.load_encoder(encoder_weights)
-        lesson = _paper_lesson(fields, steps)
+        lesson = _paper_lesson(fields, card, steps)
     elif encoder_weights:
         raise InputError("--encoder-weights is for the paper's network. Give --paper too, or leave it out.")
     else:
@@ -97,18 +98,9 @@ def _loss(weights: Tensor, network: Network, pixels: Tensor, heat: Tensor, known
     )
 
 
-def _paper_lesson(fields: Sequence[Field], steps: int) -> Lesson:
+def _paper_lesson(fields: Sequence[Field], card: ModelCard, steps: int) -> Lesson:
     """Dilated dots against background, with weighted cross entropy."""
-    examples = []
-    for field in fields:
-        distance, dot = nearest_dot(field, field.codes >= 0)
-        known = field.labelled & ~near_undecided(field, distance)
-        labels = np.where(distance <= _PAPER_DOT_RADIUS_UM, np.append(field.codes, 0)[dot] + 1, 0)
-        examples.append(
-            Example(
-                field, centre_heat(distance, _CENTRE_SIGMA_UM), known, np.where(known, labels, UNKNOWN).astype(np.uint8)
-            )
-        )
+    examples = [_example(field)._replace(labels=dilated_dots(field, card, _PAPER_DOT_RADIUS_UM)) for field in fields]
 
     def loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
         logits = network(as_input(pixels)).float()
