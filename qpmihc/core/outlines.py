@@ -49,6 +49,22 @@ def trace(labels: NDArray, holes: bool = True) -> tuple[NDArray[np.int64], Shape
     return present, shapely.polygons(rings[by_owner], indices=polygon)
 
 
+def united(shapes: Shapes) -> tuple[Shapes, NDArray]:
+    """The wholes that polygons cut by seams make, and which one each is in.
+
+    No hole reaches a seam, so they sit out the union, which is ten times slower with them.
+    """
+    rings, piece = shapely.get_rings(shapes, return_index=True)
+    is_hole = np.diff(piece, prepend=-1) == 0
+    filled = shapely.get_parts(shapely.coverage_union_all(shapely.polygons(rings[~is_hole])))
+    holder, held = shapely.STRtree(shapely.point_on_surface(shapes)).query(filled, "contains")
+    whole = holder[np.argsort(held)]
+    outer, owners = shapely.get_rings(filled, return_index=True)
+    owners = np.append(owners, whole[piece[is_hole]])
+    order = np.argsort(owners, kind="stable")
+    return shapely.polygons(np.append(outer, rings[is_hole])[order], indices=owners[order]), whole
+
+
 def _boundary_edges(padded: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """Each pixel side that faces another label: the pixel, which side, and the index of the next such edge."""
     flat, width = padded.ravel(), padded.shape[1]

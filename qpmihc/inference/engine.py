@@ -1,9 +1,8 @@
 """From a slide and a model to objects. torch is loaded only when a chunk is first processed."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import shapely
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import Geometry, union_of
-from qpmihc.core.machine import usable_cores
+from qpmihc.core.machine import in_threads, usable_cores
 from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.core.regions import excluded_area, plane_of, select_regions
 from qpmihc.inference import chunks, pieces
@@ -63,24 +62,15 @@ class Detector:
         slide = without_marks(slide) if is_snapshot(slide) else slide
         return process(slide, chunk, self.model, self.method or DEFAULT_METHOD, self.device, self.tile_size, cores)
 
-    def map(self, slide: Slide, planned: Sequence[Chunk]) -> Iterator[tuple[Chunk, Objects]]:
-        """Process chunks on all cores, so that reading, the network and outlining overlap. They come back in order."""
-        threads = max(1, min(usable_cores(), len(planned)))
-        pool, running = ThreadPoolExecutor(threads), deque[tuple[Chunk, Future[Objects]]]()
-        try:
-            for index, chunk in enumerate(planned, 1):
-                running.append((chunk, pool.submit(self.process, slide, chunk, usable_cores() // threads)))
-                while running and (len(running) > 2 * threads or index == len(planned)):
-                    finished, future = running.popleft()
-                    yield finished, future.result()
-        finally:
-            pool.shutdown(cancel_futures=True)
-
     def join(self, slide: Slide, area: Geometry, parts: Iterable[Objects]) -> Findings:
         return pieces.join(slide, area, self.model, concat_objects(parts))
 
     def find(self, slide: Slide, area: Geometry) -> Findings:
-        return self.join(slide, area, (part for _, part in self.map(slide, self.plan(slide, area))))
+        """Chunks run on all cores, so that reading, the network and outlining overlap."""
+        planned = self.plan(slide, area)
+        threads = max(1, min(usable_cores(), len(planned)))
+        process = partial(self.process, slide, cores=usable_cores() // threads)
+        return self.join(slide, area, in_threads(process, planned, threads))
 
 
 def detect(

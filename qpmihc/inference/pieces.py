@@ -5,6 +5,8 @@ support are cut along the chunks' edges, where their vertices match exactly.
 """
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +16,10 @@ from numpy.typing import NDArray
 
 from qpmihc.core.geometry import Geometry, Shapes, centroids, polygons_of, scale
 from qpmihc.core.objects import TEXT, Objects, make_objects, measurement_names, reproducible_ids
+from qpmihc.core.outlines import united
 from qpmihc.inference.chunks import CHUNK
 from qpmihc.models.folder import Model
-from qpmihc.slides.slide import Slide
+from qpmihc.slides.slide import Downsample, Slide
 
 CELL, AREA, TISSUE, SUPPORT = "cell", "area", "tissue", "support"
 """Support is the mask of a class, in an anchored ensemble. What lies on a patch with no anchor pixel is dropped."""
@@ -39,30 +42,45 @@ def make_pieces(role: str, shapes: Shapes, codes: Any = -1, measurements: Mappin
 
 def join(slide: Slide, area: Geometry, model: Model, pieces: Objects) -> Findings:
     """Merge what chunks cut, keep the cells whose centroid is in the area, and clip everything else to it."""
-    pixel_size_um = model.card.pixel_size_um
-    downsample = slide.downsample(pixel_size_um)
-    area = shapely.intersection(area, shapely.box(0, 0, *slide.size))
-    shapely.prepare(area)
     if pieces.empty:
         return Findings(make_objects(), shapely.MultiPolygon())
+    downsample = slide.downsample(model.card.pixel_size_um)
+    area = shapely.intersection(area, shapely.box(0, 0, *slide.size))
     pieces = pd.DataFrame(
         {name: np.asarray(pieces[name].array) for name in ["geometry", *measurement_names(pieces)]}
     ).assign(role=pieces["object_type"].array)
     cells, areas, tissue, support = (
         pieces[pieces["role"] == role].drop(columns="role") for role in (CELL, AREA, TISSUE, SUPPORT)
     )
+    with ThreadPoolExecutor(1) as beside:
+        # Two threads cannot share a prepared shape.
+        within = beside.submit(_tissue, tissue, downsample, copy(area))
+        found = _within(*_kept(cells, areas, support, model.card.pixel_size_um), downsample, area)
+        return Findings(_finished(found, slide, model), within.result())
+
+
+def _kept(
+    cells: pd.DataFrame, areas: pd.DataFrame, support: pd.DataFrame, pixel_size_um: float
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     areas = _merged(areas)
     areas = areas[shapely.area(_shapes(areas)) * pixel_size_um**2 >= SMALLEST_AREA_UM2]
-    if len(support):
-        support = _merged(support)
-        cells, areas = (_on(table, support[support[ANCHORED] > 0]) for table in (cells, areas))
+    if support.empty:
+        return cells, areas
+    support = _merged(support)
+    anchored = support[support[ANCHORED] > 0]
+    return _on(cells, anchored), _on(areas, anchored)
 
+
+def _within(cells: pd.DataFrame, areas: pd.DataFrame, downsample: Downsample, area: Geometry) -> pd.DataFrame:
+    clipped, origin = _clipped(scale(_shapes(areas), downsample), area)
     cells = cells.assign(geometry=scale(_shapes(cells), downsample))
     cells = cells[shapely.intersects_xy(area, *centroids(_shapes(cells)).T)]
-    clipped, origin = _clipped(scale(_shapes(areas), downsample), area)
-    found = pd.concat([cells, areas.iloc[origin].assign(geometry=clipped)]) if len(clipped) else cells
-    tissue_parts = _clipped(scale(_shapes(_merged(tissue[["geometry", CODE]])), downsample), area)[0]
-    return Findings(_finished(found, slide, model), shapely.MultiPolygon(list(tissue_parts)))
+    return pd.concat([cells, areas.iloc[origin].assign(geometry=clipped)]) if len(clipped) else cells
+
+
+def _tissue(pieces: pd.DataFrame, downsample: Downsample, area: Geometry) -> Geometry:
+    wholes = _shapes(_merged(pieces[["geometry", CODE]]))
+    return shapely.MultiPolygon(list(_clipped(scale(wholes, downsample), area)[0]))
 
 
 def _shapes(table: pd.DataFrame) -> Shapes:
@@ -74,12 +92,9 @@ def _merged(pieces: pd.DataFrame) -> pd.DataFrame:
     is_cut = (shapely.bounds(_shapes(pieces)) % CHUNK == 0).any(axis=1)
     tables = [pieces[~is_cut]]
     for code, cut in pieces[is_cut].groupby(CODE):
-        shapes = _shapes(cut)
-        wholes = shapely.get_parts(shapely.coverage_union_all(shapes))
-        whole, piece = shapely.STRtree(shapely.point_on_surface(shapes)).query(wholes, "contains")
-        weights = shapely.area(shapes)[piece]
+        (wholes, whole), weights = united(_shapes(cut)), shapely.area(_shapes(cut))
         means = {
-            name: np.bincount(whole, cut[name].to_numpy()[piece] * weights) / np.bincount(whole, weights)
+            name: np.bincount(whole, cut[name].to_numpy() * weights) / np.bincount(whole, weights)
             for name in cut.columns.drop(["geometry", CODE])
         }
         tables.append(pd.DataFrame({"geometry": wholes, CODE: code, **means}))
@@ -94,6 +109,7 @@ def _on(table: pd.DataFrame, support: pd.DataFrame) -> pd.DataFrame:
 
 def _clipped(shapes: Shapes, area: Geometry) -> tuple[Shapes, NDArray]:
     """The parts of the shapes that lie in the area, and which shape each came from."""
+    shapely.prepare(area)
     is_inside = shapely.contains_properly(area, shapes)
     parts, origins = [shapes[is_inside]], [np.flatnonzero(is_inside)]
     for index in np.flatnonzero(~is_inside & shapely.intersects(area, shapes)):

@@ -1,6 +1,7 @@
 """Strict GeoJSON that QuPath 0.3 and later import, built a column at a time."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +17,7 @@ from qpmihc.core.classes import to_rgb
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import atomic
 from qpmihc.core.geometry import Shapes
+from qpmihc.core.machine import in_threads, usable_cores
 from qpmihc.core.objects import Objects, measurement_names
 from qpmihc.core.repair import DECIMALS, snap
 from qpmihc.qupath.colors import class_colors, own_colors, pack
@@ -25,7 +27,7 @@ from qpmihc.qupath.rows import MISSING_CORE
 FEATURES_IN_A_PART = 100_000
 """QuPath's importer needs about 3 GB for this many."""
 
-_BATCH = 10_000
+_BATCH, _MOST_THREADS = 10_000, 8
 _TEXT = pa.large_string()
 _TYPES = ["Point", "LineString", "LineString", "Polygon", "MultiPoint", "MultiLineString", "MultiPolygon"]
 _DEPTHS = [0, 1, 1, 2, 1, 2, 3, *[1] * len(_TYPES)]
@@ -42,10 +44,11 @@ def write_geojson(objects: Objects, file: IO[bytes]) -> None:
     colors = class_colors(table)
     table = table.assign(color=own_colors(table, colors))
     file.write(b'{"type":"FeatureCollection","features":[')
-    for start in range(0, len(objects), _BATCH):
-        features = _features(table.iloc[start : start + _BATCH], colors)
+    batches = (table.iloc[start : start + _BATCH] for start in range(0, len(objects), _BATCH))
+    texts = in_threads(partial(_features, colors=colors), batches, min(usable_cores(), _MOST_THREADS))
+    for index, features in enumerate(texts):
         end = np.frombuffer(features.buffers()[1], np.int64)[len(features)]
-        file.write(features.buffers()[2][0 if start else 1 : end])  # the first feature has no comma before it
+        file.write(features.buffers()[2][0 if index else 1 : end])  # the first feature has no comma before it
     file.write(b"\n]}\n")
 
 

@@ -92,7 +92,7 @@ def morphed(mask: Mask, operation: int, radius: float) -> Mask:
 def _lightness_and_tint(pixels: NDArray, glass: NDArray) -> tuple[NDArray, NDArray]:
     planes = [pixels[..., channel] * np.float32(1 / level) for channel, level in enumerate(glass)]
     red, green, blue = planes
-    return (red + green + blue) / 3, np.minimum(np.maximum.reduce(planes), 1) - np.minimum.reduce(planes)
+    return (red + green + blue) / 3, np.minimum(reduce(np.maximum, planes), 1) - reduce(np.minimum, planes)
 
 
 def _closed(mask: Mask, patch: Patch, pixel_um: float) -> Mask:

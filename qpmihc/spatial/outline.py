@@ -4,7 +4,7 @@ Points are complex numbers, x + iy, in µm.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import shapely
 from numpy.typing import NDArray
 
 from qpmihc.core.geometry import Geometry, Shapes
+from qpmihc.core.machine import in_threads, usable_cores
 from qpmihc.core.units import PixelSize
 from qpmihc.spatial.merging import single_polygons
 from qpmihc.spatial.nearest import distances_to_edges
@@ -108,9 +109,8 @@ class Outline:
         """As `distance`, in a fifth of the time, by trying only the edges at the nearest vertex. They must be short."""
         if not len(self.vertices):
             return np.full(len(points), np.inf)
-        return np.concatenate(
-            [self._at_nearest_vertex(part) for part in np.array_split(points, len(points) // _BATCH + 1)]
-        )
+        parts = np.array_split(points, len(points) // _BATCH + 1)
+        return np.concatenate(list(in_threads(partial(self._at_nearest_vertex, self._tree), parts, usable_cores())))
 
     def has_vertex_within(self, points: Points, radius: float) -> NDArray[np.bool_]:
         return np.isfinite(self._tree.query(as_xy(points), distance_upper_bound=radius)[0])
@@ -126,8 +126,8 @@ class Outline:
         vertices = self.vertices[part].repeat(counts) + (steps / counts).repeat(counts) * _counting_within(counts)
         return vertices, self.joined[part].repeat(counts)
 
-    def _at_nearest_vertex(self, points: Points) -> NDArray[np.float64]:
-        vertex = self._tree.query(as_xy(points))[1]
+    def _at_nearest_vertex(self, tree: Any, points: Points) -> NDArray[np.float64]:
+        vertex = tree.query(as_xy(points))[1]
         offset = points - (at := self.vertices[vertex])
         squares = _squared(offset)
         for other in (vertex + self.joined[vertex], vertex - self.joined[vertex - 1]):

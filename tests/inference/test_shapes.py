@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from skimage.measure import label
 
-from qpmihc.core.outlines import mask_to_polygons, trace
+from qpmihc.core.outlines import mask_to_polygons, trace, united
 from qpmihc.inference.ensembles import combine
 from qpmihc.inference.peaks import find_peaks, refine, strongest
 from qpmihc.inference.splitting import fill_holes, grow
@@ -37,11 +37,21 @@ def test_outlines_are_valid_disjoint_and_hold_exactly_their_pixels(classes):
     assert shapely.union_all(shapes).area == shapely.area(shapes).sum()
 
 
-@given(arrays(bool, SHAPES, fill=st.nothing()))
-def test_pieces_cut_by_a_seam_fit_together(mask):
-    right = shapely.transform(mask_to_polygons(mask[:, 1:]), lambda xy: xy + np.array([1, 0]))
-    joined = shapely.coverage_union_all([*mask_to_polygons(mask[:, :1]), *right])
-    assert joined.is_valid and len(shapely.get_parts(joined)) == label(mask, connectivity=1).max()
+@given(st.integers(0, 2**32), st.floats(0.5, 0.9), st.integers(1, 19), st.integers(1, 19))
+def test_pieces_cut_by_seams_unite_with_their_holes(seed, filled, column, row):
+    mask = np.random.default_rng(seed).random((20, 20)) < filled
+    pieces = np.concatenate(
+        [
+            shapely.transform(mask_to_polygons(mask[top:bottom, left:right]), lambda xy, at=(left, top): xy + at)
+            for top, bottom in ((0, row), (row, 20))
+            for left, right in ((0, column), (column, 20))
+        ]
+    )
+    cut = pieces[(shapely.bounds(pieces) == (column, row) * 2).any(axis=1)]
+    wholes, whole = united(cut)
+    assert shapely.is_valid(wholes).all() and shapely.MultiPolygon(list(wholes)).equals(shapely.union_all(cut))
+    assert shapely.covers(wholes[whole], cut).all()
+    assert len(pieces) - len(cut) + len(wholes) == label(mask, connectivity=1).max()
 
 
 @given(arrays(np.float32, (14, 15), elements=st.integers(0, 6), fill=st.nothing()), st.floats(1.5, 4))
