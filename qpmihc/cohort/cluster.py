@@ -1,7 +1,9 @@
 """Dask workers: started on this machine, or those of an existing scheduler."""
 
+import gc
 import logging
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +23,7 @@ from qpmihc.core.machine import usable_cores
 from qpmihc.core.progress import say
 from qpmihc.inference.device import gpu_count
 from qpmihc.models.folder import Model, load_model
+from qpmihc.pipeline.fingerprint import VERSION
 
 WORKER_BYTES, SLIDE_BYTES = 1e9, 2e9
 """What a worker needs, and what joining and writing a whole slide needs on top of that."""
@@ -45,11 +48,19 @@ class SharedModel(Model):
     folder: Path
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _load_shared, (self.folder,)
+        return _load_shared, (self.folder, VERSION)
 
 
 @lru_cache(maxsize=2)
-def _load_shared(folder: Path) -> SharedModel:
+def _load_shared(folder: Path, version: str) -> SharedModel:
+    """Every worker comes by here before its first task, also one that joins a cluster late."""
+    if version != VERSION:
+        raise InputError(
+            f"A worker on {platform.node()} has qpmihc {VERSION}, and this command {version}. "
+            "Install one version on both."
+        )
+    # Every shape counts towards a collection, and each full one walks all of torch.
+    gc.set_threshold(200_000, 30, 100)
     model = load_model(folder)
     return SharedModel(model.card, model.weights, folder)
 

@@ -41,7 +41,9 @@ def midway(monkeypatch, action):
     return waiting
 
 
-def test_a_killed_worker_changes_nothing(run, study, tmp_path, monkeypatch):
+def test_a_killed_worker_changes_nothing_and_one_of_another_version_is_refused(
+    run, qpmihc, study, tmp_path, monkeypatch
+):
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as workers, Client(workers) as client:
         processes = {address: psutil.Process(pid) for address, pid in client.run(os.getpid).items()}
@@ -52,6 +54,9 @@ def test_a_killed_worker_changes_nothing(run, study, tmp_path, monkeypatch):
         untried = midway(monkeypatch, kill_the_busiest)
         assert run(study, "--scheduler", workers.scheduler_address) == 0
         assert not untried
+        monkeypatch.setattr(cluster, "VERSION", "99.0")
+        assert run(study, "--scheduler", workers.scheduler_address, "--out", tmp_path / "mixed") == 2
+        assert "and this command 99.0" in qpmihc.err
     assert_same_as_alone(tmp_path)
 
 
