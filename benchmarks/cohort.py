@@ -1,13 +1,19 @@
 """How `qpmihc run` scales: with the slide's area, with workers, and with the number of images."""
 
 import itertools
+import logging
+import os
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pyarrow.parquet
 import shapely
+from distributed import Client, LocalCluster
 
 from benchmarks.common import print_table, time_call, time_qpmihc
 from benchmarks.mosaics import PIXEL_SIZE_UM, mosaic, real_tiles
@@ -38,8 +44,7 @@ def area_scaling(sizes: Sizes = ((4, 2), (10, 8))) -> None:
 
 
 def worker_scaling(sizes: Sizes = ((2, 2), (6, 5))) -> None:
-    if not hasattr(psutil.Process, "cpu_affinity") or len(cores := psutil.Process().cpu_affinity()[:2]) < 2:
-        print("Workers are left out: this needs two cores that a process can be pinned to.")
+    if not (cores := _two_cores()):
         return
     slides, rows = [mosaic("pdac-6plex", *size) for size in sizes], []
     for name, arguments, pinned in [
@@ -52,6 +57,44 @@ def worker_scaling(sizes: Sizes = ((2, 2), (6, 5))) -> None:
         rows.append([name, large.wall_s, wall, rows[0][2] / wall if rows else 1.0, large.peak_mb])
     header = ["", f"{slides[1].area_mm2:.0f} mm², s", "s a further mm²", "Times faster than one worker", "Peak MB"]
     print_table("`pdac-6plex`, one slide", header, rows)
+
+
+def pinned_workers(sizes: Sizes = ((2, 2), (6, 5)), copies: int = 4) -> None:
+    """As on a cluster, where a worker cannot borrow the other's core to finish a slide."""
+    if not (cores := _two_cores()):
+        return
+    small, large = (mosaic("pdac-6plex", *size) for size in sizes)
+    seconds = []
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(copies):
+            shutil.copyfile(large.path, Path(folder) / f"{number}.tif")
+        for count in (1, 2):
+            with _pinned_cluster(cores[:count]) as address:
+                paths = small.path, small.path, large.path, Path(folder)  # the first only warms the workers up
+                _, least, *rest = (time_run(path, "pdac-6plex", "--scheduler", address).wall_s for path in paths)
+            seconds.append(np.subtract(rest, least) / (np.array([1, copies]) * large.area_mm2 - small.area_mm2))
+    print_table(
+        "`pdac-6plex` on a scheduler whose workers are each pinned to a core",
+        [f"Slides of {large.area_mm2:.0f} mm²", "One worker, s a further mm²", "Two workers", "Times faster"],
+        [[count, one, two, one / two] for count, one, two in zip((1, copies), *seconds, strict=True)],
+    )
+
+
+def _two_cores() -> list[int]:
+    if hasattr(os, "sched_setaffinity") and len(cores := psutil.Process().cpu_affinity()) > 1:
+        return cores[:2]
+    print("Workers are left out: this needs two cores that a process can be pinned to.")
+    return []
+
+
+@contextmanager
+def _pinned_cluster(cores: list[int]) -> Iterator[str]:
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
+    with LocalCluster(n_workers=len(cores), threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+        for pid, core in zip(client.run(os.getpid).values(), cores, strict=True):
+            for thread in psutil.Process(pid).threads():
+                os.sched_setaffinity(thread.id, [core])
+        yield cluster.scheduler_address
 
 
 def many_snapshots(count: int = 200) -> None:
@@ -73,6 +116,7 @@ def many_snapshots(count: int = 200) -> None:
 def main() -> None:
     area_scaling()
     worker_scaling()
+    pinned_workers()
     many_snapshots()
 
 

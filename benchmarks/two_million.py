@@ -12,6 +12,8 @@ import pyarrow.parquet
 from benchmarks.common import print_table, time_call, time_qpmihc
 from benchmarks.mosaics import mosaic
 
+CAP_MB = 4000
+
 
 def kill_while_saving(arguments: list[str], out: Path) -> None:
     with subprocess.Popen([sys.executable, "-m", "qpmihc", *arguments], stderr=subprocess.DEVNULL) as process:
@@ -37,6 +39,8 @@ def main(blocks: int = 18) -> None:
             ["The same command again", second.wall_s, second.peak_mb, "yes" if "detect" in stages else "no"],
         ],
     )
+    if max(first.peak_mb, second.peak_mb) > CAP_MB or "detect" in stages:
+        raise SystemExit(f"Failed: both runs must stay under {CAP_MB} MB, and the second must not run the network.")
 
 
 if __name__ == "__main__":
