@@ -18,13 +18,13 @@ from qpmihc.inference.chunks import Chunk
 from qpmihc.inference.pieces import Findings
 from qpmihc.models.card import DEFAULT_METHOD
 from qpmihc.models.folder import Model
+from qpmihc.models.readable import require_readable
 from qpmihc.slides.marks import without_marks
 from qpmihc.slides.slide import Slide
 from qpmihc.slides.tissue import detect_tissue
 
 _SNAPSHOT_PIXELS = 50_000_000
 _SMALLEST_TILE = 64
-_COARSEST_UM = 1.5
 
 
 @dataclass(frozen=True)
@@ -105,13 +105,3 @@ def is_snapshot(slide: Slide) -> bool:
 def default_area(slide: Slide) -> Geometry:
     """What is analysed of an image on which nothing is drawn."""
     return shapely.box(0, 0, *slide.size) if is_snapshot(slide) else detect_tissue(slide)
-
-
-def require_readable(slide: Slide, pixel_size_um: float) -> None:
-    """An image too coarse to show cells would give a confident zero."""
-    slide.require_rgb()
-    if (own := max(slide.require_pixel_size())) > max(_COARSEST_UM, 2 * pixel_size_um):
-        raise InputError(
-            f"{slide.name} has {own:.3g} µm a pixel, too coarse to show cells: the model reads {pixel_size_um:g}. "
-            "Give the full-resolution scan, or correct the pixel size."
-        )

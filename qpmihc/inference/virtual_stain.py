@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from qpmihc.core.classes import to_hex
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import Geometry, polygons_of, scale
-from qpmihc.inference.engine import Detector, require_readable
+from qpmihc.inference.engine import Detector
 from qpmihc.models.card import MAIN, ModelCard
+from qpmihc.models.readable import require_readable
 from qpmihc.models.stains import stain_colors, stain_names
 from qpmihc.slides.pyramid import Level, Pyramid
 from qpmihc.slides.resample import by_planes

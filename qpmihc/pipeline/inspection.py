@@ -14,6 +14,7 @@ from qpmihc.core.regions import named_classes
 from qpmihc.core.units import PixelSize
 from qpmihc.inputs import ImageInput, case_of
 from qpmihc.labels import dots_in
+from qpmihc.models.readable import require_readable
 from qpmihc.pipeline.cores import cases_of_cores
 from qpmihc.pipeline.settings import Settings
 from qpmihc.pipeline.survey import NoRegion, Survey, survey
@@ -64,12 +65,14 @@ def inspect_image(image: ImageInput, settings: Settings) -> Inspection:
         seen.size, seen.pixel_size_um = found.slide.size, found.slide.pixel_size_um
         seen.cases = cases_of_cores(found.cores) or [found.case]
         seen.regions = _region_totals(found) if len(found.drawn) else {}
-        found.slide.require_rgb()
+        require_readable(found.slide)
     if seen.size is None:
         with seen.noting_problems():
             slide = image.slide()
             seen.size = slide.size
             seen.pixel_size_um = slide.require_pixel_size()
+            if seen.status == "failed":
+                require_readable(slide)
         with seen.noting_problems():
             seen.cases = [case_of(image, settings.case_key)]
     return seen

@@ -26,6 +26,7 @@ from qpmihc.inference.engine import Chunk, Detector
 from qpmihc.inputs import ImageInput
 from qpmihc.models.appearance import check
 from qpmihc.models.folder import Model
+from qpmihc.models.readable import require_readable
 from qpmihc.pipeline.checkpoints import Checkpoints
 from qpmihc.pipeline.fingerprint import VERSION, describe_inputs, digest
 from qpmihc.pipeline.info import image_info
@@ -90,7 +91,7 @@ def device_name(model: Model, settings: Settings) -> str:
 def prepare(image: ImageInput, settings: Settings, model: Model, work: Path, earlier: str | None) -> Job:
     """Read the regions and check the slide. Tissue is looked for only if the `earlier` fingerprint is out of date."""
     found = survey(image, settings)
-    found.slide.require_rgb()
+    require_readable(found.slide, model.card.pixel_size_um)
     info = _describe(found, model)
     pixels = 0 if info.fingerprint == earlier else found.area.area
     found.close_slide()
