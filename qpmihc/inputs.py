@@ -15,6 +15,7 @@ from qpmihc.core.progress import say
 from qpmihc.core.units import PixelSize, PixelSizeLike, as_pixel_size
 from qpmihc.formats import read_objects
 from qpmihc.qupath.project import Entry, open_project
+from qpmihc.slides.companions import one_file_a_slide
 from qpmihc.slides.open import IMAGE_SUFFIXES, open_slide
 from qpmihc.slides.slide import Slide
 
@@ -160,27 +161,11 @@ def _in_project(project: Path) -> list[ImageInput]:
 def _in_folder(path: Path) -> list[ImageInput]:
     files = _files_in(path if path.is_dir() else path.parent)
     images = [file for file in files if file.name.lower().endswith(tuple(IMAGE_SUFFIXES))]
-    chosen = _one_file_a_slide(images) if path.is_dir() else [path]
+    chosen = one_file_a_slide(images) if path.is_dir() else [path]
     beside = object_files(files, chosen)
     if path.is_dir():
         _say_what_is_left(path, files, {*images, *(file for found in beside.values() for file in found)})
     return [ImageInput(file.name, file, object_files=beside[file]) for file in chosen]
-
-
-def _one_file_a_slide(images: list[Path]) -> list[Path]:
-    """A DICOM slide has a file for each level, and any of them opens it all."""
-    slides: dict[object, Path] = {}
-    for file in images:
-        slides.setdefault((file.suffix.lower() == ".dcm" and _dicom_series(file)) or file, file)
-    return list(slides.values())
-
-
-def _dicom_series(file: Path) -> str | None:
-    import openslide
-
-    with suppress(openslide.OpenSlideError), openslide.OpenSlide(file) as slide:
-        return slide.properties.get("dicom.SeriesInstanceUID")
-    return None
 
 
 def _files_in(folder: Path) -> list[Path]:

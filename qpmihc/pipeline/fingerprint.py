@@ -12,6 +12,7 @@ import shapely
 from qpmihc.core.objects import Objects
 from qpmihc.models.folder import Model
 from qpmihc.pipeline.survey import Survey
+from qpmihc.slides.companions import companions
 
 VERSION = version("qpmihc")
 
@@ -40,7 +41,8 @@ def _pixels(survey: Survey) -> list[Any]:
     if image.pixels is not None:
         stored = getattr(image.pixels, "fingerprint", None) or uuid.uuid4()
     else:
-        stored = [(stat.st_size, int(stat.st_mtime)) for stat in map(Path.stat, _files(image.path))]
+        files = [image.path, *companions(image.path)] if image.path else []
+        stored = [(stat.st_size, int(stat.st_mtime)) for stat in map(Path.stat, files)]
         stored += [_sample(image.path)] if image.path else []
     return [stored, image.entry and image.entry.placement, slide.size, slide.pixel_size_um, survey.plane]
 
@@ -53,14 +55,6 @@ def _sample(path: Path) -> str:
             file.seek(size * number // _SAMPLES)
             found.update(file.read(_SAMPLE_BYTES))
     return found.hexdigest()
-
-
-def _files(path: Path | None) -> list[Path]:
-    """An image's file and, for MIRAX and Olympus VSI, those in the folder beside it that hold the pixels."""
-    if path is None:
-        return []
-    folder = {".mrxs": path.stem, ".vsi": f"_{path.stem}_"}.get(path.suffix.lower())
-    return [path, *(sorted(filter(Path.is_file, path.with_name(folder).rglob("*"))) if folder else [])]
 
 
 def _shapes(objects: Objects) -> list[Any]:

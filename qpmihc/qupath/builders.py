@@ -36,6 +36,7 @@ class _Calibration(Stored):
 class _Metadata(Stored):
     width: PositiveInt
     height: PositiveInt
+    size_z: int = 1
     pixel_calibration: _Calibration | None = None
 
 
@@ -112,16 +113,18 @@ class Builder(Stored, extra="allow"):
         return slide
 
     def _file(self, path: Path, z: int, t: int) -> Slide:
-        from qpmihc.slides.open import open_slide
+        from qpmihc.slides.open import OPENSLIDE_SUFFIXES, open_slide
 
         by_openslide = "openslide" in self.provider_class_name.lower()
-        series = None if by_openslide else self.option("--series", "-s")
+        if self.metadata and self.metadata.size_z > 1 and path.suffix.lower() in OPENSLIDE_SUFFIXES:
+            raise InputError(f"It has {self.metadata.size_z} z-slices, which only QuPath can tell apart. {_HAND_OVER}")
+        series = "0" if by_openslide else self.option("--series", "-s")
         if series is not None and not re.fullmatch("-1|[0-9]{1,9}", series):
             raise InputError(f"Its series is '{series}', which is not a number. Add the image to the project again.")
         number = None if series in (None, "-1") else int(series)
         crop = by_openslide and "--no-crop" not in self.args
         slide = open_slide(path, series=number, z=z, t=t, crop_to_bounds=crop, size=self.size)
-        if not (by_openslide or self.size) and getattr(slide, "bounds", None) not in (None, slide.grid()):
+        if not (by_openslide or self.size) and slide.bounds not in (None, slide.grid()):
             raise InputError(f"The project does not say which part of {path.name} its reader shows. {_HAND_OVER}")
         return slide
 

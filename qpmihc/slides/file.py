@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from qpmihc.core.errors import InputError
 from qpmihc.core.units import PixelSize
 from qpmihc.slides.pyramid import Pyramid
-from qpmihc.slides.slide import Patch, Window
+from qpmihc.slides.slide import Downsample, Patch, Window
 
 RETRY_WAITS_S = (0.1, 0.5, 2.0)
 OPAQUE = 192
@@ -68,17 +68,18 @@ class FileSlide(Pyramid):
                 raise
             except Exception as error:  # The libraries report a dropped network drive under many types.
                 if not waits:
-                    raise self.damaged(index, window, error) from error
+                    raise damaged(self.name, window, self.levels[index].downsample, error) from error
                 self._handle = None
                 time.sleep(waits.pop(0))
 
-    def damaged(self, index: int, window: Window, cause: Exception) -> ReadError:
-        scale_x, scale_y = self.levels[index].downsample
-        return ReadError(
-            f"{self.name} cannot be read at x = {window.x * scale_x:.0f} to {(window.x + window.width) * scale_x:.0f}, "
-            f"y = {window.y * scale_y:.0f} to {(window.y + window.height) * scale_y:.0f} ({cause}). "
-            "Check that its drive is connected. If so, the file is damaged: copy it again from the scanner."
-        )
+
+def damaged(name: str, window: Window, downsample: Downsample, cause: Exception) -> ReadError:
+    scale_x, scale_y = downsample
+    return ReadError(
+        f"{name} cannot be read at x = {window.x * scale_x:.0f} to {(window.x + window.width) * scale_x:.0f}, "
+        f"y = {window.y * scale_y:.0f} to {(window.y + window.height) * scale_y:.0f} ({cause}). "
+        "Check that its drive is connected. If so, the file is damaged: copy it again from the scanner."
+    )
 
 
 def unreadable(name: str, cause: object) -> InputError:

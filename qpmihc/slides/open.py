@@ -1,5 +1,6 @@
 """Open any image file with the reader that suits it."""
 
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -8,10 +9,10 @@ from qpmihc.core.units import PixelSizeLike, as_pixel_size
 from qpmihc.slides.slide import Slide
 
 _SNAPSHOTS = (".png", ".jpg", ".jpeg", ".bmp")
-_TIFFS = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".svs")
-_OPENSLIDE = (".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".dcm")
+TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".svs")
+OPENSLIDE_SUFFIXES = (".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".dcm")
 _SLIDEIO = (".vsi", ".czi")
-IMAGE_SUFFIXES = (*_SNAPSHOTS, *_TIFFS, *_OPENSLIDE, *_SLIDEIO)
+IMAGE_SUFFIXES = (*_SNAPSHOTS, *TIFF_SUFFIXES, *OPENSLIDE_SUFFIXES, *_SLIDEIO)
 """In lower case."""
 
 
@@ -38,38 +39,37 @@ def open_slide(
     if not path.is_file():
         raise InputError(f"There is no image file at {path}. Check the path, and that its drive is connected.")
     with opening(path.name):
-        slide = _open(path, series, z, t, size)
+        slide = _open(path.absolute(), series, z, t, size)
     slide.pixel_size_um = given or slide.pixel_size_um
-    bounds = getattr(slide, "bounds", None)
-    return Cropped(slide, bounds) if crop_to_bounds and bounds not in (None, slide.grid()) else slide
+    return Cropped(slide, slide.bounds) if crop_to_bounds and slide.bounds and slide.bounds != slide.grid() else slide
 
 
 def _open(path: Path, series: int | None, z: int, t: int, size: tuple[int, int] | None) -> Slide:
-    from qpmihc.slides.file import Scene, check_plane, choose_scene
+    from qpmihc.slides.isolated import IsolatedSlide
 
     suffix = path.suffix.lower()
-    slide: Slide
-    if suffix in _SLIDEIO:
-        from qpmihc.slides.vsi_czi import SlideioSlide
-
-        return SlideioSlide(path, series, z, t, size)
-    if suffix in _TIFFS and not _needs_openslide(path):
-        from qpmihc.slides.tiff import TiffSlide
-
-        return TiffSlide(path, series, z, t)
-    if suffix in _SNAPSHOTS:
-        from qpmihc.slides.snapshot import Snapshot
-
-        slide = Snapshot(path)
-    elif suffix in IMAGE_SUFFIXES:
-        from qpmihc.slides.scanner import ScannerSlide
-
-        slide = ScannerSlide(path)
-    else:
+    if suffix not in IMAGE_SUFFIXES:
         raise InputError(
             f"{path.name} is not a kind of image that can be read ({' '.join(IMAGE_SUFFIXES)}). "
             "Export it from QuPath as OME-TIFF."
         )
+    if suffix in _SNAPSHOTS:
+        from qpmihc.slides.snapshot import Snapshot
+
+        return _only_plane(Snapshot(path), series, z, t)
+    if suffix in TIFF_SUFFIXES and not _needs_openslide(path):
+        from qpmihc.slides.tiff import TiffSlide
+
+        return TiffSlide(path, series, z, t)
+    # Some damaged files crash OpenSlide and slideio, so neither is ever loaded in this process.
+    if suffix in _SLIDEIO:
+        return IsolatedSlide(partial(_with_slideio, path, series, z, t, size))
+    return _only_plane(IsolatedSlide(partial(_with_openslide, path)), series, z, t)
+
+
+def _only_plane(slide: Slide, series: int | None, z: int, t: int) -> Slide:
+    from qpmihc.slides.file import Scene, check_plane, choose_scene
+
     choose_scene(slide.name, [Scene(0, slide.name, slide.size)], series)
     check_plane(slide.name, z, t)
     return slide
@@ -77,11 +77,33 @@ def _open(path: Path, series: int | None, z: int, t: int, size: tuple[int, int] 
 
 def _needs_openslide(path: Path) -> bool:
     """Whether a TIFF's tiles overlap, are padded or are coded in a way that only OpenSlide puts right."""
-    import openslide
     import tifffile
 
-    vendor = openslide.OpenSlide.detect_format(path)
-    if vendor != "aperio":
-        return vendor not in (None, "generic-tiff")
+    from qpmihc.slides.helpers import in_helper
+
     with tifffile.TiffFile(path) as tiff:
-        return tiff.pages.first.compression == tifffile.COMPRESSION.APERIO_JP2000_YCBC
+        if not tiff.pages or tiff.is_ome or tiff.is_qpi or not (tiff.pages.first.is_tiled or tiff.is_ndpi):
+            return False
+        if tiff.is_svs:
+            # Aperio leaves out some tiles of the reduced levels, which OpenSlide makes from the level above.
+            has_gaps = any(0 in page.databytecounts for page in tiff.pages)
+            return has_gaps or tiff.pages.first.compression == tifffile.COMPRESSION.APERIO_JP2000_YCBC
+    return in_helper(_vendor, path) not in (None, "generic-tiff")
+
+
+def _vendor(path: Path) -> str | None:
+    import openslide
+
+    return openslide.OpenSlide.detect_format(path)
+
+
+def _with_openslide(path: Path) -> Slide:
+    from qpmihc.slides.scanner import ScannerSlide
+
+    return ScannerSlide(path)
+
+
+def _with_slideio(path: Path, series: int | None, z: int, t: int, size: tuple[int, int] | None) -> Slide:
+    from qpmihc.slides.vsi_czi import SlideioSlide
+
+    return SlideioSlide(path, series, z, t, size)

@@ -6,19 +6,21 @@ import cv2
 import numpy as np
 import openslide
 
+from qpmihc.core.errors import InputError
 from qpmihc.slides.file import OPAQUE, FileSlide, stated_pixel_size
 from qpmihc.slides.pyramid import stored_level
-from qpmihc.slides.slide import Patch, Window
+from qpmihc.slides.slide import RGB, Channel, Patch, Window
 
 _BLOCK = 512
+_NDPI_FILTER_SET, _NDPI_CAPTURE_MODE = 65434, 65441
+_NDPI_FLUORESCENCE_MODES = (1, 2, 4, 5, 6, 7, 13, 14, 17, 18)
 
 
 class ScannerSlide(FileSlide):
-    bounds: Window | None = None
-    """The scanned part, to which QuPath crops."""
-
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        if path.suffix.lower() == ".mrxs" and not path.with_suffix("").is_dir():
+            raise InputError(f"{self.name} holds no scan. Copy the folder {path.stem} along with it.")
         stated = self.handle.properties
         self.size = self.handle.dimensions
         self.pixel_size_um = stated_pixel_size(lambda: (stated["openslide.mpp-x"], stated["openslide.mpp-y"]))
@@ -27,6 +29,8 @@ class ScannerSlide(FileSlide):
         keys = [f"openslide.bounds-{field}" for field in Window._fields]
         if all(key in stated for key in keys):
             self.bounds = Window(*(int(stated[key]) for key in keys))
+        if path.suffix.lower() == ".ndpi":
+            self.channels = _ndpi_channels(path)
 
     def _connect(self) -> openslide.OpenSlide:
         return openslide.OpenSlide(self.path)
@@ -45,3 +49,15 @@ class ScannerSlide(FileSlide):
         if not imaged.all():
             pixels[~imaged] = self.background
         return Patch(pixels, imaged)
+
+
+def _ndpi_channels(path: Path) -> tuple[Channel, ...]:
+    """OpenSlide gives a fluorescence scan as RGB too, in which the cell models would see dark tissue."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        tags = tiff.pages.first.tags
+        if tags.valueof(_NDPI_CAPTURE_MODE) not in _NDPI_FLUORESCENCE_MODES:
+            return RGB
+        name = tags.valueof(_NDPI_FILTER_SET, "Fluorescence")
+    return tuple(Channel(f"{name} {channel.name.lower()}", channel.color) for channel in RGB)

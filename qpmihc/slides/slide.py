@@ -86,6 +86,8 @@ class Slide(ABC):
     channels: tuple[Channel, ...] = RGB
     dtype: np.dtype = np.dtype(np.uint8)
     is_pyramid: bool = False
+    bounds: Window | None = None
+    """The part of a scanner's file that QuPath shows, if the file states one."""
 
     @abstractmethod
     def read_scaled(self, window: Window, downsample: Downsample = (1.0, 1.0)) -> Patch:

@@ -12,7 +12,8 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from qpmihc.core.errors import InputError
 from qpmihc.slides import tiff_metadata
-from qpmihc.slides.file import OPAQUE, FileSlide, Scene, check_plane, choose_scene, unreadable
+from qpmihc.slides.file import OPAQUE, FileSlide, Scene, check_plane, choose_scene, damaged, unreadable
+from qpmihc.slides.ome import OmeImages
 from qpmihc.slides.pyramid import Level, stored_level
 from qpmihc.slides.slide import Patch, Window
 from qpmihc.slides.tiff_plane import Plane
@@ -38,6 +39,11 @@ class TiffSlide(FileSlide):
         """With `data`, the path is only a name, and no file is touched."""
         super().__init__(path)
         self._z, self._t, self._data = z, t, data
+        self._xml: str | None = None
+        with self._open() as tiff:
+            images = OmeImages(tiff)
+        if images.files:
+            self._xml, series = images.describe_one(self.name, series), 0
         with self._open() as tiff:
             # From a negative size, tifffile's search for series walks backwards for ever.
             if len(tiff.pages) and min(tiff.pages.first.shaped) < 0:
@@ -46,6 +52,8 @@ class TiffSlide(FileSlide):
             if not scenes:
                 raise unreadable(self.name, "it holds no image")
             self._series = choose_scene(self.name, scenes, series)
+            if len(images.files) > 1 and tiff.series[0].kind != "ome":
+                raise unreadable(self.name, "its pixels are not as its OME description says")
             self._describe(tiff)
             self._handle = self._sources(tiff)
         self.levels = [source.level for source in self._handle]
@@ -105,10 +113,11 @@ class TiffSlide(FileSlide):
         )
 
     def _open(self) -> TiffFile:
+        as_ome: dict[str, Any] = {"omexml": self._xml, "is_mmstack": False, "is_shaped": False} if self._xml else {}
         if self._data is None:
-            return TiffFile(self.path)
+            return TiffFile(self.path, **as_ome)
         # An upload is one picture: its description is not trusted to name other files or a stack's shape.
-        return TiffFile(io.BytesIO(self._data), _multifile=False, is_shaped=False)
+        return TiffFile(io.BytesIO(self._data), _multifile=False, **as_ome | {"is_shaped": False})
 
     def _connect(self) -> list[_Source]:
         with self._open() as tiff:
@@ -140,7 +149,7 @@ class TiffSlide(FileSlide):
                     else:
                         patch.pixels[common.slices_in(window)] = decoded[common.slices_in(tile)]
                 except (ValueError, RuntimeError) as error:
-                    raise self.damaged(index, tile, error) from error
+                    raise damaged(self.name, tile, self.levels[index].downsample, error) from error
 
 
 def _size(series: Any) -> tuple[int, int]:

@@ -13,6 +13,8 @@ from qpmihc.slides.file import stated_pixel_size
 from qpmihc.slides.slide import RGB, Channel
 
 _UM_IN = {
+    "pm": 1e-6,
+    "Å": 1e-4,
     "nm": 1e-3,
     "µm": 1,
     "μm": 1,

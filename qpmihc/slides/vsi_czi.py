@@ -19,9 +19,6 @@ _IMAGE_SIZE_TAG, _TILE_ORIGIN_TAG = 2053, 2410
 
 
 class SlideioSlide(FileSlide):
-    bounds: Window | None = None
-    """The frame that QuPath shows, where it does not start at the first tile's corner."""
-
     def __init__(self, path: Path, series: int | None, z: int, t: int, size: tuple[int, int] | None) -> None:
         super().__init__(path)
         self._z, self._t, is_vsi = z, t, path.suffix.lower() == ".vsi"

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tifffile
 
 from qpmihc import InputError, open_project
 from qpmihc.qupath import cache, project
@@ -105,6 +106,23 @@ def test_each_entry_reads_its_own_series(tmp_path):
     write_czi(tmp_path / "a.czi", [np.full((40, 60, 3), value, np.uint8) for value in (10, 20)])
     entries = entries_of(tmp_path, tmp_path / "a.czi", "x.BioFormatsServerBuilder", ["--series", "1"], ["--series=0"])
     assert [entry.slide().read_scaled(Window(5, 5, 1, 1)).pixels.max() for entry in entries] == [20, 10]
+
+
+def test_an_openslide_entry_is_the_files_first_image(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
+        for value in (10, 20):
+            writer.write(np.full((16, 16, 3), value, np.uint8), tile=(16, 16))
+    (entry,) = entries_of(tmp_path, tmp_path / "a.ome.tif", "x.OpenslideServerBuilder", [])
+    assert entry.slide().read_scaled(Window(5, 5, 1, 1)).pixels.max() == 10
+
+
+def test_a_z_stack_of_which_openslide_reads_one_slice_is_refused(tmp_path):
+    def as_stack(file):
+        file.update(uri=write_scn(tmp_path / "a.scn", np.zeros((768, 1024, 3), np.uint8), (0, 0), (1024, 768)).as_uri())
+        file["metadata"].update(sizeZ=3)
+
+    with pytest.raises(InputError, match="3 z-slices"):
+        with_first_builder(tmp_path, as_stack)[0].slide()
 
 
 def test_pixel_size_is_the_options_then_the_projects_then_the_files(tmp_path):

@@ -37,6 +37,39 @@ def write_scn(path, pixels, corner, canvas):
     return path
 
 
+def write_crashing(path, when):
+    """A Leica slide that crashes OpenSlide 4.0.1: as it is opened, or as it is read, with tiles of a petabyte."""
+    data = write_scn(path, chart(), (3, 9), (900, 900)).read_bytes()
+    if when == "opened":
+        path.write_bytes(data.replace(b"objective>", b"objectiv_>"))
+    else:
+        with tifffile.TiffFile(path, mode="r+") as tiff:
+            for name in ("TileWidth", "TileLength"):
+                tiff.pages.first.tags[name].overwrite(2**24)
+    return path
+
+
+def ome_image(number, pixel_size_um, *files):
+    """The XML of an RGB image of 200 × 100 pixels, with a z-slice in each file."""
+    planes = "".join(
+        f'<TiffData FirstZ="{z}" PlaneCount="1"><UUID FileName="{name}">urn:{name}</UUID></TiffData>'
+        for z, name in enumerate(files)
+    )
+    return f"""<Image ID="Image:{number}"><Pixels DimensionOrder="XYCZT" Type="uint8" SizeX="200" SizeY="100" SizeC="3"
+    SizeZ="{len(files) or 1}" SizeT="1" PhysicalSizeX="{pixel_size_um}" PhysicalSizeY="{pixel_size_um}">
+    <Channel SamplesPerPixel="3"/>{planes or "<MetadataOnly/>"}</Pixels></Image>"""
+
+
+def ome_xml(name, content):
+    return f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:{name}">{content}</OME>'
+
+
+def write_ome(path, pixels, content):
+    pixels = np.broadcast_to(np.uint8(pixels), (100, 200, 3))
+    tifffile.imwrite(path, pixels, description=ome_xml(path.name, content), metadata=None)
+    return path
+
+
 def write_czi(path, scenes, jpeg_xr=False):
     """One colour block a scene, at 0.25 µm a pixel."""
 

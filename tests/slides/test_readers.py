@@ -147,6 +147,18 @@ def test_transparent_pixels_are_white_and_not_imaged(tmp_path, name):
     assert imaged[0].tolist() == [True, True, False, False]
 
 
+def test_a_tile_left_out_of_an_aperio_level_comes_from_the_level_above(tmp_path):
+    pixels, options = (
+        np.full((256, 512, 3), 90, np.uint8),
+        {"tile": (128, 128), "metadata": None, "compression": "jpeg"},
+    )
+    path = write_svs(tmp_path / "a.svs", pixels, compression="jpeg")
+    tiff(path, pixels[:8, :16], append=True, metadata=None)
+    tiff(path, iter([pixels[:128, :128], None]), shape=(128, 256, 3), dtype="uint8", append=True, **options)
+    halved, imaged = whole(open_slide(path), 2)
+    assert imaged.all() and np.abs(halved - 90.0).max() <= 1
+
+
 def test_a_tile_that_the_scanner_left_out_is_not_imaged(tmp_path):
     tiles = iter([np.zeros((16, 16, 3), np.uint8), None])
     path = tiff(tmp_path / "a.tif", tiles, shape=(16, 32, 3), dtype="uint8", tile=(16, 16), compression="jpeg")
@@ -167,6 +179,11 @@ def test_a_tile_that_the_scanner_left_out_is_not_imaged(tmp_path):
         (
             "a.ome.tif",
             {"metadata": {"PhysicalSizeX": 250, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": 0.5}},
+            (0.25, 0.5),
+        ),
+        (
+            "a.ome.tif",
+            {"metadata": {"PhysicalSizeX": 2500, "PhysicalSizeXUnit": "Å", "PhysicalSizeY": 0.5}},
             (0.25, 0.5),
         ),
         ("a.ome.tif", {"metadata": {"PhysicalSizeX": 352.78, "PhysicalSizeY": 352.78}}, None),
@@ -341,7 +358,7 @@ def test_a_passing_read_error_is_retried_and_a_lasting_one_reported(tmp_path, mo
         ("OS-2-vsi.ome.tif", (1445, 1445), 0.3461, "Red Green Blue"),
         ("cmu-1-small-region.svs", (2220, 2967), 0.499, "Red Green Blue"),
         ("tcga-cr-7395-01a-01-ts1.svs", (4443, 3567), None, "Red Green Blue"),
-        ("test3-DAPI-2-(387).ndpi", (3968, 4864), 0.2282, "Red Green Blue"),
+        ("test3-DAPI-2-(387).ndpi", (3968, 4864), 0.2282, "red green blue"),
         ("google_bone_jpeg.dcm", (957, 715), 16.783, "Red Green Blue"),
         ("small_vectra.qptiff", (1920, 1440), 0.4965, "DAPI FITC Cy3"),
     ],
@@ -349,7 +366,8 @@ def test_a_passing_read_error_is_retried_and_a_lasting_one_reported(tmp_path, mo
 def test_real_slides_agree_with_another_reader(shared, name, size, pixel_size_um, channels):
     path = shared / "data" / "slides" / name
     slide = open_slide(path)
-    assert (slide.size, [channel.name for channel in slide.channels]) == (size, channels.split())
+    assert (slide.size, [channel.name.split()[-1] for channel in slide.channels]) == (size, channels.split())
+    assert slide.is_rgb == (channels == "Red Green Blue")
     assert slide.pixel_size_um == (pixel_size_um and pytest.approx((pixel_size_um,) * 2, abs=1e-4))
     if openslide.OpenSlide.detect_format(path):
         expected = np.asarray(openslide.OpenSlide(path).read_region((600, 400), 0, (300, 300)))[..., :3]
