@@ -80,7 +80,7 @@ def main():
         for other in (name for name in sets if name != model):
             for _, pixels, um in sets[other]:
                 judge((model, other), appearance, pixels, um)
-    codes = ["images", "other_stain", "few_stains", "other_scale", "blurred"]
+    codes = ["images", "other_stain", "few_stains", "nuclear_stain", "other_scale", "blurred"]
     rows = [
         [*row, *(tally[code] for code in codes), f"{np.median(seconds[row]) * 1e3:.0f}"]
         for row, tally in tallies.items()

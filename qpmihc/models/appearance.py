@@ -15,6 +15,8 @@ _PINK, _EOSIN = 4, 0.15
 """The one of `DIRECTIONS` in which scanners differ least, and the reach along it that parts H&E from DAB."""
 _TWO_STAINS = 0.28
 """The breadth of hues that two stains reach on the most vivid scanner."""
+_NUCLEAR, _ENOUGH_BROWN_UM2 = 0.17, 1000
+"""The share of DAB in solid nuclei that CD138 slides reach only half of, and the least DAB to judge that by."""
 
 
 class Look(BaseModel, frozen=True):
@@ -28,6 +30,8 @@ class Look(BaseModel, frozen=True):
     """The least, the median and the most."""
     diameters_um: list[float] | None
     sharpness: float
+    nuclear_share: float = 1.0
+    """Of all their DAB together."""
 
 
 class Appearance(BaseModel, frozen=True):
@@ -44,10 +48,11 @@ def describe(images: Sequence[tuple[Slide, Geometry]], pixel_size_um: float) -> 
     traits = [found for slide, area in chosen if slide.is_rgb and (found := measure(slide, area, size))]
     if not traits:
         return Appearance(pixel_size_um=size)
-    bulk, palettes, grounds, breadths, diameters, sharpness, _ = (
+    bulk, palettes, grounds, breadths, diameters, sharpness, _, brown_um2 = (
         np.array(one, float) for one in zip(*traits, strict=True)
     )
     diameters = diameters[np.isfinite(diameters[:, 0])]
+    brown, nuclear = brown_um2.sum(axis=0)
     look = Look(
         palette=palettes.max(0).round(3).tolist(),
         least_pink=bulk[:, _PINK].min().round(3),
@@ -55,6 +60,7 @@ def describe(images: Sequence[tuple[Slide, Geometry]], pixel_size_um: float) -> 
         breadths=np.percentile(breadths, [0, 50, 100]).round(3).tolist(),
         diameters_um=np.median(diameters, axis=0).round(2).tolist() if len(diameters) else None,
         sharpness=np.median(sharpness).round(3),
+        nuclear_share=round(nuclear / brown, 3) if brown >= _ENOUGH_BROWN_UM2 else 1.0,
     )
     return Appearance(pixel_size_um=size, look=look)
 
@@ -68,7 +74,7 @@ def check(appearance: Appearance | None, slide: Slide, area: Geometry) -> list[F
     stain = _stain(appearance.look, traits)
     # Sizes mean little in another stain, and a blur swells them.
     focus = _blur(appearance.look, traits) or (None if stain and stain.excludes else _scale(appearance.look, traits))
-    return [flag for flag in (stain, focus) if flag]
+    return [flag for flag in (stain, focus) if flag] or _nuclear(appearance.look, traits)
 
 
 def _stain(look: Look, traits: Traits) -> Flag | None:
@@ -98,6 +104,18 @@ def _stain(look: Look, traits: Traits) -> Flag | None:
 def _other_stain(seen: str) -> Flag:
     advice = "Use a model for this stain, or train one on images like this."
     return Flag(code="other_stain", message=f"This seems to be another stain. {seen}. {advice}", excludes=True)
+
+
+def _nuclear(look: Look, traits: Traits) -> list[Flag]:
+    """Only a doubt: small, overstained cells look like this too."""
+    brown, nuclear = traits.brown_um2
+    if look.nuclear_share > _NUCLEAR / 2 or brown < _ENOUGH_BROWN_UM2 or nuclear < _NUCLEAR * brown:
+        return []
+    message = (
+        "The brown stain fills nuclei, as Ki-67 or ER would, and in the model's training images it does not. "
+        "Check that this slide has the model's antibody."
+    )
+    return [Flag(code="nuclear_stain", message=message)]
 
 
 def _blur(look: Look, traits: Traits) -> Flag | None:

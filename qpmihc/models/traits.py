@@ -17,6 +17,8 @@ _PALE, _STAINED, _CLIPPED = 0.08, 0.25, 0.9
 """Mean optical densities, in natural logarithms. Scanners disagree on the colour of anything darker than the last."""
 _TO_DEPTH_AND_TINT = np.array([[1, 1, 1], [1, 0, -1], [-1, 2, -1]]) / np.sqrt([[1], [2], [6]]) / 3
 _BLOB_LEVELS = 0.11 * 1.4 ** np.arange(9)
+_BROWN, _DARK = 0.05, 0.5
+"""How much more blue than red DAB absorbs at least, and the least mean density of a strong stain."""
 _FEWEST_HUES, _FEWEST_BLOBS = 1000, 8
 
 
@@ -37,6 +39,8 @@ class Traits(NamedTuple):
     """Fine detail over coarser detail: about 0.65 in focus, and 0.25 with no detail left."""
     blurriest: float
     """The sharpness that three quarters of the fields reach."""
+    brown_um2: NDArray
+    """The area of strong DAB, and the part of it that fills nuclei."""
 
 
 class _Field(NamedTuple):
@@ -44,6 +48,7 @@ class _Field(NamedTuple):
     tissue_hues: NDArray
     diameters: NDArray
     sharpness: float
+    brown: NDArray
 
 
 def measure(slide: Slide, area: Geometry, pixel_size_um: float) -> Traits | None:
@@ -69,6 +74,7 @@ def measure(slide: Slide, area: Geometry, pixel_size_um: float) -> Traits | None
         _typical(np.concatenate([field.diameters for field in fields])) * pixel_size_um,
         float(np.median(sharpness)),
         float(np.percentile(sharpness, 25)),
+        np.sum([field.brown for field in fields], axis=0) * pixel_size_um**2,
     )
 
 
@@ -119,7 +125,14 @@ def _field(patch: Patch, glass: NDArray[np.float32]) -> _Field:
     tissue = coarse.compress((coarse[:, 0] > _PALE) & (coarse[:, 0] < _CLIPPED), axis=0)
     hues = tissue[:, 1:] / tissue[:, :1]
     smooth = cv2.GaussianBlur(grey, (0, 0), 0.7)
-    return _Field(hues.compress(tissue[:, 0] > _STAINED, axis=0), hues, _diameters(smooth), _sharpness(np.exp(-grey)))
+    brown = (cv2.GaussianBlur(density[..., 2] - density[..., 0], (0, 0), 1) > _BROWN) & (smooth > _DARK)
+    return _Field(
+        hues.compress(tissue[:, 0] > _STAINED, axis=0),
+        hues,
+        _diameters(smooth),
+        _sharpness(np.exp(-grey)),
+        np.array([brown.sum(), (brown & _solid_nuclei(smooth)).sum()]),
+    )
 
 
 def _diameters(density: NDArray) -> NDArray[np.float64]:
@@ -130,6 +143,22 @@ def _diameters(density: NDArray) -> NDArray[np.float64]:
     blobs = [cv2.moments(ring) for ring in rings if 6 <= len(ring) <= 160 and cv2.contourArea(ring, True) < -2]
     area, spread = np.reshape([(blob["m00"], blob["mu20"] + blob["mu02"]) for blob in blobs], (-1, 2)).T
     return 2 * np.sqrt(area[area**2 > 0.9 * 2 * np.pi * spread] / np.pi) + 1
+
+
+def _solid_nuclei(density: NDArray) -> NDArray[np.bool_]:
+    """Dark convex things of a nucleus's size that are darkest in the middle, as a stained membrane never is."""
+    found = np.zeros(density.shape, np.uint8)
+    for level in _BLOB_LEVELS[4:]:
+        for ring in cv2.findContours((density > level).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
+            if not 16 <= len(ring) <= 70:
+                continue
+            if -cv2.contourArea(ring, True) > max(25, 0.92 * cv2.contourArea(cv2.convexHull(ring))):
+                centre = ring.mean(axis=0)
+                x, y = np.rint(centre + (ring - centre) * [[0.2], [0.65]]).astype(int).T
+                middle, rim = density[y, x].mean(axis=1)
+                if middle > rim:
+                    cv2.drawContours(found, [ring], 0, (1,), cv2.FILLED)
+    return found > 0
 
 
 def _sharpness(light: NDArray) -> float:

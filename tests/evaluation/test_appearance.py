@@ -63,6 +63,18 @@ def test_a_field_without_the_panels_chromogens_is_marked_but_still_counts():
     assert codes(trained_on(chromogens=(PURPLE, YELLOW, TEAL)), section(9, ())) == {"few_stains": False}
 
 
+def test_dab_in_nuclei_is_marked_for_a_model_of_dab_in_membranes(dab):
+    def membranes(seed):
+        pixels = section(seed, ())
+        for x, y in np.mgrid[110:900:90, 40:900:90].reshape(2, -1).T.tolist():
+            cv2.circle(pixels, (x, y), 16, (110, 70, 45), 8)
+        return cv2.GaussianBlur(pixels, (0, 0), 0.5)
+
+    cd138 = describe([whole(membranes(seed)) for seed in range(3)], 0.5)
+    assert codes(cd138, section(9, side=1800)) == {"nuclear_stain": False}
+    assert codes(cd138, membranes(9)) == codes(dab, section(9, side=1800)) == {}
+
+
 def test_a_wrong_scale_and_a_blur_are_marked(dab):
     assert codes(dab, section(9), 0.5) == codes(dab, section(9), 0.125) == {"other_scale": False}
     assert codes(dab, cv2.GaussianBlur(section(9), (0, 0), 6)) == {"blurred": False}
@@ -98,4 +110,6 @@ def test_real_stains_are_told_apart_on_held_out_slides(shared):
 
     marrow = describe(images("cd138/train/CD138-00[134]*_[1-4].png"), 0.5)
     assert not any(excluded("cd138/train/CD138-00[56]_?.png") + excluded("slides/OS-2-*", None))
+    for pattern, size, nuclear in (("cd138/train/CD138-00[56]_?.png", 0.25, False), ("slides/OS-2-*", None, True)):
+        assert {bool(check(marrow, *image)) for image in images(pattern, size)} == {nuclear}
     assert all(excluded("he-to-mif/train/brightfield/*_07.jpg") + excluded("pdac-6plex/case-a*.png", 0.274))
