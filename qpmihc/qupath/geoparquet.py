@@ -1,5 +1,6 @@
 """Objects as GeoParquet, in which every column comes back as it was."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import IO
 
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 import shapely
 
 from qpmihc.core.objects import TEXT, Objects, make_objects
+from qpmihc.qupath.rows import sound_shapes
 
 FORMAT_VERSION = 1
 
@@ -33,35 +35,59 @@ def write_geoparquet(objects: Objects, file: Path | IO[bytes]) -> None:
             batch = table.slice(start, _BATCH)
             for name, column in outlines.items():
                 if not shapely.is_missing(part := column[start : start + _BATCH]).all():
-                    wkb = pa.array(shapely.to_wkb(part), pa.large_binary())
+                    wkb = pa.array(shapely.to_wkb(part, flavor="iso"), pa.binary())
                     batch = batch.set_column(batch.column_names.index(name), name, wkb)
             writer.write_table(batch)
 
 
 def read_geoparquet(file: Path | IO[bytes]) -> Objects:
     with pq.ParquetFile(file, pre_buffer=False) as stored:
-        return _read(stored)
+        about = stored.schema_arrow.metadata or {}
+        if b"geo" not in about:
+            raise ValueError("it is plain Parquet, with no geometry")
+        if b"qpmihc_format" not in about:
+            return _read_others(file)
+        if int(about[b"qpmihc_format"]) > FORMAT_VERSION:
+            raise ValueError(f"it is in format {about[b'qpmihc_format'].decode()}, which needs a newer qpmihc")
+        return _read_own(stored, orjson.loads(about[b"geo"])["columns"])
 
 
-def _read(stored: pq.ParquetFile) -> Objects:
-    about, names = stored.schema_arrow.metadata or {}, stored.schema_arrow.names
-    if int(about.get(b"qpmihc_format", FORMAT_VERSION)) > FORMAT_VERSION:
-        raise ValueError(f"it is in format {about[b'qpmihc_format'].decode()}, which needs a newer qpmihc")
-    if b"geo" not in about:
-        raise ValueError("it is plain Parquet, with no geometry")
-    geo = orjson.loads(about[b"geo"])
-    table = stored.read([name for name in names if name not in geo["columns"]], use_threads=False)
-    columns = {name: _shapes(stored, name) if name in geo["columns"] else _loaded(table[name]) for name in names}
+def _read_own(stored: pq.ParquetFile, shapes: Collection[str]) -> Objects:
+    names = stored.schema_arrow.names
+    table = stored.read([name for name in names if name not in shapes], use_threads=False)
+    columns = {name: _shapes(stored, name) if name in shapes else _loaded(table[name]) for name in names}
     if "metadata" in columns:
-        texts = table["metadata"].to_pylist() if table["metadata"].null_count < len(table) else None
-        columns["metadata"] = texts and [orjson.loads(text) if text else None for text in texts]
-    return make_objects(columns.pop(geo["primary_column"]), columns)
+        columns["metadata"] = _metadata(columns["metadata"])
+    return make_objects(columns.pop("geometry"), columns)
+
+
+def _read_others(file: Path | IO[bytes]) -> Objects:
+    """In any encoding. A CRS is ignored: tools that read QuPath's GeoJSON call its pixels longitude and latitude."""
+    frame = gpd.read_parquet(file)
+    frame = frame.reset_index(drop=not all(frame.index.names))
+    if frame.geometry.isna().any():
+        raise ValueError("a row has no geometry")
+    columns = dict(frame.drop(columns=[frame.geometry.name, "geometry"], errors="ignore").items())
+    for axis in columns.keys() & {"z", "t"}:
+        if not ((columns[axis] >= 0) & (columns[axis] % 1 == 0)).all():
+            raise ValueError(f"its column {axis} does not hold the numbers of planes, so it needs another name")
+    if "metadata" in columns:
+        columns["metadata"] = _metadata(columns["metadata"])
+    return make_objects(sound_shapes(shapely.force_2d(frame.geometry.to_numpy())), columns)
+
+
+def _metadata(column: pd.Series) -> list | None:
+    """Stored as JSON text, or by geopandas as a record with every key of the column."""
+    if column.isna().all():
+        return None
+    records = (orjson.loads(value) if isinstance(value, str) else value for value in column)
+    return [{k: v for k, v in own.items() if v is not None} if isinstance(own, dict) else None for own in records]
 
 
 def _stored(name: str, column: pd.Series) -> pa.Array:
     """A column of shapes is left empty, to be filled a batch at a time."""
     if column.dtype == "geometry":
-        return pa.nulls(len(column), pa.large_binary())
+        return pa.nulls(len(column), pa.binary())
     if name == "metadata" and column.isna().all():
         return pa.nulls(len(column), pa.string())
     if name == "metadata":

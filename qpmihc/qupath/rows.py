@@ -36,7 +36,7 @@ def build_objects(
 ) -> Objects:
     """Raises ValueError for what no sound file holds."""
     measurements = _measurements(len(shapes), tables)
-    objects = make_objects(_sound(shapes), columns | {"nucleus": _sound(nuclei)} | measurements)
+    objects = make_objects(sound_shapes(shapes), columns | {"nucleus": sound_shapes(nuclei)} | measurements)
     objects.loc[objects["source"].isna() & has_our_id(objects), "source"] = "qpmihc"
     return objects
 
@@ -50,7 +50,7 @@ def has_our_id(objects: Objects) -> pd.Series:
     return objects["id"].str.startswith(OUR_ID_PREFIX)
 
 
-def _sound(shapes: Shapes) -> Shapes:
+def sound_shapes(shapes: Shapes) -> Shapes:
     if not (np.abs(shapely.get_coordinates(shapes)) < MAX_COORDINATE).all():
         raise ValueError(f"a coordinate is not a number under {MAX_COORDINATE:,.0f}")
     return repair(shapes)

@@ -5,6 +5,7 @@ import zipfile
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import shapely
 from hypothesis import given
@@ -81,6 +82,36 @@ def test_geopandas_reads_what_we_write_and_we_read_what_it_writes(tmp_path):
     write_objects(plain, tmp_path / "b.geojson")
     for name in ("b.parquet", "b.geojson"):
         assert read_objects(tmp_path / name)[["class", "Size"]].to_numpy().tolist() == [["A", 2.0]]
+
+
+def test_geoparquet_is_as_its_specification_asks(tmp_path):
+    write_objects(make_objects([shapely.Point(1, 2, 3)]), tmp_path / "a.parquet")
+    table = pq.read_table(tmp_path / "a.parquet")
+    column = {"encoding": "WKB", "geometry_types": [], "crs": None}
+    assert json.loads(table.schema.metadata[b"geo"])["columns"] == {"geometry": column, "nucleus": column}
+    assert table["geometry"].type == table["nucleus"].type == "binary"
+    assert int.from_bytes(table["geometry"][0].as_py()[1:5], "little") == 1001
+
+
+@pytest.mark.parametrize("options", [{}, {"write_covering_bbox": True}, {"geometry_encoding": "geoarrow"}])
+def test_other_tools_geoparquet_gives_its_primary_shapes_and_nothing_of_its_plumbing(tmp_path, options):
+    bow_tie = shapely.Polygon([(0, 0, 1), (4, 4, 1), (4, 0, 1), (0, 4, 1)])
+    columns = {"Size": [2.0, 3.0], "metadata": [{"a": "1"}, {"b": "2"}], "outline": [bow_tie] * 2}
+    theirs = gpd.GeoDataFrame(columns, index=[5, 1], geometry="outline")
+    theirs.assign(geometry=theirs.centroid).to_parquet(tmp_path / "a.parquet", **options)
+    read = read_objects(tmp_path / "a.parquet")
+    assert (read.area.tolist(), read.has_z.any(), read["metadata"].tolist()) == ([8, 8], False, columns["metadata"])
+    assert read.iloc[:, len(make_objects().columns) :].to_dict("list") == {"Size": [2, 3]}
+
+
+@pytest.mark.parametrize(
+    "shape, z, cause",
+    [(None, 0, "no geometry"), (shapely.Point(np.inf, 1), 0, "not a number"), (shapely.Point(1, 1), 0.5, "column z")],
+)
+def test_other_tools_geoparquet_is_refused_where_it_cannot_be_placed(tmp_path, shape, z, cause):
+    gpd.GeoDataFrame({"z": [z]}, geometry=[shape]).to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(InputError, match=cause):
+        read_objects(tmp_path / "a.parquet")
 
 
 def awkward_objects():
