@@ -112,8 +112,3 @@ def precision_recall_f1(counts: NDArray) -> NDArray[np.float64]:
     hits, extra, missed = np.moveaxis(counts, -1, 0)
     with np.errstate(invalid="ignore"):
         return np.stack([hits / (hits + extra), hits / (hits + missed), 2 * hits / (2 * hits + extra + missed)], -1)
-
-
-def f1_scores(matrix: NDArray) -> NDArray[np.float64]:
-    """F1 a class, without background. NaN for a class that was neither dotted nor found."""
-    return precision_recall_f1(class_counts(matrix))[..., 2]

@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 
 from qpmihc.core.objects import make_objects
 from qpmihc.evaluation.discs import disc_counts
-from qpmihc.evaluation.matching import confusion, f1_scores, match_points
+from qpmihc.evaluation.matching import confusion, match_points
+from tests.common import f1_scores
 
 
 def dots(*rows):

@@ -7,8 +7,9 @@ from qpmihc.sample_projects.tissue import draw_tissue
 from qpmihc import open_project, read_objects
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.geometry import centroids
-from qpmihc.evaluation.matching import confusion, f1_scores
+from qpmihc.evaluation.matching import confusion
 from qpmihc.labels import read_labelled
+from tests.common import f1_scores
 from tests.pipeline.helpers import table
 
 

@@ -8,7 +8,7 @@ import typer
 from qpmihc.cli import evaluate, run, virtual_stain
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import make_objects
-from qpmihc.evaluation.matching import confusion, f1_scores
+from qpmihc.evaluation.matching import confusion
 from qpmihc.formats import write_objects
 from qpmihc.inference.engine import Detector, detect
 from qpmihc.inference.virtual_stain import VirtualStain
@@ -16,6 +16,7 @@ from qpmihc.models.folder import load_model
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.open import open_slide
 from qpmihc.slides.slide import Window
+from tests.common import f1_scores
 from tests.stain.pairs import draw_pair, write_pair
 
 

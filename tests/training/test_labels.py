@@ -12,7 +12,7 @@ from qpmihc.core.objects import make_objects
 from qpmihc.labels import LabelledImage
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.views import Rotated
-from qpmihc.training import cells
+from qpmihc.training import cells, multiplex
 from qpmihc.training.augment import Crops, batches
 from qpmihc.training.colors import estimate_stains, forms_nests
 from qpmihc.training.fields import read_fields
@@ -81,6 +81,15 @@ def test_cells_outside_the_labelled_area_add_nothing_to_the_loss(scene):
     pull = on_image(scene[0], logits.grad[0].abs().sum(0).numpy())
     assert not pull[:, 220:].any() and not pull[145:155, 155:165].any()
     assert pull[:130, :220].all()
+
+
+def test_an_undotted_cell_outside_the_labelled_area_is_not_taught_as_background_to_a_multiplex_model(scene):
+    example = multiplex._examples(*scene, np.random.default_rng(0))[0]
+    batch = [torch.from_numpy(each)[None] for each in (scene[0].pixels, *example[1:])]
+    outputs = torch.zeros(1, 8, *example.heat.shape, requires_grad=True)
+    multiplex._loss(torch.ones(3), multiplex._stain_matrix(scene[1]), lambda _: outputs, *batch).backward()
+    pull = on_image(scene[0], outputs.grad[0, :4].abs().sum(0).numpy())  # centres, background and the two classes
+    assert not pull[:, 220:].any() and pull[:130, :220].all()
 
 
 @pytest.mark.parametrize("output_stride", [1, 2])

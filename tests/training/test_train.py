@@ -12,10 +12,11 @@ from typer.testing import CliRunner
 import qpmihc
 from qpmihc.cli import app
 from qpmihc.core.objects import concat_objects, make_objects
-from qpmihc.evaluation.matching import confusion, f1_scores
+from qpmihc.evaluation.matching import confusion
 from qpmihc.slides.array import ArraySlide
 from qpmihc.training import dots
 from qpmihc.training.loop import Learner, fit
+from tests.common import f1_scores
 
 STAINS = [each for each in SIX_STAINS if each.name in ("K17", "CD4", "CD8")]
 
