@@ -27,6 +27,7 @@ from qpmihc.core.regions import (
 from qpmihc.core.units import PixelSizeLike
 from qpmihc.inputs import ImageInput, case_of, open_inputs
 from qpmihc.qupath.edits import REVIEWED, reviewed_as_labels
+from qpmihc.qupath.ledger import KIND, read_edits
 from qpmihc.slides.slide import Slide
 
 _POINT_TYPES = (shapely.GeometryType.POINT, shapely.GeometryType.MULTIPOINT)
@@ -72,7 +73,7 @@ def label_images(
             "points a class, and save."
         )
     if bare:
-        say(f"Left out, having no dots and no labelled area: {', '.join(bare)}")
+        say(f"Left out, having no labelled area: {', '.join(bare)}")
     return kept
 
 
@@ -89,6 +90,8 @@ def label_image(
     if regions.empty and dots.empty and (outlines.empty or not whole_image):
         return None
     if regions.empty and not whole_image:
+        if _are_corrections(dots, image):
+            return None
         raise InputError(
             f"{image.name} has {len(dots)} dots but no annotation of class {' or '.join(roi_classes)}, so it is not "
             "known where every cell has a dot. In QuPath, draw a rectangle round the fully dotted part and give it "
@@ -101,18 +104,44 @@ def label_image(
     area = union_of(shapely.difference(drawn, excluded_area(annotations, plane=plane)))
     dots, outlines = on_plane(dots, plane), on_plane(outlines, plane)
     inside = dots[shapely.intersects_xy(area, *centroids(dots.geometry).T)].reset_index(drop=True)
-    if area.is_empty or (inside.empty and not dots.empty):
+    if area.is_empty or (inside.empty and not dots.empty and not _are_corrections(dots, image)):
         raise InputError(
             f"{image.name} has no dot in its labelled area, on the image and outside {IGNORE} areas. "
             "Check that the annotations belong to this image, and move the region over its dots."
         )
+    if whole_image or not has_class(regions, [LABELLED]).any():
+        _refuse_undotted(area, inside, on_plane(select_regions(annotations, [LABELLED]), plane), image.name)
     if unclassified := int(inside["class"].isna().sum()):
         say(f"{image.name}: {unclassified} dots have no class, and count as undecided.")
-    inside["class"] = inside["class"].mask(inside["class"].isna() | is_ignored(inside), IGNORE)
     # A tumour region drawn round the labelled area is no cell's outline.
     shapes = outlines.geometry.to_numpy()
     outlines = outlines[shapely.intersects(area, shapes) & ~shapely.covers(shapes, area)].reset_index(drop=True)
-    return LabelledImage(image.label, case_of(image, case_key), slide, area, inside, outlines)
+    return LabelledImage(image.label, case_of(image, case_key), slide, area, with_undecided(inside), outlines)
+
+
+def _are_corrections(dots: Objects, image: ImageInput) -> bool:
+    """Whether the dots were all put there after an import, to add cells that a model missed."""
+    edits = read_edits(image.entry.data_path) if image.entry and image.entry.is_saved() else None
+    if edits is None:
+        return False
+    added = shapely.multipoints(centroids(edits.geometry[edits[KIND] == "added"]))
+    return bool(shapely.dwithin(added, dots.geometry.to_numpy(), 0.1).all())
+
+
+def _refuse_undotted(area: Geometry, dots: Objects, marked: Objects, name: str) -> None:
+    """The options that choose a run's regions would, here, declare every undotted cell in them to be no cell."""
+    dotted = union_of(marked.geometry.to_numpy()) & area
+    share = shapely.intersects(dotted, dots.geometry.to_numpy()).sum() / max(len(dots), 1)
+    if share > 0.9 and dotted.area < 0.75 * area.area:
+        raise InputError(
+            f"The dots of {name} lie in its {LABELLED} annotations, which are only {dotted.area / area.area:.0%} of "
+            "the area that --roi-class or --whole-image says is dotted throughout. Leave that option out."
+        )
+
+
+def with_undecided(dots: Objects) -> Objects:
+    """With `Ignore*` as the class of every dot that has none, or one derived from it."""
+    return dots.assign(**{"class": dots["class"].mask(dots["class"].isna() | is_ignored(dots), IGNORE)})
 
 
 def dots_in(annotations: Objects) -> Objects:
