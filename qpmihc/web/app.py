@@ -29,8 +29,9 @@ def create_app(catalog: Catalog, token: str | None = None, limits: Limits | None
     app.state.service = Service(catalog, limits)
     app.add_middleware(Guard, token=token, limits=limits)
     app.include_router(router)
-    # Windows often registers .js as plain text, which browsers refuse to run as a module.
-    mimetypes.add_type("text/javascript", ".js")
+    # Windows' registry often calls these plain text, which browsers then refuse to use.
+    for suffix, media_type in {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}.items():
+        mimetypes.add_type(media_type, suffix)
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     app.exception_handler(InputError)(_refuse)
     app.exception_handler(RequestValidationError)(_refuse_invalid)
