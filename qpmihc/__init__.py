@@ -8,6 +8,7 @@ _HOMES = {
     "InputError": "core.errors",
     "detect": "inference.engine",
     "load_model": "models.folder",
+    "load_registration": "alignment.result",
     "nearest_distances": "spatial.nearest",
     "open_project": "qupath.project",
     "open_slide": "slides.open",

@@ -11,7 +11,7 @@ from qpmihc.alignment.control_points import paired
 from qpmihc.alignment.register import register
 from qpmihc.alignment.result import FILE_NAME, WARPED_NAME, Registration
 from qpmihc.core.errors import InputError
-from qpmihc.core.files import atomic
+from qpmihc.core.files import atomic, visible_in
 from qpmihc.core.objects import Objects
 from qpmihc.core.progress import say
 from qpmihc.core.regions import has_class, is_ours
@@ -108,8 +108,7 @@ def _place(image: ImageInput) -> dict:
 
 
 def _check_folder(out: Path, inputs: list[Path | None]) -> None:
-    holds_others = out.is_file() or (out.is_dir() and any(child.name[0] != "." for child in out.iterdir()))
-    if holds_others and not (out / FILE_NAME).is_file():
+    if (out.is_file() or visible_in(out)) and not (out / FILE_NAME).is_file():
         raise InputError(f"{out} already holds something else. Give --out a new or empty folder.")
     if inside := [path for path in inputs if path and path.resolve().parent == out.resolve()]:
         raise InputError(f"{inside[0]} is in the folder that would be overwritten. Give another --out.")

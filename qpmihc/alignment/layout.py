@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from qpmihc.alignment.mosaic import Fields, Mosaic
 from qpmihc.core.errors import InputError
-from qpmihc.core.files import write_text
+from qpmihc.core.files import visible_in, write_text
 from qpmihc.core.progress import say
 from qpmihc.core.tables import numbers, read_table, refuse_rows
 from qpmihc.slides.open import IMAGE_SUFFIXES
@@ -29,7 +29,7 @@ def field_files(folder: Path, leave_out: Path | None = None) -> list[Path]:
     """The images in a folder, with the numbers in their names in order. Of an inForm export, the unmixed ones."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the fields.")
-    images = [path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and path.name[0] != "."]
+    images = [path for path in visible_in(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
     images = [path for path in images if not (leave_out and leave_out.exists() and path.samefile(leave_out))]
     if unmixed := [path for path in images if path.stem.lower().endswith("_component_data")]:
         say(f"Using the {len(unmixed)} component_data files among {len(images)} images.")

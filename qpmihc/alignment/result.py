@@ -94,8 +94,9 @@ class Registration:
         write_text(folder / FILE_NAME, orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY).decode())
 
 
-def load_registration(folder: Path) -> Registration:
-    path = folder / FILE_NAME
+def load_registration(folder: Path | str) -> Registration:
+    """What `qpmihc register` stored in its --out folder."""
+    path = Path(folder) / FILE_NAME
     try:
         stored = orjson.loads(path.read_bytes())
         if stored["format_version"] > FORMAT_VERSION:

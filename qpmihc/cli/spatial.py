@@ -13,7 +13,7 @@ Classes, Lengths, Tables, Extras = "Classes", "Distances, bands and tests", "Cel
 Names = list[str] | None
 
 
-def _option(name: str, metavar: str | None, panel: str, text: str, **limits: float) -> object:
+def _option(name: str, metavar: str, panel: str, text: str, **limits: float) -> object:
     return Option(name, metavar=metavar, help=text, rich_help_panel=panel, **limits)  # type: ignore[call-overload]
 
 
@@ -34,10 +34,10 @@ def command(
         str | None, _option("--drawn-target", "CLASS", Classes, "As --target, but always the annotations.")
     ] = None,
     only: Annotated[Names, _option("--class", "CLASS", Classes, "Measure only this class. Repeatable.")] = None,
-    group: Annotated[Names, _option("--group", "TEXT", Classes, "'T cell = CD3, CD4, CD8'. Repeatable.")] = None,
-    include_derived: Annotated[bool, _option("--include-derived", None, Classes, "CD3 takes in CD3: CD8.")] = False,
+    group: Annotated[Names, _option("--group", "TEXT", Classes, '"T cell = CD3, CD4, CD8". Repeatable.')] = None,
+    include_derived: Annotated[bool, _option("--include-derived", "", Classes, "CD3 takes in CD3: CD8.")] = False,
     area_class: Annotated[Names, _option("--area-class", "CLASS", Classes, "Nests, not cells. Repeatable.")] = None,
-    centroids: Annotated[bool, _option("--centroids", None, Lengths, "Measure cells from their centroids.")] = False,
+    centroids: Annotated[bool, _option("--centroids", "", Lengths, "Measure cells from their centroids.")] = False,
     bands: Annotated[
         str, _option("--bands", "UM", Lengths, "Band limits, below 0 inside: 0,10,50 or FROM:TO:STEP, or both.")
     ] = "-20:100:10",
@@ -65,13 +65,14 @@ def command(
     region_column: Annotated[
         str | None, _option("--region-column", "NAME", Tables, "Report by this column, such as Tissue Category.")
     ] = None,
-    band_polygons: Annotated[bool, _option("--band-polygons", None, Extras, "bands.geojson, for QuPath.")] = False,
-    anndata: Annotated[bool, _option("--anndata", None, Extras, "cells.h5ad, for squidpy.")] = False,
+    band_polygons: Annotated[bool, _option("--band-polygons", "", Extras, "bands.geojson, for QuPath.")] = False,
+    anndata: Annotated[bool, _option("--anndata", "", Extras, "cells.h5ad, for squidpy.")] = False,
 ) -> None:
     """Measure distances, bands and clustering of cells that were found before, by qpmihc or another tool."""
     from qpmihc.cohort.record import RECORD
     from qpmihc.core.units import as_pixel_size
-    from qpmihc.imported.analyse import analyse, analyse_result
+    from qpmihc.imported.again import analyse_result
+    from qpmihc.imported.analyse import analyse
     from qpmihc.imported.cell_tables import TableOptions
     from qpmihc.imported.choices import Choices, read_bands, read_groups, read_lengths
     from qpmihc.imported.sources import from_path

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,18 +19,15 @@ from qpmihc.formats import write_objects
 from qpmihc.imported.choices import Choices
 from qpmihc.imported.placing import Placed
 from qpmihc.imported.plan import Plan, make_plan
-from qpmihc.imported.sources import Contents, Source, from_result
-from qpmihc.inputs import ImageInput, case_of, open_inputs
-from qpmihc.pipeline.settings import Settings
+from qpmihc.imported.sources import Contents, Source
 from qpmihc.pipeline.survey import NoRegion
 from qpmihc.qupath.geojson_writer import write_parts
-from qpmihc.results import corrections
 from qpmihc.results.annotated import require_anndata, write_anndata
 from qpmihc.results.band_shapes import band_objects
 from qpmihc.results.export import export
 from qpmihc.results.measure import measure
 from qpmihc.results.pictures import POINTS, write_pictures
-from qpmihc.results.store import image_folders, read_info, write_image
+from qpmihc.results.store import read_info, write_image
 
 BANDS, ANNDATA = "bands.geojson", "cells.h5ad"
 
@@ -85,48 +82,6 @@ def analyse(
         record.seconds["all"] = time.perf_counter() - started
         write_record(out, record)
     return record
-
-
-def analyse_result(result_dir: Path, out: Path, choices: Choices, roi: Path | None = None) -> Record:
-    """Measure a result's objects again, as corrected in QuPath. Into the same folder, it only renews the tables."""
-    in_place = out.exists() and out.samefile(result_dir)
-    if in_place and (roi or choices != Choices()):
-        raise InputError(
-            f"{result_dir} keeps the measurements that it was made with. Give these options another --out."
-        )
-    if choices.regions != Settings(case_key=choices.regions.case_key):
-        raise InputError(
-            f"The regions of {result_dir} are fixed. Choose others with `qpmihc run`, which reuses what it has found."
-        )
-    with claim(result_dir) as record:
-        assert record is not None
-        folders = image_folders(result_dir)
-        for folder in folders if record.model else ():
-            corrections.collect(folder)
-        if in_place:
-            export(result_dir, record.failures())
-            say("The tables are up to date. For all pairs of classes and the tests, give another --out.")
-            return record
-        if not folders or (roi and len(folders) > 1):
-            raise InputError(
-                f"{result_dir} holds {len(folders)} finished images{', and --roi is for one' * bool(roi)}."
-            )
-        missing = record.having("failed", "skipped", "pending")
-        if choices.regions.case_key and missing:
-            missing = [_recased(row, record, choices.regions.case_key) for row in missing]
-        regions = choices.regions if choices.regions.case_key else Settings(case_key=record.settings.case_key)
-        sources = from_result(folders, roi, choices.regions.case_key)
-        return analyse(sources, out, replace(choices, regions=regions), origin=result_dir, missing=missing)
-
-
-def _recased(row: ImageRecord, record: Record, case_key: str) -> ImageRecord:
-    """An image with no result has to be named in the row of its new case."""
-    with suppress(InputError):
-        images = open_inputs(record.source or "", entries=[row.key])
-        return row.model_copy(update={"case": case_of(images[0], case_key)})
-    with suppress(InputError):
-        return row.model_copy(update={"case": case_of(ImageInput(row.name, None), case_key)})
-    return row
 
 
 def _read_contents(jobs: Sequence[tuple[Source, ImageRecord]], choices: Choices) -> dict[str, Contents]:

@@ -1,6 +1,5 @@
 """Cell tables as QuPath, inForm and HALO export them, and plain ones with x, y and a class."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -14,7 +13,7 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.objects import Objects, make_objects
 from qpmihc.core.tables import column_names, numbers, plain_name, read_table, refuse_rows
 from qpmihc.core.units import PixelSize
-from qpmihc.qupath.rows import class_name
+from qpmihc.imported.phenotypes import MARKER_COLUMN, read_classes
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 REGION = "Region"
@@ -39,12 +38,6 @@ _ID = ("Object ID", "Cell ID", "ID")
 _PLANE = {"z": ("Z index", "Z-slice", "Z"), "t": ("Time index", "Timepoint", "T")}
 _CORE, _TYPE = "TMA Core", "Object type"
 _METADATA = ("Slide ID", "Lab ID", "Case ID", "TMA Sector", "TMA Row", "TMA Column")
-_MARKER = re.compile(
-    r"Phenotype[- ](?!confidence)(.+)|(?!DAPI|Hoechst)(.+?) Positive(?: Classification)?", re.IGNORECASE
-)
-_POSITIVE = re.compile(r"1([.,]0+)?|true|y|yes|pos|positive|\+", re.IGNORECASE)
-_NEGATIVE = re.compile(r"0([.,]0+)?|false|n|no|.*neg(ative)?|[^+]*[-−]|others?|none|#?n/?a|null|", re.IGNORECASE)
-_UNCLEAR = re.compile(r"[-+.,\de?]+", re.IGNORECASE)
 _UUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _FARTHEST_UM = 1e6
 
@@ -107,7 +100,7 @@ def _column_for(name: str, header: list[str], table: pd.DataFrame) -> pd.Series:
 
 
 def _class_columns(header: list[str], path: Path) -> list[str]:
-    if found := _present(header, _CLASS)[:1] or [name for name in header if _MARKER.fullmatch(name)]:
+    if found := _present(header, _CLASS)[:1] or [name for name in header if MARKER_COLUMN.fullmatch(name)]:
         return found
     raise InputError(
         f"{path} has no column of classes, such as Classification or Phenotype. Name it with --class-column."
@@ -152,7 +145,7 @@ def _is_in_um(x_name: str, header: list[str]) -> bool:
 
 
 def _columns(table: pd.DataFrame, class_columns: list[str], path: Path, options: TableOptions) -> dict[str, object]:
-    columns: dict[str, object] = {"class": _classes(table, class_columns, path)}
+    columns: dict[str, object] = {"class": read_classes(table, class_columns, path)}
     if _ID[0] in table:
         is_uuid = table[_ID[0]].str.fullmatch(_UUID)
         columns |= {"id": table[_ID[0]].where(is_uuid), "name": table[_ID[0]].mask(is_uuid)}
@@ -166,37 +159,6 @@ def _columns(table: pd.DataFrame, class_columns: list[str], path: Path, options:
         if table[name].str.fullmatch(r"[-+.,\deE]*|#?N/?A|NaN").all() and table[name].str.contains(r"\d").any():
             columns.setdefault(name, numbers(table, name, path, allow_empty=True))
     return columns
-
-
-def _classes(table: pd.DataFrame, columns: list[str], path: Path) -> pd.Series:
-    """One column holds the class. Several each say whether a cell has a marker, and give classes such as `CD3: CD8`."""
-    is_marker = len(columns) > 1 or (table[columns[0]].isin(["0", "1"]).all() and _MARKER.fullmatch(columns[0]))
-    for column in columns if is_marker else ():
-        unclear = [value for value in table[column].unique() if _UNCLEAR.fullmatch(value) and _has(value) is None]
-        refuse_rows(table[column], table[column].isin(unclear), path, "is neither positive nor negative. Write 1 or 0")
-    group = table.groupby(columns, sort=False).ngroup().to_numpy()
-    kinds = table[columns].drop_duplicates().to_dict("records")
-    names = [_markers(kind) if is_marker else _one_class(kind[columns[0]]) for kind in kinds]
-    return pd.Series(np.array(names, object)[group])
-
-
-def _one_class(text: str) -> str | None:
-    return None if text in ("#N/A", "NA", "null") else class_name(text.split(":"))
-
-
-def _markers(cell: dict[str, str]) -> str:
-    found = []
-    for column, value in cell.items():
-        if has := _has(value):
-            found.append(((match := _MARKER.fullmatch(column)) and (match[1] or match[2])) or column)
-        elif has is None:
-            found.append(value)
-    return class_name(found) or "Negative"
-
-
-def _has(value: str) -> bool | None:
-    """Whether a cell has its column's marker; None for a value that is a name itself, such as `CD3+` or `Tumor`."""
-    return True if _POSITIVE.fullmatch(value) else False if _NEGATIVE.fullmatch(value) else None
 
 
 def _image_names(table: pd.DataFrame, path: Path) -> pd.Series:

@@ -61,7 +61,7 @@ def read_groups(texts: Sequence[str]) -> dict[str, tuple[str, ...]]:
         name, _, listed = (part.strip() for part in text.partition("="))
         members = tuple(filter(None, map(str.strip, re.split("[,;]", listed))))
         if not (name and members) or name in groups:
-            raise InputError(f"--group {text!r} needs a name of its own and its classes: 'T cell = CD3, CD4, CD8'.")
+            raise InputError(f'--group {text!r} needs a name of its own and its classes: "T cell = CD3, CD4, CD8".')
         groups[name] = members
     return groups
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import shapely
+from numpy.typing import NDArray
 
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
@@ -16,18 +17,7 @@ from qpmihc.qupath.edits import SAME_CELL_UM
 
 _LARGEST_CELL_UM2 = 1000.0
 _FEWEST_TWINS, _TWIN_SHARE = 20, 0.5
-_PALETTE = [
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#6a3d9a",
-    "#8c564b",
-    "#b5b500",
-    "#555555",
-]
+_PALETTE = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #6a3d9a #8c564b #b5b500 #555555"
 NO_COLOR = "#010203"
 """Stands for a class with no colour, until the cohort's classes are all known."""
 
@@ -67,6 +57,10 @@ def classes_of(detections: Objects, pixel_um2: float) -> list[ObjectClass]:
     ]
 
 
+def of_kind(detections: Objects, classes: Sequence[ObjectClass], kind: str) -> NDArray[np.bool_]:
+    return detections["class"].fillna(UNCLASSIFIED).isin([one.name for one in classes if one.kind == kind]).to_numpy()
+
+
 def refuse_two_sets(detections: Objects, classes: Sequence[ObjectClass], pixel_size_um: PixelSize, name: str) -> None:
     """An import leaves QuPath's own detections in place, so an image can hold each of its cells twice."""
     ours = is_ours(detections)
@@ -74,7 +68,7 @@ def refuse_two_sets(detections: Objects, classes: Sequence[ObjectClass], pixel_s
         return
     from scipy.spatial import KDTree
 
-    is_cell = detections["class"].fillna(UNCLASSIFIED).isin([one.name for one in classes if one.kind == "cells"])
+    is_cell = of_kind(detections, classes, "cells")
     shapes = detections.geometry.to_numpy()
     fewer, more = sorted((centroids(shapes[is_cell & side]) * pixel_size_um for side in (ours, ~ours)), key=len)
     twins = np.isfinite(KDTree(more).query(fewer, distance_upper_bound=SAME_CELL_UM)[0]).sum()
@@ -91,7 +85,7 @@ def united(of_images: Sequence[Sequence[ObjectClass]]) -> list[ObjectClass]:
     for one in (one for some in of_images for one in some):
         if classes.setdefault(one.name, one).kind != "areas" and one.kind == "areas":
             classes[one.name] = one
-    colors = np.resize(_PALETTE, len(classes)).tolist()
+    colors = np.resize(_PALETTE.split(), len(classes)).tolist()
     return [
         one if one.color != NO_COLOR else one.model_copy(update={"color": color})
         for one, color in zip(classes.values(), colors, strict=True)

@@ -16,6 +16,7 @@ from qpmihc.core.regions import UNCLASSIFIED, automatic_region, drawn_areas, on_
 from qpmihc.core.units import PixelSize
 from qpmihc.formats import read_objects
 from qpmihc.imported.cell_tables import REGION
+from qpmihc.imported.detections import of_kind
 from qpmihc.imported.extent import occupied_area, share_out
 from qpmihc.inputs import ImageInput
 from qpmihc.pipeline.info import image_info
@@ -135,14 +136,9 @@ def _only_plane(detections: Objects, image: ImageInput) -> tuple[int, int]:
         ) from None
 
 
-def _is_area(detections: Objects, classes: list[ObjectClass]) -> np.ndarray:
-    names = [one.name for one in classes if one.kind == "areas"]
-    return detections["class"].fillna(UNCLASSIFIED).isin(names).to_numpy()
-
-
 def _outside(detections: Objects, excluded: Geometry, classes: list[ObjectClass]) -> Objects:
     """What lies in an excluded area is no target either."""
-    shapes, is_area = detections.geometry.to_numpy().copy(), _is_area(detections, classes)
+    shapes, is_area = detections.geometry.to_numpy().copy(), of_kind(detections, classes, "areas")
     shapely.prepare(excluded)
     cut = is_area & shapely.intersects(excluded, np.where(is_area, shapes, None))
     shapes[cut] = [union_of(shape) for shape in shapely.difference(shapes[cut], excluded)]
@@ -153,7 +149,7 @@ def _outside(detections: Objects, excluded: Geometry, classes: list[ObjectClass]
 def _guessed_regions(
     detections: Objects, classes: list[ObjectClass], size_um: PixelSize, settings: Settings
 ) -> Objects:
-    shapes, is_area = detections.geometry.to_numpy(), _is_area(detections, classes)
+    shapes, is_area = detections.geometry.to_numpy(), of_kind(detections, classes, "areas")
     if settings.whole_image:
         area, name = shapely.box(*detections.total_bounds), "The objects' bounding box"
     else:

@@ -1,27 +1,24 @@
-"""Where classified objects come from: a result, a QuPath project, files of objects, or cell tables."""
+"""Where classified objects come from: a QuPath project, files of objects, or cell tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
+from qpmihc.core.files import visible_in
 from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.core.progress import say
-from qpmihc.core.regions import drawn_areas, on_plane
+from qpmihc.core.regions import drawn_areas
 from qpmihc.formats import GEOJSON_SUFFIXES, PARQUET_SUFFIXES, read_objects
 from qpmihc.imported import cell_tables
 from qpmihc.imported.cell_tables import TableOptions, read_cell_table
 from qpmihc.imported.detections import classes_of, detections_of
 from qpmihc.imported.placing import Placed, place
-from qpmihc.inputs import ImageInput, case_of, find_project, open_inputs
+from qpmihc.inputs import ImageInput, find_project, open_inputs
 from qpmihc.pipeline.settings import Settings
 from qpmihc.pipeline.survey import NoRegion
-from qpmihc.results import corrections
-from qpmihc.results.pictures import read_pictures
-from qpmihc.results.store import read_image, read_info, read_regions
-from qpmihc.results.tallies import read_header
 from qpmihc.slides.open import IMAGE_SUFFIXES
 
 _OBJECT_SUFFIXES = (*GEOJSON_SUFFIXES, *PARQUET_SUFFIXES, ".qpdata")
@@ -83,57 +80,13 @@ class ObjectSource:
         raise InputError(f"{image.label} has no pixel size. Give it in µm with --pixel-size.")
 
 
-@dataclass
-class ResultSource:
-    image: ImageInput
-    folder: Path
-    case_key: str | None
-    """A new rule for its case."""
-
-    def contents(self) -> Contents:
-        info = read_info(self.folder)
-        return Contents(info.classes, self._drawn(), info.target)
-
-    def placed(self, classes: list[ObjectClass], settings: Settings) -> Placed:
-        result, header = read_image(self.folder), read_header(self.folder)
-        case = case_of(self.image, self.case_key) if self.case_key else result.info.case
-        result = replace(
-            result,
-            info=result.info.model_copy(update={"case": case}),
-            objects=corrections.corrected(self.folder, result.objects),
-        )
-        edited = (self.folder / corrections.CORRECTIONS).exists()
-        corrected = corrections.counts(self.folder) if edited else header.corrected if header else {}
-        return Placed(result, self._drawn(), read_pictures(self.folder), corrected)
-
-    def release(self) -> None:
-        pass
-
-    def _drawn(self) -> Objects:
-        """As they are in the project now; without one, the regions stand in."""
-        result = read_regions(self.folder)
-        if self.image.roi:
-            return on_plane(drawn_areas(read_objects(self.image.roi)), (result.info.z, result.info.t))
-        entry = corrections.find_entry(result.info)
-        drawn = drawn_areas(entry.annotations()) if entry else result.regions.drop(columns="tissue")
-        return on_plane(drawn, (result.info.z, result.info.t))
-
-
 def from_images(images: Sequence[ImageInput]) -> list[Source]:
     return [ObjectSource(image) for image in images]
 
 
-def from_result(folders: Sequence[Path], roi: Path | None, case_key: str | None) -> list[Source]:
-    infos = [read_info(folder) for folder in folders]
-    return [
-        ResultSource(_Keyed(info.name, None, info.metadata, roi=roi, own_key=folder.name), folder, case_key)
-        for folder, info in zip(folders, infos, strict=True)
-    ]
-
-
 def from_path(path: Path, roi: Path | None, options: TableOptions) -> list[Source]:
     """A project, images with their objects beside them, or files of objects or cell tables on their own."""
-    files = sorted(file for file in path.iterdir() if not file.name.startswith(".")) if path.is_dir() else [path]
+    files = visible_in(path) if path.is_dir() else [path]
     if not path.exists() or find_project(path) or any(file.name.lower().endswith(IMAGE_SUFFIXES) for file in files):
         tables = [file for file in files if file.name.endswith("cell_seg_data.txt")]
         if not tables:
@@ -170,12 +123,3 @@ def _from_file(file: Path, roi: Path | None, options: TableOptions) -> list[Sour
         ObjectSource(ImageInput(one.name, None, one.metadata, roi=roi, pixel_size_um=one.pixel_size_um), one.objects)
         for one in read_cell_table(file, options)
     ]
-
-
-@dataclass(frozen=True)
-class _Keyed(ImageInput):
-    own_key: str = ""
-
-    @property
-    def key(self) -> str:
-        return self.own_key

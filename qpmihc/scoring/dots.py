@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from qpmihc.core.errors import InputError
-from qpmihc.evaluation.agreement import icc, icc_interval
 from qpmihc.evaluation.discs import DISC_DIAMETER_UM
 from qpmihc.evaluation.matching import Outcomes, class_counts
 from qpmihc.evaluation.plots import View, agreement_plot, confusion_plot, misses_plot
 from qpmihc.labels import LabelledImage
-from qpmihc.scoring.report import Report, Table, interval_note, with_intervals
-from qpmihc.scoring.tallies import Scorer, Tally, mean_of_known
+from qpmihc.scoring.report import Report, Table, agreement_scores, interval_note
+from qpmihc.scoring.tallies import Scorer, Tally
 from qpmihc.slides.slide import Window
 
 LOW_SHARE = 20
@@ -83,16 +82,9 @@ def _add_shares(
         dotted, found = (100 * cells[:, code] / cells[:, :-1].sum(1) for cells in (matrices.sum(2), matrices.sum(1)))
     known, error = np.isfinite(dotted + found), found - dotted
     low_error = np.where(dotted < LOW_SHARE, error, np.nan)
-
-    def score(rows: NDArray) -> list[float]:
-        errors = [mean_of_known(each[rows]) for each in (error, abs(error), low_error, abs(low_error))]
-        return [icc(dotted[rows], found[rows]), *errors]
-
-    errors = [
-        f"mean {kind}error{where}, points" for where in ("", f" under {LOW_SHARE}%") for kind in ("", "absolute ")
-    ]
-    table = with_intervals(["ICC(A,1)", *errors], score, cases, seed)
-    table.loc[len(table)] = ["ICC(A,1), interval by F test", icc(dotted, found), *icc_interval(dotted, found)]
+    errors = {"error": error, "absolute error": abs(error)}
+    errors |= {f"error under {LOW_SHARE}%": low_error, f"absolute error under {LOW_SHARE}%": abs(low_error)}
+    table = agreement_scores(dotted, found, errors, cases, seed)
     title = f"Share of {names[0]} cells in {known.sum()} images, {np.isfinite(low_error).sum()} under {LOW_SHARE}%"
     report.tables["share"] = Table(table, title)
     report.tables["images"] = Table(report.tables["images"].rows.assign(dotted_percent=dotted, found_percent=found))

@@ -8,12 +8,13 @@ import shapely
 
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
+from qpmihc.core.files import visible_in
 from qpmihc.core.geometry import centroids, union_of
 from qpmihc.core.objects import Objects
-from qpmihc.core.regions import IGNORE, LABELLED, excluded_area, is_ignored, on_plane, plane_of, select_regions
+from qpmihc.core.regions import IGNORE, LABELLED, excluded_area, on_plane, plane_of, select_regions
 from qpmihc.evaluation.matching import MATCH_RADIUS_UM
 from qpmihc.inputs import ImageInput, find_project, object_files, open_inputs
-from qpmihc.labels import LabelledImage, dots_in
+from qpmihc.labels import LabelledImage, dots_in, with_undecided
 from qpmihc.scoring.dots import positive_class, report_dots
 from qpmihc.scoring.report import Report
 from qpmihc.scoring.tallies import Scorer
@@ -62,7 +63,7 @@ def _sources(images: Sequence[LabelledImage], other: Path) -> dict[str, ImageInp
     if other.is_file() and len(images) == 1:
         return {images[0].name: ImageInput(images[0].name, None, object_files=(other,))}
     paths = {Path(image.name): image.name for image in images}
-    files = object_files([other] if other.is_file() else sorted(other.iterdir()), list(paths))
+    files = object_files([other] if other.is_file() else visible_in(other), list(paths))
     return {paths[path]: ImageInput(paths[path], None, object_files=found) for path, found in files.items() if found}
 
 
@@ -80,6 +81,5 @@ def _common(
     area = union_of(area - excluded_area(objects, plane=plane))
     if area.is_empty or (cells.empty and regions.empty):
         return None
-    cells = cells.assign(**{"class": cells["class"].mask(cells["class"].isna() | is_ignored(cells), IGNORE)})
     dots, cells = (each[shapely.intersects_xy(area, *centroids(each.geometry).T)] for each in (image.dots, cells))
-    return replace(image, area=area, dots=dots), cells
+    return replace(image, area=area, dots=dots), with_undecided(cells)

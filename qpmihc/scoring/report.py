@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
 from qpmihc.core.errors import InputError
-from qpmihc.core.files import atomic, write_text
+from qpmihc.core.files import atomic, visible_in, write_text
 from qpmihc.core.flags import Flag
-from qpmihc.evaluation.agreement import FEWEST_SUBJECTS, resampled_interval
+from qpmihc.evaluation.agreement import FEWEST_SUBJECTS, icc, icc_interval, resampled_interval
 from qpmihc.results.spreadsheets import write_csv
 
 FORMAT_VERSION = 1
@@ -63,7 +63,7 @@ class Report:
 
 def earlier_files(folder: Path) -> list[Path]:
     """The files of an earlier evaluation in a folder. Anything else in it is an error, so that nothing is lost."""
-    present = [path for path in folder.iterdir() if not path.name.startswith(".")] if folder.is_dir() else []
+    present = visible_in(folder)
     try:
         index = json.loads((folder / INDEX).read_bytes())
         ours = {INDEX, *(f"{name}.csv" for name in index["tables"]), *(f"{name}.png" for name in index["pictures"])}
@@ -84,6 +84,24 @@ def with_intervals(
     """A row for each named value of `score(rows)`, with its interval from resampling the rows' cases."""
     low, high = resampled_interval(score, cases, seed)
     return pd.DataFrame({"score": names, "value": score(np.arange(len(cases))), "low": low, "high": high})
+
+
+def agreement_scores(
+    first: NDArray, second: NDArray, errors: dict[str, NDArray], cases: Sequence[str], seed: int
+) -> pd.DataFrame:
+    """The ICC of two sets of percentages, with both its intervals, and the mean of each named kind of error."""
+
+    def score(rows: NDArray) -> list[float]:
+        return [icc(first[rows], second[rows]), *(mean_of_known(each[rows]) for each in errors.values())]
+
+    table = with_intervals(["ICC(A,1)", *(f"mean {name}, points" for name in errors)], score, cases, seed)
+    table.loc[len(table)] = ["ICC(A,1), interval by F test", icc(first, second), *icc_interval(first, second)]
+    return table
+
+
+def mean_of_known(values: NDArray) -> float:
+    known = values[np.isfinite(values)]
+    return known.mean() if len(known) else np.nan
 
 
 def interval_note(cases: Sequence[str]) -> str:

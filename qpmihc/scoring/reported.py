@@ -8,13 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.tables import numbers, read_table, refuse_rows
-from qpmihc.evaluation.agreement import icc, icc_interval
 from qpmihc.evaluation.plots import agreement_plot
-from qpmihc.scoring.report import Report, Table, with_intervals
+from qpmihc.scoring.report import Report, Table, agreement_scores
 
 _CASE = ("case", "case id", "id", "name", "image")
 _REPORTED = ("reported", "reported %", "reported (%)", "reported percent", "percent", "percentage", "%")
@@ -98,14 +96,8 @@ def score_reported(measured: pd.Series, path: Path, seed: int = 0) -> Report:
     rows = rows[usable]
     found, ranges = rows["measured"].to_numpy(), rows[["low", "high"]].to_numpy()
     middle, outside = ranges.mean(1), found - found.clip(*ranges.T)
-
-    def score(some: NDArray) -> list[float]:
-        error = (found - middle)[some]
-        return [icc(middle[some], found[some]), error.mean(), abs(error).mean(), abs(outside[some]).mean()]
-
-    names = ["ICC(A,1)", "mean error, points", "mean absolute error, points", "mean distance from the range, points"]
-    scores = with_intervals(names, score, list(rows["case"]), seed)
-    scores.loc[len(scores)] = ["ICC(A,1), interval by F test", icc(middle, found), *icc_interval(middle, found)]
+    errors = {"error": found - middle, "absolute error": abs(found - middle), "distance from the range": abs(outside)}
+    scores = agreement_scores(middle, found, errors, list(rows["case"]), seed)
     report = Report(notes=["A range counts as its middle. 'Normal' and 'not increased' mean 0 to 5%."])
     report.tables["reported"] = Table(rows.assign(points_outside=outside), "Each case, in per cent")
     report.tables["scores"] = Table(scores, f"{len(rows)} cases against {path.name}")

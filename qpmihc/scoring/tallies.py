@@ -15,7 +15,7 @@ from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.evaluation.discs import disc_counts
 from qpmihc.evaluation.matching import Outcomes, class_counts, outcomes, precision_recall_f1, tally
 from qpmihc.labels import LabelledImage
-from qpmihc.scoring.report import with_intervals
+from qpmihc.scoring.report import mean_of_known, with_intervals
 
 
 class Tally(NamedTuple):
@@ -87,11 +87,6 @@ class Scorer:
 
         names = ["macro F1", "mean disc F1", *(f"F1 {name}" for name in np.array(self.cell_names)[dotted])]
         return with_intervals(names, score, cases, seed)
-
-
-def mean_of_known(values: NDArray) -> float:
-    known = values[np.isfinite(values)]
-    return known.mean() if len(known) else np.nan
 
 
 def _dots_for(outlines: Objects, dots: Objects, image: LabelledImage) -> Objects:

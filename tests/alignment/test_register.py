@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from qpmihc import InputError, open_slide, read_objects, register, write_objects
+from qpmihc import InputError, load_registration, open_slide, read_objects, register, write_objects
 from qpmihc.alignment.agreement import confusion_rates
 from qpmihc.alignment.control_points import paired
 from qpmihc.alignment.job import one_image, register_images
-from qpmihc.alignment.result import load_registration
 from qpmihc.alignment.transform import Transform
 from qpmihc.alignment.warp import Warped
 from qpmihc.core.objects import make_objects
@@ -152,7 +151,7 @@ def test_one_command_carries_annotations_and_writes_the_warp(tmp_path):
     warped = open_slide(tmp_path / "out" / "registered.ome.tif")
     assert (warped.size, warped.pixel_size_um) == (FIXED.size, (0.5, 0.5))
     assert np.corrcoef(warped.read_scaled(warped.grid()).pixels[..., 1].ravel(), SECTION.ravel())[0, 1] < -0.95
-    stored = load_registration(tmp_path / "out")
+    stored = load_registration(str(tmp_path / "out"))
     assert np.median(misses(stored, to_source)) < 0.5
 
     path = tmp_path / "out" / "registration.json"
