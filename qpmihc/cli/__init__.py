@@ -4,9 +4,11 @@ import gc
 import io
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+from qpmihc.cli.options import Flag
 from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
 
@@ -19,8 +21,25 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.callback()(lambda: None)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"qpmihc {version('qpmihc')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _own_options(
+    version: Annotated[bool, Flag("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass
+
+
 for _name in COMMANDS.split():
     _command = import_module(f"qpmihc.cli.{_name.replace('-', '_')}").command
     if isinstance(_command, typer.Typer):
@@ -37,7 +56,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows could not take every name, or even µ
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app(prog_name="qpmihc")
+        # On Windows, Typer would turn a class such as Region* into the names of the files that it matches.
+        app(prog_name="qpmihc", windows_expand_args=False)
     except InputError as error:
         say(f"Error: {error}")
         sys.exit(2)

@@ -15,9 +15,9 @@ MODEL, CASE_KEY = "pdac-6plex", "Case"
 
 
 def command(
-    out: Annotated[Path, Option("--out", help="Where to put the results and a copy of the project.")] = Path(
-        "qpmihc-demo"
-    ),
+    out: Annotated[
+        Path, Option("--out", metavar="DIR", help="Where to put the results and a copy of the project.")
+    ] = Path("qpmihc-demo"),
 ) -> None:
     """Run the bundled six-stain model on a small synthetic QuPath project."""
     from qpmihc.cohort.folder import claim

@@ -15,22 +15,30 @@ if TYPE_CHECKING:
 Model = Annotated[str | None, Option("--model", metavar="NAME_OR_DIR", help="The model to score.")]
 Against = Annotated[
     Path | None,
-    Option("--against", help="Another reader's dots. If DATA is a result folder: a table of reported percentages."),
+    Option(
+        "--against",
+        metavar="PATH",
+        help="Another reader's dots. If DATA is a result folder: a table of reported percentages.",
+    ),
 ]
-Out = Annotated[Path | None, Option("--out", help="A folder for the tables and pictures.")]
+Out = Annotated[Path | None, Option("--out", metavar="DIR", help="A folder for the tables and pictures.")]
 Radius = Annotated[
     float | None,
     Option(
         "--radius", metavar="UM", min=0.1, max=50, help="How near a cell must be to its dot: 3.75, or 5 for multiplex."
     ),
 ]
-Positive = Annotated[str | None, Option("--positive-class", help="The class whose share of the cells is compared.")]
-Methods = Annotated[list[str] | None, Option("--method", help="Score only this multiplex method. Repeatable.")]
+Positive = Annotated[
+    str | None, Option("--positive-class", metavar="CLASS", help="The class whose share of the cells is compared.")
+]
+Methods = Annotated[
+    list[str] | None, Option("--method", metavar="NAME", help="Score only this multiplex method. Repeatable.")
+]
 SingleStain = Annotated[
     str | None,
     Option("--single-stain", metavar="CLASS", help="DATA has only this stain: compare with colour deconvolution."),
 ]
-Json = Annotated[bool, Option("--json", help="Print the scores as JSON.")]
+Json = Annotated[bool, options.Flag("--json", help="Print the scores as JSON.")]
 
 
 def command(
@@ -39,8 +47,8 @@ def command(
     against: Against = None,
     out: Out = None,
     pixel_size: options.PixelSize = None,
-    roi_class: options.RoiClass = None,
-    whole_image: options.WholeImage = False,
+    roi_class: options.DottedClass = None,
+    whole_image: options.WhollyDotted = False,
     case_key: options.CaseKey = None,
     radius: Radius = None,
     positive_class: Positive = None,

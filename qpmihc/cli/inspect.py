@@ -2,10 +2,11 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option, echo
+from typer import echo
 
 from qpmihc.cli import options
 
@@ -17,7 +18,7 @@ _STATUS_WORDS = {"ready": "ready", "skipped": "would be skipped", "failed": "wou
 
 def command(
     path: options.Input,
-    as_json: Annotated[bool, Option("--json", help="Print JSON, for scripts.")] = False,
+    as_json: Annotated[bool, options.Flag("--json", help="Print JSON, for scripts.")] = False,
     pixel_size: options.PixelSize = None,
     roi_class: options.RoiClass = None,
     exclude_class: options.ExcludeClass = None,
@@ -41,9 +42,17 @@ def command(
         return
     for image in found:
         echo(_describe(image) + "\n")
+    echo("\n".join(_totals(found, case_key)))
+
+
+def _totals(found: list["Inspection"], case_key: str | None) -> Iterator[str]:
+    if dots := sum((Counter(image.dots) for image in found), Counter[str]()):
+        yield f"Dots: {', '.join(f'{name} ({count})' for name, count in sorted(dots.items()))}."
     statuses: Counter[str] = Counter(image.status for image in found)
     counts = ", ".join(f"{statuses[status]} {words}" for status, words in _STATUS_WORDS.items() if statuses[status])
-    echo(f"Images: {counts}. Cases: {len({case for image in found for case in image.cases})}.")
+    yield f"Images: {counts}. Cases: {len({case for image in found for case in image.cases})}."
+    if not case_key and (keys := sorted({key for image in found for key in image.metadata})):
+        yield f"To pool the images of a case, give --case-key the key that names it. There are: {', '.join(keys)}."
 
 
 def _describe(image: "Inspection") -> str:

@@ -1,4 +1,4 @@
-"""qpmihc register"""
+"""`qpmihc register`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +15,7 @@ def command(
     moving: Annotated[str, Argument(metavar="MOVING", help="The image to move onto it, with its annotations.")],
     out: options.Out,
     project: Annotated[
-        Path | None, Option(help="FIXED and MOVING are the names of images in this QuPath project.")
+        Path | None, Option(metavar="PATH", help="FIXED and MOVING are the names of images in this QuPath project.")
     ] = None,
     annotations: Annotated[
         Path | None, Option(metavar="FILE", help="Take the annotations of MOVING from this file.")
@@ -23,10 +23,12 @@ def command(
     control_points: Annotated[
         str | None, Option(metavar="CLASS", help="Start from the points of this class, marked on both images.")
     ] = None,
-    non_rigid: Annotated[bool, Option("--non-rigid/--affine", help="Let the tissue stretch smoothly, or not.")] = True,
-    warp: Annotated[bool, Option(help="Write MOVING in the frame of FIXED, which is the slow part.")] = True,
+    non_rigid: Annotated[
+        bool, options.Flag("--non-rigid/--affine", help="Let the tissue stretch smoothly, or not.")
+    ] = True,
+    warp: Annotated[bool, options.Flag(help="Write MOVING in the frame of FIXED, which is the slow part.")] = True,
     write_back: Annotated[
-        bool, Option("--write-back", help="Add the annotations to FIXED in the closed project. Needs paquo.")
+        bool, options.Flag("--write-back", help="Add the annotations to FIXED in the closed project. Needs paquo.")
     ] = False,
     pixel_size: Annotated[str | None, Option(metavar="UM", help="µm a pixel of FIXED, such as 0.25.")] = None,
     moving_pixel_size: Annotated[str | None, Option(metavar="UM", help="µm a pixel of MOVING.")] = None,

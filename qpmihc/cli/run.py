@@ -1,5 +1,6 @@
 """`qpmihc run`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +16,9 @@ Entries = Annotated[
     list[str] | None,
     Option("--entry", metavar="NAME_OR_NUMBER", help="Only this image; the others keep their results. Repeatable."),
 ]
-Method = Annotated[str | None, Option("--method", help="How a multiplex model's networks are combined.")]
+Method = Annotated[
+    str | None, Option("--method", metavar="NAME", help="How a multiplex model's networks are combined.")
+]
 
 
 def command(
@@ -58,7 +61,18 @@ def command(
     partial = bool(entry) or not (images[0].project or path.is_dir())
     record = run(images, loaded, out, settings, partial=partial, workers=workers, scheduler=scheduler)
     summarise(record, out)
+    if corrected := _corrections(record, out):
+        say(f"Corrections counted: {', '.join(f'{count:,} {kind}' for kind, count in corrected.items())}.")
+    elif images[0].project:
+        say("To see the cells in QuPath, run its script Import results, which `qpmihc install-scripts` adds.")
     raise Exit(record.exit_status)
+
+
+def _corrections(record: "Record", out: Path) -> Counter[str]:
+    from qpmihc.results.tallies import read_header
+
+    headers = filter(None, (read_header(out / "images" / image.folder) for image in record.having("done")))
+    return sum((Counter(header.corrected) for header in headers), Counter[str]())
 
 
 def summarise(record: "Record", out: Path) -> None:

@@ -1,4 +1,4 @@
-"""qpmihc stitch"""
+"""`qpmihc stitch`."""
 
 import re
 from pathlib import Path
@@ -13,12 +13,14 @@ from qpmihc.core.progress import say
 
 def command(
     folder: Annotated[Path, Argument(metavar="FIELDS", help="A folder with the fields of one slide.")],
-    out: Annotated[Path, Option("--out", metavar="FILE.ome.tif", help="The mosaic to write.")],
+    out: options.OutImage,
     positions: Annotated[
         Path | None, Option(metavar="FILE", help="Phenochart's annotation XML, or a table of file, x_um and y_um.")
     ] = None,
     grid: Annotated[str | None, Option(metavar="COLUMNSxROWS", help="The fields lie on this grid.")] = None,
-    overlap: Annotated[float, Option(min=0, max=75, help="Roughly how far a grid's fields overlap, in %.")] = 10,
+    overlap: Annotated[
+        float, Option(metavar="PERCENT", min=0, max=75, help="Roughly how far a grid's fields overlap, in %.")
+    ] = 10,
     order: Annotated[
         Literal["rows", "columns", "snake-rows", "snake-columns"] | None,
         Option(help="How a grid's fields are numbered. By default, found from the overlaps."),
@@ -27,7 +29,7 @@ def command(
         Literal["top-left", "top-right", "bottom-left", "bottom-right"] | None,
         Option(help="Where a grid's first field lies. By default, found from the overlaps."),
     ] = None,
-    refine: Annotated[bool, Option(help="Correct the positions from the overlaps.")] = True,
+    refine: Annotated[bool, options.Flag(help="Correct the positions from the overlaps.")] = True,
     pixel_size: options.PixelSize = None,
 ) -> None:
     """Join fields of view into one pyramidal OME-TIFF."""

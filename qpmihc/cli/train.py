@@ -18,14 +18,20 @@ if TYPE_CHECKING:
 command = typer.Typer(help="Train a model from dots, stain colours or registered pairs.", no_args_is_help=True)
 
 From = Annotated[str | None, Option("--from", metavar="NAME_OR_DIR", help="Fine-tune this model on the new dots.")]
-Description = Annotated[str, Option("--description", help="What the model is for, and who made its labels.")]
+Description = Annotated[
+    str, Option("--description", metavar="TEXT", help="What the model is for, and who made its labels.")
+]
 PanelFile = Annotated[Path | None, Option("--panel", metavar="FILE", help="A table of classes, colours and kinds.")]
-NoDots = Annotated[bool, Option("--no-dots", help="Learn from the panel's colours alone, in the images' regions.")]
-PaperToo = Annotated[bool, Option("--paper", help="Also train the paper's ColorAE and U-Net, for --method.")]
+NoDots = Annotated[
+    bool, options.Flag("--no-dots", help="Learn from the panel's colours alone, in regions chosen as for run.")
+]
+PaperToo = Annotated[bool, options.Flag("--paper", help="Also train the paper's ColorAE and U-Net, for --method.")]
 Labels = Annotated[Literal["superpixels", "dots"], Option("--paper-labels", help="The labels of the paper's U-Net.")]
-Paper = Annotated[bool, Option("--paper", help="Train the paper's VGG U-Net, which is far slower, instead.")]
+Paper = Annotated[bool, options.Flag("--paper", help="Train the paper's VGG U-Net, which is far slower, instead.")]
 Encoder = Annotated[Path | None, Option("--encoder-weights", metavar="FILE", help="ImageNet weights, with --paper.")]
-Denominator = Annotated[str, Option("--denominator", help="Which cells were dotted. It is stated with every share.")]
+Denominator = Annotated[
+    str, Option("--denominator", metavar="TEXT", help="Which cells were dotted. It is stated with every share.")
+]
 
 
 @command.command()
@@ -33,8 +39,8 @@ def multiplex(
     data: options.Data,
     out: options.Out,
     pixel_size: options.PixelSize = None,
-    roi_class: options.RoiClass = None,
-    whole_image: options.WholeImage = False,
+    roi_class: options.DottedClass = None,
+    whole_image: options.WhollyDotted = False,
     case_key: options.CaseKey = None,
     panel: PanelFile = None,
     no_dots: NoDots = False,
@@ -67,8 +73,8 @@ def cells(
     data: options.Data,
     out: options.Out,
     pixel_size: options.PixelSize = None,
-    roi_class: options.RoiClass = None,
-    whole_image: options.WholeImage = False,
+    roi_class: options.DottedClass = None,
+    whole_image: options.WhollyDotted = False,
     case_key: options.CaseKey = None,
     start: From = None,
     paper: Paper = False,

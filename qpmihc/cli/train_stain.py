@@ -12,7 +12,9 @@ Pairs = Annotated[
     Path, Argument(metavar="DATA", help="A folder with brightfield/ and fluorescence/, or a QuPath project, of pairs.")
 ]
 Target = Annotated[str | None, Option("--target", metavar="CHANNEL", help="The tumour's channel, outlined as areas.")]
-Paper = Annotated[bool, Option("--paper", help="Train the paper's pix2pix, which needs a GPU to finish in hours.")]
+Paper = Annotated[
+    bool, options.Flag("--paper", help="Train the paper's pix2pix, which needs a GPU to finish in hours.")
+]
 
 
 def command(

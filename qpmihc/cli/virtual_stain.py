@@ -14,7 +14,7 @@ Entry = Annotated[str | None, Option("--entry", metavar="NAME_OR_NUMBER", help="
 def command(
     path: options.Input,
     model: options.ModelName,
-    out: options.Out,
+    out: options.OutImage,
     pixel_size: options.PixelSize = None,
     roi_class: options.RoiClass = None,
     exclude_class: options.ExcludeClass = None,
@@ -41,14 +41,9 @@ def command(
     loaded, images = load_model(model), open_inputs(path, pixel_size, roi, [entry] if entry else [])
     if len(images) > 1:
         raise InputError(
-            f"{path} holds {len(images)} images. Choose one with --entry, such as --entry '{images[0].name}'."
+            f'{path} holds {len(images)} images. Choose one with --entry, such as --entry "{images[0].name}".'
         )
-    settings = Settings(
-        roi_classes=tuple(roi_class or ()),
-        exclude_classes=tuple(exclude_class or ()),
-        whole_image=whole_image,
-        tissue=tissue,
-    )
+    settings = Settings.of_options(roi_class, exclude_class, whole_image, tissue)
     check_classes(images, settings)
     found, detector = survey(images[0], settings), Detector(loaded, device, tile_size)
     stain = VirtualStain(found.slide, detector, found.area)
