@@ -5,7 +5,7 @@ import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
+import httpx2
 import numpy as np
 import pandas as pd
 import pytest
@@ -126,6 +126,7 @@ def test_a_bad_file_gets_a_clear_message(detect, client, kind):
         ({"model": "cd138"}, "pixel_size_um"),
         ({"model": "cd138", "pixel_size_um": "nan"}, "not a scale"),
         ({"model": "cd138", "pixel_size_um": "250"}, "limit is 25 mm²"),
+        ({"model": "cd138", "pixel_size_um": "2"}, "too coarse"),
         ({"model": "../cd138", "pixel_size_um": "0.5"}, "cd138, pdac-6plex"),
     ],
 )
@@ -144,7 +145,7 @@ def test_twenty_users_at_once_each_get_their_own_answer(catalog, detect):
     files = [encoded(marrow(seed, (160, 128))) for seed in range(20)]
     alone = [detect(data).json() for data in files]
     assert len({str(answer["snapshot"]["cells"]) for answer in alone}) == 20
-    with serving(create_app(catalog)) as address, httpx.Client(timeout=120, trust_env=False) as client:
+    with serving(create_app(catalog)) as address, httpx2.Client(timeout=120, trust_env=False) as client:
         url = f"{address}/api/detect?model=cd138&pixel_size_um=0.5"
         with ThreadPoolExecutor(20) as users:
             assert list(users.map(lambda data: client.post(url, content=data).json(), files)) == alone

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import httpx
+import httpx2
 import pytest
 from fastapi.testclient import TestClient
 
@@ -81,13 +81,13 @@ def test_a_large_upload_is_refused_before_it_is_sent_and_a_stalled_one_is_ended(
         with announce(address, 1001) as large, announce(address, 1000) as stalled:
             assert large.recv(12) == b"HTTP/1.1 413"
             assert stalled.recv(12) == b"HTTP/1.1 408"
-        unannounced = httpx.post(f"{address}/api/picture", content=iter([b"x" * 600] * 2), trust_env=False)
+        unannounced = httpx2.post(f"{address}/api/picture", content=iter([b"x" * 600] * 2), trust_env=False)
         assert unannounced.status_code == 413
 
 
 def eventually(status, address):
     for _ in range(200):
-        if (response := httpx.post(f"{address}/api/picture", trust_env=False)).status_code == status:
+        if (response := httpx2.post(f"{address}/api/picture", trust_env=False)).status_code == status:
             return response
         time.sleep(0.05)
     pytest.fail(f"The status stayed {response.status_code}")
@@ -115,7 +115,7 @@ def test_the_command_listens_on_loopback_and_neither_logs_nor_writes_an_upload(t
             address = re.fullmatch(r"Open (http://127.0.0.1:\d+/)\n", server.stdout.readline())[1]
             url = f"{address}api/detect?model=cd138&pixel_size_um=0.5&name=Patient"
             statuses = [
-                httpx.post(url, content=data, timeout=120, trust_env=False).status_code
+                httpx2.post(url, content=data, timeout=120, trust_env=False).status_code
                 for data in (b"Patient", encoded(marrow(size=(800, 600)), "BMP"))
             ]
         finally:
