@@ -4,6 +4,7 @@ import csv
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -23,6 +24,7 @@ _LINES_ABOVE_HEADER = 50
 _LONGEST_HEADER = 1_000_000
 _TOTALS = ("total", "totals", "sum", "grand total")
 _NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none")
+_GROUPED = {mark: rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+" for mark in ".,"}
 
 
 class _Header(NamedTuple):
@@ -60,9 +62,9 @@ def column_names(path: Path, *required: Column) -> list[str]:
 
 def numbers(table: pd.DataFrame, column: str, path: Path, allow_empty: bool = False) -> NDArray[np.float64]:
     """A column of `read_table` as finite numbers, with decimal points or commas. Empty fields may become NaN."""
-    text = table[column].str.replace("−", "-").str.replace("(\\d)[ \u202f'](\\d{3})", r"\1\2", regex=True)
+    text = table[column].str.replace("−", "-").str.replace("\\b[ \u202f'](\\d{3})", r"\1", regex=True)
     empty = text.str.lower().isin(_NO_NUMBER).to_numpy()
-    if text.str.contains(",", regex=False).any():
+    if text.str.contains(",", regex=False).any() or _may_have_thousands_points(text, table):
         text = _with_decimal_points(text, path)
     values = pd.to_numeric(text.astype(object).mask(empty), errors="coerce").to_numpy(float)
     refuse_rows(table[column], ~np.isfinite(values) & ~(empty & allow_empty), path, "is not a number. Correct it")
@@ -76,9 +78,17 @@ def refuse_rows(column: pd.Series, bad: NDArray[np.bool_] | pd.Series, path: Pat
         raise InputError(f"{path}, line {line}: {column.name} {column[line][:80]!r} {complaint}.")
 
 
+def _may_have_thousands_points(text: pd.Series, table: pd.DataFrame) -> bool:
+    """Whether each point in a column is like that of `1.234`, in a table that has decimal commas elsewhere."""
+    dotted = text[text.str.contains(".", regex=False)]
+    if dotted.empty or not dotted.str.fullmatch(_GROUPED["."]).all():
+        return False
+    return any(table[name].str.fullmatch(r"[-+]?[\d.]+,\d+").any() for name in table if table[name].dtype == TEXT)
+
+
 def _with_decimal_points(text: pd.Series, path: Path) -> pd.Series:
     """`1,234` alone could be either; the rest of its column says which mark is the decimal one."""
-    grouped = {mark: text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
+    grouped = {mark: text.str.fullmatch(_GROUPED[mark]) for mark in ".,"}
     decimal = {mark: text.str.contains(rf"\{mark}[^.,]*$") & ~grouped[mark] for mark in ".,"}
     if decimal["."].any() == decimal[","].any():
         advice = "could have a decimal mark or a thousands separator. Save it with decimal points and no separators"
@@ -119,7 +129,8 @@ def _find_header(path: Path, text: TextIO, required: Sequence[Column]) -> _Heade
 
 def _rows(path: Path, text: TextIO, header: _Header) -> Iterator[tuple[int, list[str]]]:
     width = max(at for at, name in enumerate(header.names) if name) + 1
-    reader = csv.reader(text, delimiter=header.separator, skipinitialspace=True, strict=True)
+    composed = map(partial(unicodedata.normalize, "NFC"), text)  # a Mac may store é as e and an accent
+    reader = csv.reader(composed, delimiter=header.separator, skipinitialspace=True, strict=True)
     for fields in reader:
         line = header.line + reader.line_num
         if len(fields) > width and "".join(fields[width:]).strip():

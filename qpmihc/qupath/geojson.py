@@ -76,7 +76,11 @@ def _vertices(vertices: list) -> bytes:
 
 
 def _shapes(geometries: list[dict | None]) -> Shapes:
-    return shapely.from_wkb(np.array([g["wkb"] if g else None for g in geometries], object), on_invalid="fix")
+    packed = np.array([g["wkb"] if g else None for g in geometries], object)
+    shapes = shapely.from_wkb(packed, on_invalid="fix")
+    if (lost := shapely.is_missing(shapes) & packed.astype(bool)).any():
+        raise ValueError(f"shape {lost.argmax() + 1} has a part with one vertex, or a coordinate that is not a number")
+    return shapes
 
 
 def _features(node: Any, parent_id: str | None) -> Iterator[tuple[Feature, Row]]:

@@ -188,6 +188,8 @@ def test_other_tools_geojson(tmp_path):
         '{"features": [{"geometry": null}]}',
         '[{"type": "Point", "coordinates": [NaN, 1]}]',
         '[{"type": "Polygon", "coordinates": [[1, 2]]}]',
+        '{"type": "Polygon", "coordinates": [[[NaN, 0], [4, 0], [4, 4], [0, 0]]]}',
+        '{"type": "MultiPolygon", "coordinates": [[[[0, 0], [4, 0], [4, 4], [0, 0]]], [[[9, 9]]]]}',
         '{"geometry": {"type": "Point", "coordinates": [1, 1]}, "properties": {"measurements": {"m": "high"}}}',
         pytest.param("[" * 100_000, id="nested"),
         pytest.param((GOLDEN / "qupath-0.7.0/exports/entry1-array.geojson").read_text("utf-8")[:-1], id="cut"),
@@ -220,6 +222,19 @@ def test_points_round_trip_and_as_a_spreadsheet_saves_them(tmp_path):
     (tmp_path / "c.tsv").write_text("x\ty\n1\t2\nabc\t3\n")
     with pytest.raises(InputError, match="line 3"):
         read_objects(tmp_path / "c.tsv")
+
+
+def test_a_point_among_decimal_commas_is_not_taken_for_a_decimal_point(tmp_path):
+    (tmp_path / "a.csv").write_text("x;y\n1.250,5;3\n2;1.100\n", "utf-8")
+    with pytest.raises(InputError, match=r"line 3: y '1\.100' could have a decimal mark or a thousands separator"):
+        read_objects(tmp_path / "a.csv")
+    (tmp_path / "a.csv").write_text("x;y\n1 000 250.5;3\n2;1.100\n", "utf-8")
+    assert shapely.get_coordinates(read_objects(tmp_path / "a.csv").geometry).tolist() == [[1000250.5, 3], [2, 1.1]]
+
+
+def test_accents_as_a_mac_stores_them_are_the_same_text(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,name\n1,2,Ju\u0308rg\n3,4,J\u00fcrg\n", "utf-8")
+    assert read_objects(tmp_path / "a.csv")["name"].tolist() == ["J\u00fcrg"]
 
 
 def test_a_scribble_is_refused_before_it_is_untangled(tmp_path):
