@@ -1,15 +1,16 @@
 """What each script does."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from qpmihc.bridge.delivery import make_parcel
-from qpmihc.bridge.forms import Field, case_field, choose
+from qpmihc.bridge.fields import BANDS, case_field, model_field, results_field, scope_field
+from qpmihc.bridge.forms import Field, choose
 from qpmihc.bridge.link import Link, entry_of
+from qpmihc.bridge.outcome import deliver, deliver_run, finish, where_to_look
 from qpmihc.bridge.regions import as_regions, check_regions, drawn_ids, pair_results, require_record
 from qpmihc.cohort.folder import claim, slug
-from qpmihc.cohort.record import RECORD, Record, read_record
+from qpmihc.cohort.record import read_record
 from qpmihc.cohort.run import run
 from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
@@ -20,14 +21,13 @@ from qpmihc.imported.choices import Choices
 from qpmihc.imported.detections import detections_of
 from qpmihc.imported.sources import from_images
 from qpmihc.inputs import ImageInput
-from qpmihc.models.folder import CARD, Model, bundled_models, load_model
+from qpmihc.models.folder import Model, bundled_models, load_model
 from qpmihc.pipeline.settings import Settings
 from qpmihc.pipeline.survey import check_classes
 from qpmihc.results import corrections
 from qpmihc.results.export import export
 from qpmihc.results.store import read_info, read_regions
 
-_BANDS = Field("bands", "Distance bands", {"no": "In the tables only", "yes": "Also draw them as annotations"})
 _REGIONS = {
     "annotations": "Every area annotation",
     "tissue": "Tissue, found automatically",
@@ -45,13 +45,13 @@ def run_model(link: Link) -> None:
         sorted(set(select_regions(_current(link).annotations())["class"])) if link.state.current is not None else []
     )
     fields = [
-        _model_field("model", "Model", home, {}),
-        _scope_field(link, with_selection=True),
+        model_field("model", "Model", home, {}),
+        scope_field(link, with_selection=True),
         Field(
             "regions", "Regions", _REGIONS | {name: f"Annotations of class {name}" for name in classes}, editable=True
         ),
         case_field(link.images()),
-        _BANDS,
+        BANDS,
         Field("out", "", {}, editable=True, shown=False),
     ]
     chosen = choose(link, "Run a model", fields, home / "choices" / "run.json")
@@ -70,7 +70,7 @@ def run_model(link: Link) -> None:
         return say(f"Skipped: {images[0].label} has no region to analyse.")
     check_classes(images, settings)
     record = run(images, model, out, settings, partial=chosen["scope"] != "project")
-    _deliver_run(link, out, record, images, chosen["bands"] == "yes", selected)
+    deliver_run(link, out, record, images, chosen["bands"] == "yes", selected)
 
 
 def measure_distances(link: Link) -> None:
@@ -78,9 +78,9 @@ def measure_distances(link: Link) -> None:
     classes = [] if objects is None else sorted(objects["class"].dropna().unique())
     fields = [
         Field("target", "Measure to", {name: name for name in classes if not name.endswith("*")}, True, required=True),
-        _scope_field(link),
+        scope_field(link),
         case_field(link.images()),
-        _BANDS,
+        BANDS,
         Field("out", "", {}, editable=True, shown=False),
     ]
     chosen = choose(link, "Measure distances", fields, home / "choices" / "measure.json")
@@ -90,12 +90,12 @@ def measure_distances(link: Link) -> None:
         return say(f"Skipped: {images[0].label} has no detections.")
     choices = Choices(Settings(case_key=chosen["case-key"] or None), target=chosen["target"])
     record = analyse(from_images(images), out, choices, partial=chosen["scope"] != "project")
-    _deliver_run(link, out, record, images, chosen["bands"] == "yes")
+    deliver_run(link, out, record, images, chosen["bands"] == "yes")
 
 
 def import_results(link: Link) -> None:
     home = _home(link)
-    fields = [_results_field(link, home), _scope_field(link), _BANDS]
+    fields = [results_field(link, home), scope_field(link), BANDS]
     chosen = choose(link, "Import results", fields, home / "choices" / "import.json")
     results = Path(chosen["results"]).absolute()
     record, wanted = require_record(results), {image.key: image for image in _in_scope(link, chosen["scope"])}
@@ -107,15 +107,15 @@ def import_results(link: Link) -> None:
             raise InputError(f"{results} has no result for this image. Choose the whole project, or another folder.")
         for folder, image in pairs:
             check_regions(folder, image, record.settings, in_part=True)
-        lines = [_deliver(link, folder, image, chosen["bands"] == "yes") for folder, image in pairs]
-    _finish(link, lines, [])
+        lines = [deliver(link, folder, image, chosen["bands"] == "yes") for folder, image in pairs]
+    finish(link, lines, [])
 
 
 def export_tables(link: Link) -> None:
     if link.state.batch_index < link.state.batch_size - 1:
         return
     home = _home(link)
-    chosen = choose(link, "Export tables", [_results_field(link, home)], home / "choices" / "export.json", once=True)
+    chosen = choose(link, "Export tables", [results_field(link, home)], home / "choices" / "export.json", once=True)
     results, images = Path(chosen["results"]).absolute(), _in_scope(link, "project")
     record = require_record(results)
     with claim(results):
@@ -129,7 +129,7 @@ def export_tables(link: Link) -> None:
     counts = [corrections.counts(folder) for folder, _ in pairs]
     counted = ", ".join(f"{sum(own[kind] for own in counts):,} {kind}" for kind in corrections.KINDS)
     notes = [f"Only some of the regions were analysed in: {', '.join(partly)}."] * bool(partly)
-    _finish(link, [f"Corrections counted: {counted}.", *notes, *_where(link, results, record)], [])
+    finish(link, [f"Corrections counted: {counted}.", *notes, *where_to_look(link, results, record)], [])
 
 
 def train_model(link: Link) -> None:
@@ -145,7 +145,7 @@ def train_model(link: Link) -> None:
     fields = [
         Field("task", "What it finds", _TASKS, required=True),
         Field("name", "Name", {}, editable=True, required=True),
-        replace(_model_field("start", "Start from", home, {"": "Nothing: a new model"}), required=False),
+        replace(model_field("start", "Start from", home, {"": "Nothing: a new model"}), required=False),
         case_field(link.images()),
         Field("steps", "", {}, editable=True, shown=False),
     ]
@@ -160,7 +160,7 @@ def train_model(link: Link) -> None:
     labelled = label_images(_in_scope(link, "project"), case_key=chosen["case-key"] or None)
     outcome = train_cells(labelled, options) if chosen["task"] == "cells" else train_multiplex(labelled, options)
     draw_curve(outcome.curve, out)
-    _finish(link, [summary(outcome), f"The script Run a model now offers {out.name}. It is in {out}."], [])
+    finish(link, [summary(outcome), f"The script Run a model now offers {out.name}. It is in {out}."], [])
 
 
 def carry_annotations(link: Link) -> None:
@@ -196,30 +196,8 @@ def _in_scope(link: Link, scope: str) -> list[ImageInput]:
     return [link.as_it_stands(image) for image in link.images(only_current=scope != "project")]
 
 
-def _scope_field(link: Link, with_selection: bool = False) -> Field:
-    state, choices = link.state, {}
-    if with_selection and state.selected and state.batch_size == 1:
-        choices["selected"] = "The selected annotations"
-    if state.current is not None:
-        choices["image"] = "This image" if state.batch_size == 1 else "Each image of the batch"
-    if state.project and state.batch_size == 1:
-        choices["project"] = "The whole project"
-    return Field("scope", "On", choices)
-
-
-def _model_field(key: str, label: str, home: Path, first: dict[str, str]) -> Field:
-    names = [model.name for model in bundled_models()] + sorted(c.parent.name for c in home.glob(f"models/*/{CARD}"))
-    return Field(key, label, first | {name: name for name in names}, editable=True, is_folder=True, required=True)
-
-
 def _load_model(name: str, home: Path) -> Model:
     return load_model(own if (own := home / "models" / name).is_dir() and name else name)
-
-
-def _results_field(link: Link, home: Path) -> Field:
-    records = sorted(home.glob(f"*/*/{RECORD}"), key=lambda path: -path.stat().st_mtime)
-    choices = {str(path.parent): path.parent.relative_to(home).as_posix() for path in records}
-    return Field("results", "Result folder", choices, editable=True, is_folder=True, required=len(choices) != 1)
 
 
 def _has_no_region(image: ImageInput, settings: Settings) -> bool:
@@ -241,47 +219,3 @@ def _with_selection(link: Link, image: ImageInput, model: Model, out: Path) -> I
             ids |= drawn_ids(read_regions(out / "images" / row.folder).regions)
     write_objects(as_regions(annotations, ids), link.scratch / "selection.parquet")
     return replace(image, roi=link.scratch / "selection.parquet")
-
-
-def _deliver_run(
-    link: Link, out: Path, record: Record, images: Sequence[ImageInput], bands: bool, selected: Collection[str] = ()
-) -> None:
-    rows = {row.key: row for row in record.images}
-    lines: list[str] = []
-    failures: list[str] = []
-    with claim(out):
-        for image in images:
-            row, folder = rows[image.key], out / "images" / rows[image.key].folder
-            if row.status != "done":
-                (lines if row.status == "skipped" else failures).append(row.message)
-                continue
-            try:
-                if record.model and entry_of(image).entry_id in link.state.open:
-                    check_regions(folder, link.as_it_stands(image), record.settings, in_part=True)
-                lines.append(_deliver(link, folder, image, bands, selected))
-            except InputError as error:
-                failures.append(f"{image.label} was analysed, but its objects are not in QuPath. {error}")
-    _finish(link, lines + _where(link, out, record), failures)
-
-
-def _deliver(link: Link, folder: Path, image: ImageInput, bands: bool, selected: Collection[str] = ()) -> str:
-    say(f"Bringing the result of {image.label} into QuPath.")
-    parcel = link.deliver(image, lambda current: make_parcel(folder, entry_of(current), bands, selected))
-    doubts = [f"\n  Check it: {flag.message}" for flag in read_info(folder).flags]
-    measured = max(map(len, parcel.measure))
-    found = (parcel.add["object_type"] != "annotation").sum() if parcel.ledger is not None else measured
-    return f"{image.label}: {found:,} objects." + "".join(doubts)
-
-
-def _where(link: Link, out: Path, record: Record) -> list[str]:
-    held = f"The tables hold {len(record.having('done'))} of the {len(link.state.images)} images"
-    return [f"{held}: {out / 'cases.csv'}", f"Report: {out / 'report.html'}"]
-
-
-def _finish(link: Link, lines: list[str], failures: list[str]) -> None:
-    state, text = link.state, "\n".join(lines)
-    say(text)
-    if failures:
-        raise InputError("\n".join([*failures, *lines[-2:]]))
-    if state.batch_index == state.batch_size - 1:
-        link.call("tell", text=text)

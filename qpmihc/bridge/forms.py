@@ -1,7 +1,6 @@
 """A script's choices: asked in a dialog and remembered, or given as `--args key=value` where there is no window."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,10 +9,6 @@ from pathlib import Path
 from qpmihc.bridge.link import Link
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import write_text
-from qpmihc.inputs import ImageInput, case_of
-
-_CASES_SHOWN = 200
-_NAME_PATTERNS = {"^([^_]+)_": "The name, up to its first _", r"^(\S+) ": "The name, up to its first space"}
 
 
 class Cancelled(Exception):
@@ -78,21 +73,3 @@ def _described(field: Field, value: str) -> dict:
     previews = {choice: field.preview(choice) for choice in [*field.choices, value]} if field.preview else None
     shown = {name: getattr(field, name) for name in ("key", "label", "choices", "editable")}
     return shown | {"value": value, "isFolder": field.is_folder, "previews": previews}
-
-
-def case_field(images: Sequence[ImageInput]) -> Field:
-    keys = {key: f"Metadata: {key}" for image in images for key in image.metadata}
-    choices = {"": "Each image is a case", **keys, **_NAME_PATTERNS}
-    return Field("case-key", "Cases", choices, editable=True, preview=lambda key: preview_cases(images, key))
-
-
-def preview_cases(images: Sequence[ImageInput], key: str) -> str:
-    cases, missed = defaultdict(list), []
-    for image in images:
-        try:
-            cases[case_of(image, key)].append(image.label)
-        except InputError:
-            missed.append(image.label)
-    lines = [f"{len(cases)} cases from {len(images)} images."]
-    lines += [f"No case, so these would fail: {', '.join(missed)}"] * bool(missed)
-    return "\n".join(lines + [f"{case}: {', '.join(names)}" for case, names in list(cases.items())[:_CASES_SHOWN]])

@@ -12,7 +12,8 @@ import shapely
 
 from qpmihc import InputError, open_project
 from qpmihc.bridge import write_back
-from qpmihc.bridge.forms import Cancelled, Field, case_field, choose, preview_cases
+from qpmihc.bridge.fields import case_field, preview_cases
+from qpmihc.bridge.forms import Cancelled, Field, choose
 from qpmihc.bridge.install import install_scripts, scripts_folders
 from qpmihc.bridge.parcel import Parcel, write_parcel
 from qpmihc.bridge.regions import check_regions, pair_results

@@ -205,6 +205,13 @@ def test_an_image_in_no_project_with_an_unsaved_pixel_size(study):
     assert json.loads((folder / "image.json").read_bytes())["pixel_size_um"] == [0.45, 0.45]
 
 
+@in_one_qupath
+def test_python_starts_from_an_awkward_folder(study, monkeypatch):
+    (prefix := study.folder / "python $x 'y'").symlink_to(sys.prefix, target_is_directory=True)
+    monkeypatch.setattr(sys, "executable", str(prefix / Path(sys.executable).relative_to(sys.prefix)))
+    assert "Give --args model=" in Study(study.qupath, study.folder).script("run", succeeds=False)
+
+
 @in_each_qupath
 def test_a_headless_failure_is_plain_and_does_not_exit_with_0(study):
     printed = study.script("run", model="no such model", succeeds=False)
