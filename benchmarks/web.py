@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import httpx
+import httpx2
 import numpy as np
 import psutil
 from PIL import Image
@@ -93,7 +93,7 @@ def speed(address: str) -> None:
         for model, size, file_format in cases:
             data, size_um = encoded(field(model, size), file_format, quality=92), PIXEL_SIZES_UM[model]
             query = {"model": model, "pixel_size_um": size_um}
-            with httpx.Client(base_url=address, params=query, timeout=60, trust_env=False) as client:
+            with httpx2.Client(base_url=address, params=query, timeout=60, trust_env=False) as client:
                 api = time_call(lambda data: client.post("api/detect", content=data).raise_for_status(), data, repeat=3)
             ours, cpu = seconds_to_overlay(browser, address, model, data)
             theirs = peers[model].wall_s_per_mm2 * size[0] * size[1] * size_um**2 / 1e6
@@ -116,7 +116,7 @@ def load(address: str, server: psutil.Process) -> None:
     whole = field("cd138", (2304, 576))
     files = [encoded(whole.crop((90 * n, 0, 90 * n + 320 + 8 * n, 320)), "JPEG") for n in range(USERS)]
     query = {"model": "cd138", "pixel_size_um": 0.25}
-    with httpx.Client(base_url=address, params=query, timeout=120, trust_env=False) as client:
+    with httpx2.Client(base_url=address, params=query, timeout=120, trust_env=False) as client:
         alone = [client.post("api/detect", content=data).raise_for_status().json() for data in files]
 
         def is_right(number: int) -> bool:

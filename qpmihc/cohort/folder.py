@@ -8,8 +8,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from qpmihc.cohort.record import RECORD, Record, read_record
+from qpmihc.cohort.record import Record, read_record
 from qpmihc.core.errors import InputError
+from qpmihc.core.files import visible_in
 from qpmihc.results.corrections import CORRECTIONS, is_of
 from qpmihc.results.export import EXPORTED
 from qpmihc.results.store import INFO, ImageInfo
@@ -18,10 +19,9 @@ from qpmihc.slides.open import IMAGE_SUFFIXES
 _SET_ASIDE = "image.outdated.json"
 _OPTIONAL = ("detections*.geojson", "bands.geojson", "points.tsv")
 """Files that one result has and the next may not."""
-_LONGEST_SLUG = 60
+_LONGEST_SLUG = 40
+"""Windows allows a whole path only 260 characters."""
 _WINDOWS_DEVICES = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", re.IGNORECASE)
-_DESKTOP_LITTER = re.compile(r"\.ds_store|thumbs\.db|desktop\.ini|\._.+", re.IGNORECASE)
-"""On a drive that is not Apple's, a Mac keeps `._NAME` beside a file, and moves the two together."""
 
 
 @contextmanager
@@ -61,7 +61,7 @@ def _refuse_other_content(out: Path) -> None:
         return
     held = _names_in(out)
     if (out / "work").is_dir() and _names_in(out / "work") <= {"lock", "model"}:
-        held = {name for name in held if name != "work" and not name.endswith(f"-{RECORD}")}
+        held -= {"work"}
     if held:
         raise InputError(
             f"--out {out} holds something other than qpmihc's results ({', '.join(sorted(held)[:3])}). "
@@ -70,7 +70,7 @@ def _refuse_other_content(out: Path) -> None:
 
 
 def _names_in(folder: Path) -> set[str]:
-    return {path.name for path in folder.iterdir() if not _DESKTOP_LITTER.fullmatch(path.name)}
+    return {path.name for path in visible_in(folder)}
 
 
 def slug(name: str, taken: Iterable[str] = ()) -> str:

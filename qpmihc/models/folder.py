@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from qpmihc.core.errors import InputError
-from qpmihc.core.files import atomic, write_text
+from qpmihc.core.files import atomic, visible_in, write_text
 from qpmihc.models.card import FORMAT_VERSION, ModelCard
 
 CARD, WEIGHTS = "model.json", "weights.safetensors"
@@ -72,7 +72,7 @@ def save_model(model: Model, folder: Path) -> None:
 
 def require_room_for_model(folder: Path) -> None:
     """A trained model may be the only record of how a study's numbers came about, so none is ever overwritten."""
-    if folder.exists() and (not folder.is_dir() or any(not path.name.startswith(".") for path in folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or visible_in(folder)):
         raise InputError(f"{folder} is not empty. Give --out a new folder, or delete this one first.")
 
 
