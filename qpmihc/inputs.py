@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from qpmihc.core.errors import InputError
+from qpmihc.core.files import visible_in
 from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.core.progress import say
 from qpmihc.core.units import PixelSize, PixelSizeLike, as_pixel_size
@@ -169,7 +170,7 @@ def _in_folder(path: Path) -> list[ImageInput]:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.iterdir() if not file.name.startswith(".") and not file.is_dir())
+    return [file for file in visible_in(folder) if not file.is_dir()]
 
 
 def object_files(files: list[Path], images: list[Path]) -> dict[Path, tuple[Path, ...]]:
@@ -195,9 +196,7 @@ def _stems(image: Path) -> list[str]:
 def _say_what_is_left(folder: Path, files: list[Path], used: set[Path]) -> None:
     stems = {file.stem for file in used}
     folders = [
-        f"{child.name}/"
-        for child in sorted(folder.iterdir())
-        if child.is_dir() and not child.name.startswith(".") and child.name.strip("_") not in stems
+        f"{child.name}/" for child in visible_in(folder) if child.is_dir() and child.name.strip("_") not in stems
     ]
     if left := [file.name for file in files if file not in used] + folders:
         more = f" and {len(left) - 5} more" if len(left) > 5 else ""
@@ -215,7 +214,7 @@ def case_of(image: ImageInput, case_key: str | None) -> str:
     keys = ", ".join(key for key, value in image.metadata.items() if value) or "none"
     raise InputError(
         f"--case-key '{case_key}' gives no case for {image.label} (its metadata keys: {keys}). Set that key in "
-        "QuPath, or give a pattern with the case in brackets: '^([^_]+)_' takes the name up to its first '_'."
+        'QuPath, or give a pattern with the case in brackets: "^([^_]+)_" takes the name up to its first _.'
     )
 
 

@@ -78,9 +78,10 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not mix with the replies
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        pickle.dump(_outcome(pickle.load(sys.stdin.buffer)), replies, pickle.HIGHEST_PROTOCOL)
-        replies.flush()
+    with suppress(EOFError):
+        while True:
+            pickle.dump(_outcome(pickle.load(sys.stdin.buffer)), replies, pickle.HIGHEST_PROTOCOL)
+            replies.flush()
 
 
 def _outcome(task: Callable[[], Any]) -> tuple[Any, Exception | None]:

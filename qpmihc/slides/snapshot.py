@@ -96,7 +96,8 @@ def _opened(source: Path | io.BytesIO, name: str, max_pixels: int) -> Iterator[I
     except Image.DecompressionBombError:
         raise _too_large(name, max_pixels) from None
     except UnidentifiedImageError:
-        raise unreadable(name, "it is not PNG, JPEG, BMP or TIFF") from None
+        cause = "it is not what its name says" if isinstance(source, Path) else "it is not PNG, JPEG, BMP or TIFF"
+        raise unreadable(name, cause) from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise unreadable(name, error) from error
 

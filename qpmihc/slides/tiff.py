@@ -113,11 +113,11 @@ class TiffSlide(FileSlide):
         )
 
     def _open(self) -> TiffFile:
-        as_ome: dict[str, Any] = {"omexml": self._xml, "is_mmstack": False, "is_shaped": False} if self._xml else {}
-        if self._data is None:
-            return TiffFile(self.path, **as_ome)
-        # An upload is one picture: its description is not trusted to name other files or a stack's shape.
-        return TiffFile(io.BytesIO(self._data), _multifile=False, **as_ome | {"is_shaped": False})
+        options: dict[str, Any] = {"omexml": self._xml, "is_mmstack": False, "is_shaped": False} if self._xml else {}
+        if self._data is not None:
+            # An upload is one picture: its description is not trusted to name other files or a stack's shape.
+            options |= {"_multifile": False, "is_shaped": False}
+        return TiffFile(self.path if self._data is None else io.BytesIO(self._data), **options)
 
     def _connect(self) -> list[_Source]:
         with self._open() as tiff:

@@ -266,6 +266,11 @@ def test_grey_and_deep_images_keep_their_values_and_are_refused_as_brightfield(t
         slide.require_rgb()
 
 
+def test_a_tiff_named_png_says_so(tmp_path):
+    with pytest.raises(InputError, match=r"a\.png .*not what its name says"):
+        open_slide(saved(tmp_path / "a.png", chart(), format="TIFF"))
+
+
 @pytest.mark.parametrize("name", ["a.jpg", "a.tif"])
 def test_cmyk_is_refused(tmp_path, name):
     with pytest.raises(InputError, match="CMYK"):
