@@ -9,6 +9,7 @@ validation:
 nav:
   - Start: index.md
   - How to:
+      - install.md
       - annotating.md
       - qupath-scripts.md
       - run.md

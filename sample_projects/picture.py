@@ -1,4 +1,4 @@
-"""The README's picture, from the demo's result: `python -m qpmihc.sample_projects.picture DEMO_FOLDER FILE.jpg`."""
+"""The manual's pictures, from the demo's result: `python -m qpmihc.sample_projects.picture DEMO_FOLDER FOLDER`."""
 
 import sys
 from pathlib import Path
@@ -9,15 +9,51 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from shapely import get_coordinates, get_parts, get_rings
 
+from qpmihc.core.regions import IGNORE, LABELLED, drawn_areas
+from qpmihc.labels import dots_in
+from qpmihc.qupath.project import open_project
 from qpmihc.results.store import ImageResult, read_image
 from qpmihc.slides.open import open_slide
 from qpmihc.slides.slide import Window
 
 _VIEW = Window(560, 380, 760, 640)
+_LEGEND: dict = {
+    "loc": "upper center",
+    "bbox_to_anchor": (0.5, 0),
+    "ncols": 6,
+    "frameon": False,
+    "handlelength": 1,
+    "columnspacing": 1,
+}
 _CASE_COLORS = ("#862288", "#2a7fa8", "#8a8a8a")
 
 
-def main(demo: Path, path: Path) -> None:
+def main(demo: Path, folder: Path) -> None:
+    for name, figure in {"demo": _found(demo), "annotations": _drawn(demo)}.items():
+        figure.savefig(folder / f"{name}.jpg", pil_kwargs={"quality": 85, "optimize": True})
+
+
+def _drawn(demo: Path) -> Figure:
+    entry = open_project(demo / "project").images[0]
+    annotations, figure = entry.annotations(), Figure((10, 5), dpi=90, layout="constrained")
+    whole, square = figure.subplots(1, 2, width_ratios=[1.375, 1])
+    for axes, title in (whole, "Regions to analyse (synthetic tissue)"), (square, "Dots to learn from"):
+        axes.imshow(entry.slide().read_scaled(entry.slide().grid()).pixels)
+        axes.set_title(title)
+        axes.set_axis_off()
+    for _, area in drawn_areas(annotations).iterrows():
+        color = "#404040" if area["class"] == IGNORE else area["color"]
+        whole.plot(*get_coordinates(area.geometry).T, color=color, lw=2.5, label=area["class"])
+    for (name, color), dots in dots_in(annotations).groupby(["class", "color"]):
+        square.scatter(*get_coordinates(dots.geometry).T, 22, color, edgecolors="white", label=name)
+    left, top, right, bottom = annotations[annotations["class"] == LABELLED].total_bounds
+    square.set(xlim=(left, right), ylim=(bottom, top))
+    whole.legend(**_LEGEND)
+    square.legend(**_LEGEND, handletextpad=0.1)
+    return figure
+
+
+def _found(demo: Path) -> Figure:
     result = read_image(demo / "images" / "synthetic-1a")
     pixels = open_slide(str(result.info.path)).read_scaled(_VIEW).pixels
     figure = Figure((14, 4.6), dpi=110, layout="constrained")
@@ -29,7 +65,7 @@ def main(demo: Path, path: Path) -> None:
         axes.set_axis_off()
     _outline(after, result)
     _plot_bands(profile, pd.read_csv(demo / "bands.csv"))
-    figure.savefig(path, pil_kwargs={"quality": 85, "optimize": True})
+    return figure
 
 
 def _outline(axes: Axes, result: ImageResult) -> None:
@@ -38,7 +74,7 @@ def _outline(axes: Axes, result: ImageResult) -> None:
         axes.add_collection(
             LineCollection(list(map(get_coordinates, rings)), color=each.color, label=each.name, lw=1.5)
         )
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=6, frameon=False, handlelength=1, columnspacing=1)
+    axes.legend(**_LEGEND)
 
 
 def _plot_bands(axes: Axes, bands: pd.DataFrame) -> None:
