@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
+from unicodedata import normalize
 from xml.etree import ElementTree
 
 import numpy as np
@@ -16,6 +17,7 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.files import visible_in, write_text
 from qpmihc.core.progress import say
 from qpmihc.core.tables import numbers, read_table, refuse_rows
+from qpmihc.slides.companions import one_file_a_slide
 from qpmihc.slides.open import IMAGE_SUFFIXES
 from qpmihc.slides.tiff_metadata import UM_IN_UNIT
 
@@ -35,7 +37,8 @@ def field_files(folder: Path, leave_out: Path | None = None) -> list[Path]:
         say(f"Using the {len(unmixed)} component_data files among {len(images)} images.")
     if not images:
         raise InputError(f"{folder} holds no images. Give the folder that holds the fields.")
-    return sorted(unmixed or images, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(12), path.name.lower()))
+    fields = one_file_a_slide(unmixed or images)
+    return sorted(fields, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(12), path.name.lower()))
 
 
 def stated_corners(fields: Fields, positions: Path | None) -> NDArray:
@@ -110,7 +113,8 @@ def _from_phenochart(fields: Fields, path: Path) -> NDArray:
 def _stem(name: str) -> str:
     """What a field's files have in common, whatever their folder, letter case and kind."""
     endings = "|".join(re.escape(suffix) for suffix in (*IMAGE_SUFFIXES, ".im3"))
-    return re.sub(rf"(_component_data|_composite_image)?(\.ome)?({endings})?$", "", PureWindowsPath(name).name.lower())
+    name = normalize("NFC", PureWindowsPath(name).name.lower())
+    return re.sub(rf"(_component_data|_composite_image)?(\.ome)?({endings})?$", "", name)
 
 
 def _look_up(corners: dict[str, NDArray], paths: Sequence[Path], source: Path) -> NDArray:

@@ -39,6 +39,7 @@ _PLANE = {"z": ("Z index", "Z-slice", "Z"), "t": ("Time index", "Timepoint", "T"
 _CORE, _TYPE = "TMA Core", "Object type"
 _METADATA = ("Slide ID", "Lab ID", "Case ID", "TMA Sector", "TMA Row", "TMA Column")
 _UUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_NUMERIC = "[-−+]?([0-9.,]|[ \u202f'][0-9]{3})*(e[-+]?[0-9]+)?|#?n/?a|nan|null|none"
 _FARTHEST_UM = 1e6
 
 
@@ -156,7 +157,7 @@ def _columns(table: pd.DataFrame, class_columns: list[str], path: Path, options:
         columns[REGION] = table[options.region_column]
     used = {_X[0], _Y[0], _ID[0], _IMAGE[0], *(names[0] for names in _PLANE.values()), *_METADATA, *class_columns}
     for name in [name for name in table if name not in used] if options.measurements else ():
-        if table[name].str.fullmatch(r"[-+.,\deE]*|#?N/?A|NaN").all() and table[name].str.contains(r"\d").any():
+        if table[name].str.fullmatch(_NUMERIC, case=False).all() and table[name].str.contains(r"\d").any():
             columns.setdefault(name, numbers(table, name, path, allow_empty=True))
     return columns
 

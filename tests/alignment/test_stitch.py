@@ -10,12 +10,13 @@ import tifffile
 
 from qpmihc import InputError, open_slide
 from qpmihc.alignment.grid import Grid
-from qpmihc.alignment.layout import field_files
+from qpmihc.alignment.layout import field_files, stated_corners
 from qpmihc.alignment.mosaic import Fields, Mosaic
 from qpmihc.cli.stitch import command as stitch
 from qpmihc.slides.slide import Channel
 from tests.alignment.sections import nuclei
 from tests.common import run_cli
+from tests.slides.files import ome_image, write_ome
 
 SIZE = np.array([160, 120])
 WHOLE = np.dstack([nuclei(700, 450), nuclei(700, 450, seed=1)]) * 1000
@@ -189,3 +190,14 @@ def test_real_sparse_fields_agree_with_mist(shared, tmp_path, overlap):
     misses = errors(tmp_path, np.array([line[1:] for line in lines], float))
     assert np.median(misses) < 0.2
     assert misses.max() < 4
+
+
+def test_a_field_is_found_in_the_table_however_its_accents_are_stored(tmp_path):
+    write_field(path := tmp_path / "re\u0301nal.tif", TRUE[0])
+    (tmp_path / "places.csv").write_text("file,x_px,y_px\nr\u00e9nal.tif,3,4\n", encoding="utf-8")
+    assert stated_corners(Fields([path]), tmp_path / "places.csv").tolist() == [[3, 4]]
+
+
+def test_a_field_of_several_files_counts_once(tmp_path):
+    first, _ = (write_ome(tmp_path / name, 1, ome_image(0, 0.5, "a.tif", "b.tif")) for name in ("a.tif", "b.tif"))
+    assert field_files(tmp_path) == [first]

@@ -109,3 +109,10 @@ def test_real_inform_exports_read_alike_with_decimal_points_and_commas(shared):
     assert points.objects.geometry.equals(commas.objects.geometry)
     column = "Nucleus Cy3 Mean (Normalized Counts, Total Weighting)"
     np.testing.assert_array_equal(points.objects[column], commas.objects[column])
+
+
+def test_measurements_are_kept_however_their_numbers_are_written(saved):
+    path = saved("x µm;y µm;class;Area;Shift;Block\n1;2;A;1 200,5;−1,5;21-42\n3;4;A;null;2E-1;21-43\n")
+    (image,) = read_cell_table(path, TableOptions(measurements=True))
+    assert image.objects[["Area", "Shift"]].fillna(0).to_numpy().tolist() == [[1200.5, -1.5], [0, 0.2]]
+    assert "Block" not in image.objects
