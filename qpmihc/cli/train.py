@@ -28,7 +28,12 @@ NoDots = Annotated[
 PaperToo = Annotated[bool, options.Flag("--paper", help="Also train the paper's ColorAE and U-Net, for --method.")]
 Labels = Annotated[Literal["superpixels", "dots"], Option("--paper-labels", help="The labels of the paper's U-Net.")]
 Paper = Annotated[bool, options.Flag("--paper", help="Train the paper's VGG U-Net, which is far slower, instead.")]
-Encoder = Annotated[Path | None, Option("--encoder-weights", metavar="FILE", help="ImageNet weights, with --paper.")]
+Encoder = Annotated[
+    Path | None,
+    Option(
+        "--encoder-weights", metavar="FILE", help="ImageNet weights: ResNet-18's for teachers, or VGG13's with --paper."
+    ),
+]
 Denominator = Annotated[
     str, Option("--denominator", metavar="TEXT", help="Which cells were dotted. It is stated with every share.")
 ]

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from qpmihc.core.errors import InputError
-from qpmihc.models.network import Network, conv_block
+from qpmihc.models.network import Network, as_imagenet, conv_block
 
 _WIDTHS = (64, 128, 256, 512, 512)
-_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class VggUNet(Network):
@@ -28,8 +27,7 @@ class VggUNet(Network):
         self.head = nn.Conv2d(_WIDTHS[0], outputs, 1)
 
     def forward(self, image: Tensor) -> Tensor:
-        mean, deviation = image.new_tensor([_IMAGENET_MEAN, _IMAGENET_DEVIATION])[..., None, None]
-        skips = [self.down[0](((image + 1) / 2 - mean) / deviation)]
+        skips = [self.down[0](as_imagenet(image))]
         for down in self.down[1:]:
             skips.append(down(F.max_pool2d(skips[-1], 2)))
         features = skips.pop()
@@ -50,7 +48,7 @@ class VggUNet(Network):
                 # Our convolutions have no bias, and the norm's mean can take it over.
                 state["running_mean"] = state["running_mean"] - weights[f"features.{layer - 1}.bias"]
                 norm.load_state_dict(state)
-        except (SafetensorError, KeyError, ValueError, RuntimeError):
+        except (OSError, SafetensorError, KeyError, ValueError, RuntimeError):
             raise InputError(
                 f"{path} does not hold VGG13 with batch norm. Give --encoder-weights the file model.safetensors "
                 "of huggingface.co/timm/vgg13_bn.tv_in1k."

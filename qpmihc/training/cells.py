@@ -1,6 +1,7 @@
 """`train cells`: a map of cell centres, and a class at each."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -29,12 +30,15 @@ from qpmihc.training.targets import (
     near_undecided,
     nearest_dot,
 )
+from qpmihc.training.teachers import Teachers
 
-STEPS, FINE_TUNING_STEPS = 3000, 800
+STEPS, FINE_TUNING_STEPS = 4500, 800
 _CENTRE_SIGMA_UM, _CLASS_RADIUS_UM = 2.1, 4.0
 _PAPER_DOT_RADIUS_UM = 1.75
 _CLASS_LOSS_WEIGHT = 0.5
 FAST = {"widths": [16, 32, 64], "depth": 2}
+TAUGHT, _TAUGHT_DECAY = {"widths": [16, 48, 96], "depth": 2}, 0.02
+"""Dots alone are too few to fill a wider network, but teachers' maps never run out."""
 
 
 def train_cells(
@@ -48,7 +52,7 @@ def train_cells(
     if card and paper:
         raise InputError("--from keeps the network of the model that it starts from. Leave out --paper.")
     classes = dotted_classes(images, options.start)
-    card = card or _new_card(classes, paper)
+    card = card or _new_card(classes, paper, TAUGHT if encoder_weights else FAST)
     card = card.model_copy(update={"denominator": denominator or card.denominator})
     network = starting_network(card, MAIN, options)
     fields, counts = read_fields(images, card.class_names, card.pixel_size_um), dot_counts(images, card.class_names)
@@ -57,20 +61,21 @@ def train_cells(
         if encoder_weights:
             network.load_encoder(encoder_weights)
         lesson = _paper_lesson(fields, card, steps)
-    elif encoder_weights:
-        raise InputError("--encoder-weights is for the paper's network. Give --paper too, or leave it out.")
     else:
         examples = [_example(field) for field in fields]
         lesson = Lesson(examples, Crops(hue=0.6, artefacts=0.03), partial(_loss, class_weights(counts)), steps)
+        if encoder_weights:
+            teachers = Teachers(encoder_weights, output_count("cells", len(classes)), lesson)
+            lesson = replace(lesson, loss=teachers.loss, prepare=teachers.learn, weight_decay=_TAUGHT_DECAY)
     return teach(card, network, lesson, images, options)
 
 
-def _new_card(classes: list[ObjectClass], paper: bool) -> ModelCard:
+def _new_card(classes: list[ObjectClass], paper: bool, sizes: dict = FAST) -> ModelCard:
     outputs = {"outputs": output_count("cells", len(classes))}
     if paper:
         spec, pixel_size_um, apart_um = NetworkSpec(architecture="vgg-unet", options=outputs), 0.25, 2.5
     else:
-        spec, pixel_size_um, apart_um = NetworkSpec(architecture="fast-unet", options=outputs | FAST), 0.5, 3.0
+        spec, pixel_size_um, apart_um = NetworkSpec(architecture="fast-unet", options=outputs | sizes), 0.5, 3.0
     return ModelCard(
         name="",
         task="cells",

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
+from numpy.random import Generator
 from torch import Tensor
 
 from qpmihc.core.classes import ObjectClass
@@ -63,10 +65,14 @@ class Lesson:
     loss: Loss
     steps: int
     learning_rate: float = 6e-3
+    weight_decay: float = 0.05
+    prepare: Callable[[Sequence[Example], float, torch.device, Generator], None] = lambda *_: None
+    """Called before each stage with its examples, and its strength: 1 for the first, less for the last."""
 
     def learner(self, network: Network, is_fine_tuned: bool = False, gentler: float = 1.0) -> Learner:
         rate = self.learning_rate * gentler * (_FINE_TUNING if is_fine_tuned else 1)
-        return Learner(network, lambda *batch: self.loss(network, *batch), rate, is_fine_tuned=is_fine_tuned)
+        loss = partial(self.loss, network)
+        return Learner(network, loss, rate, weight_decay=self.weight_decay, is_fine_tuned=is_fine_tuned)
 
 
 @dataclass(frozen=True)
@@ -140,11 +146,13 @@ def teach(
         save_model(pack(_with_scores(card, best()), {MAIN: weights}), options.out)
 
     is_fine_tuned, last_steps = options.start is not None, round(lesson.steps * _LAST_SHARE) if held_out else 0
+    lesson.prepare(seen, 1.0, device, rng)
     learner, crops = lesson.learner(network, is_fine_tuned), batches(seen, lesson.crops, rng)
     curve = fit([learner], crops, lesson.steps - last_steps, device, score=score if held_out else None, keep=keep)
     if options.start and trials and best() is trials[0]:
         say(f"Nothing scored better than {options.start.name} itself, so only its thresholds were adapted.")
     elif last_steps:
+        lesson.prepare(lesson.examples, _GENTLER, device, rng)
         everything = batches(lesson.examples, lesson.crops, rng)
         learner = lesson.learner(network, is_fine_tuned, _GENTLER)
         fit([learner], everything, last_steps, device, label="Training on all images")
