@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import platform
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import Any
 
 import dask
 import psutil
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security
 from distributed.system import MEMORY_LIMIT
 
 from qpmihc.cohort import worker_setup
@@ -82,7 +83,7 @@ def local_pool(workers: int, device: str) -> Iterator[Pool]:
             memory_limit=0,
             preload=[worker_setup.__name__],
             host="127.0.0.1",
-            security=True,
+            security=_Security.temporary(),
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
@@ -103,6 +104,16 @@ def fit_in_memory(workers: int, free_bytes: float) -> tuple[int, int]:
 def visible_gpus() -> list[str]:
     count = gpu_count()
     return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
+
+
+class _Security(Security):
+    """Dask hangs up with no TLS farewell. OpenSSL 3.4 answers that with an alert that cannot be sent, and Python then
+    reports the broken pipe on every other connection of the thread (CPython issue 148594)."""
+
+    def _get_tls_context(self, *arguments: Any) -> ssl.SSLContext:
+        context = super()._get_tls_context(*arguments)
+        context.options |= getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)
+        return context
 
 
 class _GpuCluster(LocalCluster):

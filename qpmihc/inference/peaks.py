@@ -21,7 +21,7 @@ def find_peaks(heat: Tensor, least: float, distance: float) -> NDArray[np.int64]
     dy, dx = np.mgrid[-reach : reach + 1, -reach : reach + 1]
     offsets = torch.from_numpy((dy * width + dx)[np.hypot(dx, dy) <= max(distance, 1.5)]).to(heat.device)
     # The disc is symmetric and in reading order, so its middle is the pixel itself, and argmax takes the first.
-    wins = heat.take(places[:, None] + offsets).argmax(dim=1) == len(offsets) // 2
+    wins = heat.flatten()[places[:, None] + offsets].argmax(dim=1) == len(offsets) // 2
     return np.column_stack(np.divmod(places[wins].cpu().numpy(), width)[::-1])
 
 

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import pickle
 import socket
+import ssl
 from contextlib import contextmanager
 
 import psutil
@@ -90,3 +92,10 @@ def test_an_absent_scheduler_is_a_clear_error(run, qpmihc, tmp_path, monkeypatch
         deaf.bind(("127.0.0.1", 0))
         assert run(save_image(tmp_path / "a.png"), "--scheduler", f"tcp://127.0.0.1:{deaf.getsockname()[1]}") == 2
     assert "No Dask scheduler answers" in qpmihc.err
+
+
+def test_one_connection_hanging_up_cannot_break_the_others():
+    security = pickle.loads(pickle.dumps(cluster._Security.temporary()))
+    for arguments in security.get_listen_args("scheduler"), security.get_connection_args("worker"):
+        assert arguments["ssl_context"].options & ssl.OP_IGNORE_UNEXPECTED_EOF
+        assert arguments["ssl_context"].verify_mode == ssl.CERT_REQUIRED
