@@ -17,6 +17,9 @@ from qpmihc.evaluation.matching import Outcomes, class_counts, outcomes, precisi
 from qpmihc.labels import LabelledImage
 from qpmihc.scoring.report import mean_of_known, with_intervals
 
+_CELL_UM2 = 5000
+"""No cell is larger, not even a megakaryocyte."""
+
 
 class Tally(NamedTuple):
     """One image's counts. They add over images."""
@@ -52,6 +55,8 @@ class Scorer:
     def tally(self, image: LabelledImage, found: Objects) -> Tally:
         size, found = image.slide.require_pixel_size(), self.respelled(found)
         dots, outlines = self.respelled(image.dots), self.respelled(image.outlines)
+        # A region of the class Tumor is no outline of a Tumor cell.
+        outlines = outlines[~outlines["class"].isin(self.cell_names) | (outlines.area * np.prod(size) < _CELL_UM2)]
         dots = concat_objects([dots, _dots_for(outlines[outlines["class"].isin(self.cell_names)], dots, image)])
         discs = disc_counts(found, dots, self.names, size)
         # An area that is outlined and not dotted has no discs to touch.

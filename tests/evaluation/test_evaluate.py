@@ -9,11 +9,15 @@ import shapely
 from qpmihc.sample_projects.tissue import SIX_STAINS, draw_tissue
 
 from qpmihc.cli.evaluate import command
+from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import concat_objects, make_objects
 from qpmihc.formats import write_objects
+from qpmihc.labels import LabelledImage
 from qpmihc.models.card import MAIN
 from qpmihc.models.folder import load_model, save_model
+from qpmihc.scoring.tallies import Scorer
+from tests.inference.fakes import slide_of, white
 
 
 def drawn(shapes, classes, object_type="annotation"):
@@ -117,6 +121,16 @@ def test_mistaken_requests_name_their_cause(evaluate, readers, tmp_path):
     ]:
         with pytest.raises(InputError, match=cause):
             evaluate(**readers | change)
+
+
+def test_a_region_of_a_cell_class_is_no_outlined_cell():
+    cell, tumour = shapely.box(20, 20, 30, 30), shapely.box(100, -50, 250, 150)
+    image = LabelledImage(
+        "a", "a", slide_of(white(200, 200)), shapely.box(0, 0, 200, 200), make_objects(), drawn([cell, tumour], "Tumor")
+    )
+    scorer = Scorer([ObjectClass(name="Tumor", color="#ff0000")], radius_um=5)
+    scores = scorer.by_class([scorer.tally(image, drawn([cell], "Tumor", "detection"))])
+    assert scores[["dots", "F1", "Dice"]].to_numpy().tolist() == [[1, 1, 1]]
 
 
 def test_one_command_scores_every_method(evaluate, tmp_path):
