@@ -22,8 +22,6 @@ from qpmihc.slides.slide import Slide
 
 _SAME_SCALE = 0.02
 _BESIDE = re.compile(r"(\.geojson(\.gz|\.zip)?|([-_ ]points)?\.tsv)$", re.IGNORECASE)
-_PATTERN_SIGNS = re.compile(r"[(\[\\]|\.[*+{]")
-"""Plain text is never a pattern: it would match the same in every name, and make one case of them all."""
 
 
 @dataclass(frozen=True)
@@ -201,32 +199,3 @@ def _say_what_is_left(folder: Path, files: list[Path], used: set[Path]) -> None:
     if left := [file.name for file in files if file not in used] + folders:
         more = f" and {len(left) - 5} more" if len(left) > 5 else ""
         say(f"Not used, being neither an image nor named after one: {', '.join(left[:5])}{more}")
-
-
-def case_of(image: ImageInput, case_key: str | None) -> str:
-    """The image's value for a metadata key, or else what a pattern (its first group) matches in the image's name."""
-    if not case_key:
-        return image.label
-    if value := metadata_value(image.metadata, case_key):
-        return value
-    if _PATTERN_SIGNS.search(case_key) and (value := _match(case_key, image.name)):
-        return value
-    keys = ", ".join(key for key, value in image.metadata.items() if value) or "none"
-    raise InputError(
-        f"--case-key '{case_key}' gives no case for {image.label} (its metadata keys: {keys}). Set that key in "
-        'QuPath, or give a pattern with the case in brackets: "^([^_]+)_" takes the name up to its first _.'
-    )
-
-
-def metadata_value(metadata: dict[str, str] | None, key: str) -> str:
-    """The value for a key, spelled exactly or else in any letter case; empty if there is none."""
-    loose = {name.strip().casefold(): value for name, value in (metadata or {}).items()}
-    return str((metadata or {}).get(key) or loose.get(key.strip().casefold()) or "").strip()
-
-
-def _match(pattern: str, name: str) -> str:
-    try:
-        found = re.search(pattern, name)
-    except re.error as error:
-        raise InputError(f"--case-key '{pattern}' is neither a metadata key nor a valid pattern: {error}.") from error
-    return (found[min(found.re.groups, 1)] or "").strip() if found else ""

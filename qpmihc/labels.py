@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from qpmihc.cases import case_of
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import Geometry, centroids, union_of
 from qpmihc.core.objects import Objects, make_objects
@@ -25,7 +26,7 @@ from qpmihc.core.regions import (
     select_regions,
 )
 from qpmihc.core.units import PixelSizeLike
-from qpmihc.inputs import ImageInput, case_of, open_inputs
+from qpmihc.inputs import ImageInput, open_inputs
 from qpmihc.qupath.edits import REVIEWED, reviewed_as_labels
 from qpmihc.qupath.ledger import KIND, read_edits
 from qpmihc.slides.slide import Slide

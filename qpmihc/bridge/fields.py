@@ -6,9 +6,10 @@ from pathlib import Path
 
 from qpmihc.bridge.forms import Field
 from qpmihc.bridge.link import Link
+from qpmihc.cases import case_of
 from qpmihc.cohort.record import RECORD
 from qpmihc.core.errors import InputError
-from qpmihc.inputs import ImageInput, case_of
+from qpmihc.inputs import ImageInput
 from qpmihc.models.folder import CARD, bundled_models
 
 BANDS = Field("bands", "Distance bands", {"no": "In the tables only", "yes": "Also draw them as annotations"})

@@ -10,9 +10,10 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from qpmihc.cases import case_of
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import write_text
-from qpmihc.inputs import ImageInput, case_of
+from qpmihc.inputs import ImageInput
 from qpmihc.pipeline.cores import cases_of_cores, cores_with_cases
 from qpmihc.pipeline.settings import Settings
 from qpmihc.results.store import Failure

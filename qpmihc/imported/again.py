@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from qpmihc.cases import case_of
 from qpmihc.cohort.folder import claim
 from qpmihc.cohort.record import ImageRecord, Record
 from qpmihc.core.classes import ObjectClass
@@ -17,7 +18,7 @@ from qpmihc.imported.analyse import analyse
 from qpmihc.imported.choices import Choices
 from qpmihc.imported.placing import Placed
 from qpmihc.imported.sources import Contents, Source
-from qpmihc.inputs import ImageInput, case_of, open_inputs
+from qpmihc.inputs import ImageInput, open_inputs
 from qpmihc.pipeline.settings import Settings
 from qpmihc.results import corrections
 from qpmihc.results.export import export

@@ -3,10 +3,11 @@
 import numpy as np
 import shapely
 
+from qpmihc.cases import metadata_value
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.core.regions import CASE_ID, drawn_areas, is_missing_core
-from qpmihc.inputs import ImageInput, metadata_value
+from qpmihc.inputs import ImageInput
 
 
 def cores_with_cases(annotations: Objects, image: ImageInput, case_key: str | None) -> Objects:

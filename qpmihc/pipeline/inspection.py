@@ -7,12 +7,13 @@ from typing import Literal
 
 import shapely
 
+from qpmihc.cases import case_of
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import union_of
 from qpmihc.core.objects import Objects
 from qpmihc.core.regions import named_classes
 from qpmihc.core.units import PixelSize
-from qpmihc.inputs import ImageInput, case_of
+from qpmihc.inputs import ImageInput
 from qpmihc.labels import dots_in
 from qpmihc.models.readable import require_readable
 from qpmihc.pipeline.cores import cases_of_cores

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import shapely
 
+from qpmihc.cases import case_of
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import Geometry, union_of
 from qpmihc.core.objects import Objects, concat_objects
@@ -21,7 +22,7 @@ from qpmihc.core.regions import (
     trim_regions,
 )
 from qpmihc.formats import read_objects
-from qpmihc.inputs import ImageInput, case_of
+from qpmihc.inputs import ImageInput
 from qpmihc.pipeline.cores import cores_with_cases, share_among_cores
 from qpmihc.pipeline.settings import Settings
 from qpmihc.slides.slide import Slide

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from qpmihc.cases import case_of
 from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
 from qpmihc.core.units import PixelSizeLike, as_pixel_size
-from qpmihc.inputs import ImageInput, case_of, open_inputs
+from qpmihc.inputs import ImageInput, open_inputs
 from qpmihc.slides.slide import Slide, Window
 
 _FOLDERS = ("brightfield", "fluorescence")

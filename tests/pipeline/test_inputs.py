@@ -2,8 +2,9 @@ import pickle
 
 import pytest
 
+from qpmihc.cases import case_of
 from qpmihc.core.errors import InputError
-from qpmihc.inputs import ImageInput, case_of, open_inputs
+from qpmihc.inputs import ImageInput, open_inputs
 from qpmihc.labels import read_labelled
 from qpmihc.pipeline.settings import Settings
 from qpmihc.pipeline.survey import survey
