@@ -1,6 +1,7 @@
 """`qpmihc run` for each further mm², beside the papers' networks; each stage's share; start-up; `inspect`."""
 
 import json
+import os
 import sys
 import tempfile
 from collections import Counter
@@ -18,6 +19,8 @@ SIZES = {"pdac-6plex": ((2, 2), (5, 5)), "cd138": ((2, 2), (8, 6))}
 
 _STUDY_MM2 = 1000 * 150
 _DETECT = "import sys, qpmihc as q; q.detect(q.open_slide(sys.argv[1]), q.load_model(sys.argv[2]))"
+_FLOAT32 = "import torch, qpmihc.inference.device as d; d.has_int8 = bool; d.fast_dtype = lambda _: torch.float32; "
+_OLDER_CPU = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
 
 
 def time_run(path: Path, model: str, *arguments: Any, **options: Any) -> Timing:
@@ -47,7 +50,9 @@ def main() -> None:
         slides = [mosaic(model, *size) for size in sizes]
         runs = [time_run(slide.path, model) for slide in slides]
         calls = [time_command(sys.executable, "-c", _DETECT, slide.path, model) for slide in slides]
-        for interface, (first, second) in {"`qpmihc run`": runs, "`qpmihc.detect`": calls}.items():
+        older = [time_command(sys.executable, "-c", _FLOAT32 + _DETECT, s.path, model, env=_OLDER_CPU) for s in slides]
+        interfaces = {"`qpmihc run`": runs, "`qpmihc.detect`": calls, "`detect`, float32 and AVX2": older}
+        for interface, (first, second) in interfaces.items():
             wall, cpu = further(*slides, first, second)
             start_up = first.wall_s - wall * slides[0].area_mm2
             speeds.append([model, interface, slides[1].area_mm2, second.wall_s, start_up, wall, cpu, second.peak_mb])

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from threading import get_ident
 
 import torch
 from numpy.typing import NDArray
@@ -87,7 +88,13 @@ def upload(array: NDArray, device: torch.device) -> Tensor:
 
 def own_stream(device: torch.device) -> AbstractContextManager:
     """Within this, a thread's transfers and kernels do not wait for those of other threads."""
-    return torch.cuda.stream(torch.cuda.Stream(device)) if device.type == "cuda" else nullcontext()
+    return torch.cuda.stream(_stream(device, get_ident())) if device.type == "cuda" else nullcontext()
+
+
+@cache
+def _stream(device: torch.device, thread: int) -> torch.cuda.Stream:
+    """A thread keeps its stream, since the memory that torch has cached for one stream is of no use to another."""
+    return torch.cuda.Stream(device)
 
 
 @contextmanager
