@@ -82,7 +82,7 @@ def _new_card(classes: list[ObjectClass], paper: bool, sizes: dict = FAST) -> Mo
         classes=classes,
         pixel_size_um=pixel_size_um,
         networks={MAIN: spec},
-        thresholds={each.name: 0.35 for each in classes},
+        thresholds={each.name: 0.38 for each in classes},
         peak_distance_um=apart_um,
     )
 

@@ -23,6 +23,9 @@ ENOUGH_DOTS = 30
 
 _HELD_OUT_SHARE = 0.22
 _THRESHOLDS = np.arange(0.1, 0.71, 0.04).round(2)
+_CASES_OF_DOUBT = {"cells": 4, "multiplex": 0}
+"""With this many held-out cases, a threshold moves halfway to their best. One CD138 subject's best can be 0.2 or 0.6,
+and ruin the counts of the others."""
 _APART_UM = 1e6
 
 
@@ -49,7 +52,7 @@ def dot_counts(images: Sequence[LabelledImage], class_names: Sequence[str]) -> N
 
 @dataclass(frozen=True)
 class Trial:
-    """A model's scores on held-out images, at the thresholds that suit them best."""
+    """A model's scores on held-out images, at the thresholds that they chose."""
 
     card: ModelCard
     counts: NDArray
@@ -123,7 +126,9 @@ def _choose_thresholds(card: ModelCard, images: Sequence[LabelledImage], found: 
     dotted = counts[0, :, 0] + counts[0, :, 2]
     trust = dotted / (dotted + 3 * ENOUGH_DOTS)
     curves = gaussian_filter1d(trust * own + (1 - trust) * pooled, 1.5, axis=0, mode="nearest")
-    return dict(zip(cells, _THRESHOLDS[curves.argmax(axis=0)].tolist(), strict=True))
+    cases, before = len({image.case for image in images}), np.array([card.thresholds.get(name, 0.5) for name in cells])
+    chosen = before + (_THRESHOLDS[curves.argmax(axis=0)] - before) * cases / (cases + _CASES_OF_DOUBT[card.task])
+    return dict(zip(cells, chosen.round(2).tolist(), strict=True))
 
 
 def _side_by_side(images: Sequence[LabelledImage], objects: Sequence[Objects]) -> Objects:

@@ -16,12 +16,12 @@ from qpmihc.training import cells, multiplex
 from qpmihc.training.augment import Crops, batches
 from qpmihc.training.colors import estimate_stains, forms_nests
 from qpmihc.training.fields import read_fields
-from qpmihc.training.held_out import hold_out
+from qpmihc.training.held_out import _choose_thresholds, hold_out
 from qpmihc.training.multiplex import color_loss
 from qpmihc.training.panel import Panel
 from qpmihc.training.superpixels import dilated_dots, grown_labels, paper_labels
 from qpmihc.training.targets import UNKNOWN, centre_loss, class_loss
-from tests.inference.fakes import multiplex_model
+from tests.inference.fakes import cells_model, multiplex_model
 
 PURPLE, BROWN, GLASS = (120, 40, 130), (140, 80, 40), (220, 220, 220)
 
@@ -140,3 +140,13 @@ def test_whole_cases_are_held_out_and_no_class_is_lost():
         first, second = hold_out(images, ["A", "B"], np.random.default_rng(seed))
         assert first.case == second.case != "0"
     assert hold_out(images[:1], ["A", "B"], np.random.default_rng(0)) == []
+
+
+@pytest.mark.parametrize(("cases", "expected"), [(1, 0.38), (4, 0.5), (36, 0.66)])
+def test_few_held_out_cases_move_a_threshold_only_part_of_the_way(cases, expected):
+    """Only the highest threshold, 0.7, is rid of the false cell."""
+    card = cells_model().card.model_copy(update={"thresholds": {"Red": 0.3, "Blue": 0.3}})
+    slide = ArraySlide(np.zeros((99, 99, 3), np.uint8), 0.5)
+    images = [labelled(slide, [((10, 10), "Red")], name=str(case)) for case in range(cases)]
+    found = make_objects(shapely.points([(10, 10), (80, 80)]), {"class": "Red", "Confidence": [0.9, 0.68]})
+    assert _choose_thresholds(card, images, [found] * cases)["Red"] == expected
