@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import shapely
 from fastapi.testclient import TestClient
+from safetensors.torch import save_file
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -21,6 +22,7 @@ import qpmihc
 from qpmihc.cli import app
 from qpmihc.core.objects import concat_objects, make_objects
 from qpmihc.inputs import ImageInput
+from qpmihc.models.resnet import ResUNet
 from qpmihc.web.app import create_app
 from qpmihc.web.catalog import Catalog
 from tests.alignment import sections, test_stitch
@@ -102,12 +104,17 @@ def make_snapshots():
         save_image(Path(f"snapshots/{seed}.jpg"), pixels=marrow(seed=seed))
 
 
+def make_weights():
+    save_file(ResUNet(3, 1).encoder.state_dict(), "model.safetensors")
+
+
 FILES = {
     "columns.md": [make_project, make_result],
     "register.md": [make_sections],
     "snapshots.md": [make_snapshots],
     "spatial.md": [make_project, make_result, make_imports],
     "stitch.md": [make_fields],
+    "training.md": [make_project, make_weights],
     "virtual-stain.md": [make_project, make_pairs],
 }
 LANDMARKS = {
