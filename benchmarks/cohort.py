@@ -59,7 +59,7 @@ def worker_scaling(sizes: Sizes = ((2, 2), (6, 5))) -> None:
     print_table("`pdac-6plex`, one slide", header, rows)
 
 
-def pinned_workers(sizes: Sizes = ((2, 2), (6, 5)), copies: int = 4) -> None:
+def pinned_workers(sizes: Sizes = ((2, 2), (6, 5)), copies: int = 2) -> None:
     """As on a cluster, where a worker cannot borrow the other's core to finish a slide."""
     if not (cores := _two_cores()):
         return
