@@ -4,9 +4,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,7 +15,7 @@ from numpy.typing import NDArray
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import atomic
-from qpmihc.core.machine import usable_cores
+from qpmihc.core.machine import in_threads, usable_cores
 from qpmihc.core.progress import progress
 from qpmihc.slides.pyramid import reduce_patch
 from qpmihc.slides.resample import extend
@@ -77,17 +75,16 @@ class _Spool:
 
     def fill(self, label: str) -> None:
         total = sum(level.width * level.height for level in self.levels) / 1e6
-        with ThreadPoolExecutor(min(usable_cores(), 8)) as pool, progress(label, total, "megapixels") as advance:
+        with progress(label, total, "megapixels") as advance:
             for index, level in enumerate(self.levels):
                 blocks = (block.intersection(level) for block in level.blocks(TILE if index else _BLOCK))
-                while batch := list(islice(blocks, 64)):
-                    for block, _ in zip(batch, pool.map(partial(self._add, index), batch), strict=True):
-                        advance(block.width * block.height / 1e6)
+                for block in in_threads(partial(self._add, index), blocks, min(usable_cores(), 8)):
+                    advance(block.width * block.height / 1e6)
 
     def tiles(self, index: int, plane: int) -> Iterator[bytes]:
         return (self._get(index, plane, tile) for tile in self.levels[index].blocks(TILE))
 
-    def _add(self, index: int, block: Window) -> None:
+    def _add(self, index: int, block: Window) -> Window:
         pixels, imaged = self._halved(index - 1, block) if index else self.slide.read_scaled(block)
         if not imaged.all():
             self.has_gaps = True
@@ -95,6 +92,7 @@ class _Spool:
             for plane, part in enumerate(np.split(extend(pixels, block, tile), len(self.planes), axis=2)):
                 self._put(index, plane, tile, self._differenced(part))
             self._put(index, _MASK, tile, np.packbits(extend(imaged[..., None], block, tile)))
+        return block
 
     def _halved(self, index: int, block: Window) -> Patch:
         window = Window(*(2 * value for value in block)).intersection(self.levels[index])
