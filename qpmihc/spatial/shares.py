@@ -1,6 +1,6 @@
 """The share of positive cells: its 95% interval, and where that lies against a cutoff. Shares run from 0 to 1."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,46 @@ Verdict = Literal["below", "above", "undecided", "too_few_fields"]
 MIN_FIELDS = 5
 """Fewer fields too often all miss the dense foci of a patchy marrow, and then agree on a wrong share."""
 
+NO_SNAPSHOT = -1
+"""Stands for the snapshot of a block that lies on a slide."""
+
 _TAIL = 0.025
+
+
+class Share(NamedTuple):
+    """A share and its 95% interval. What cannot be known is NaN."""
+
+    value: float
+    low: float
+    high: float
+
+
+def pooled_share(positives: ArrayLike, totals: ArrayLike, snapshots: ArrayLike = NO_SNAPSHOT) -> Share:
+    """The share of positive cells in one image or several, as the tables and the snapshot app give it.
+
+    A slide shows all its tissue, so its blocks are compared. Snapshots are a sample of fields, and the blocks of one
+    field are far more alike than two fields are, so whole fields are compared. A lone snapshot has only its blocks,
+    and its interval speaks of that field alone.
+
+    Parameters
+    ----------
+    positives, totals
+        The positive cells, and all cells, in each block of tissue.
+    snapshots
+        For each block, a number from 0 that is its snapshot's, or `NO_SNAPSHOT` for a block of a slide.
+    """
+    positive, total = np.asarray(positives, dtype=float), np.asarray(totals, dtype=float)
+    if total.sum() == 0:
+        return Share(np.nan, np.nan, np.nan)
+    value = float(positive.sum() / total.sum())
+    snapshot = np.broadcast_to(snapshots, total.shape).astype(int)
+    if len(np.unique(snapshot[total > 0])) > 1:
+        on_slide = snapshot == NO_SNAPSHOT
+        positive, total = (
+            np.concatenate([counts[on_slide], np.bincount(snapshot[~on_slide], counts[~on_slide])])
+            for counts in (positive, total)
+        )
+    return Share(value, *between_field_interval(positive, total))
 
 
 def field_interval(positive: float, total: float) -> tuple[float, float]:

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from qpmihc.spatial.shares import MIN_FIELDS, between_field_interval, field_interval, verdict
+from qpmihc.spatial.shares import MIN_FIELDS, NO_SNAPSHOT, between_field_interval, field_interval, pooled_share, verdict
 
 fields = st.lists(st.tuples(st.integers(0, 500), st.integers(1, 500)), min_size=2, max_size=12)
 
@@ -25,6 +25,25 @@ def test_three_fields_worked_by_hand():
 def test_fields_without_cells_are_no_evidence():
     assert np.isnan(between_field_interval([5, 0, 0], [50, 0, 0])).all()
     assert between_field_interval([5, 9, 0], [50, 40, 0]) == between_field_interval([5, 9], [50, 40])
+
+
+@pytest.mark.parametrize(
+    ("snapshots", "positives", "totals"),
+    [
+        (NO_SNAPSHOT, [1, 2, 3, 14, 0], [10, 20, 30, 40, 0]),
+        ([0, 0, 3, 3, 4], [3, 17], [30, 70]),
+        ([0, 0, 0, 0, 1], [1, 2, 3, 14], [10, 20, 30, 40]),
+        ([NO_SNAPSHOT, NO_SNAPSHOT, 0, 0, 0], [1, 2, 17], [10, 20, 70]),
+    ],
+    ids=["slides", "snapshots", "one snapshot with cells", "a slide and a snapshot"],
+)
+def test_snapshots_are_compared_whole_and_slides_by_their_blocks(snapshots, positives, totals):
+    share = pooled_share([1, 2, 3, 14, 0], [10, 20, 30, 40, 0], snapshots)
+    assert share == pytest.approx((0.2, *between_field_interval(positives, totals)))
+
+
+def test_no_cells_have_no_share():
+    assert np.isnan([pooled_share([], []), pooled_share([0, 0], [0, 0], [0, 1])]).all()
 
 
 @given(fields)
