@@ -12,12 +12,12 @@ import shapely
 from benchmarks.common import print_table, time_call
 from benchmarks.qupath_files import synthetic_cells
 from qpmihc import read_objects, write_objects
-from qpmihc.bridge.install import SHARED
-from qpmihc.bridge.nests import in_pieces
-from qpmihc.bridge.parcel import Parcel, write_parcel
 from qpmihc.core.objects import make_objects, reproducible_ids
 from qpmihc.qupath.cache import cached
 from qpmihc.qupath.qpdata import read_qpdata
+from qpmihc.qupath_link.install import SHARED
+from qpmihc.qupath_link.nests import in_pieces
+from qpmihc.qupath_link.parcel import Parcel, write_parcel
 
 
 def ragged_nest(vertices):

@@ -15,11 +15,11 @@ import pandas as pd
 
 from benchmarks.common import cache, print_table, time_call, time_qpmihc
 from benchmarks.patterns import multiplex_slide
-from qpmihc.cohort.record import Record, write_record
 from qpmihc.core.geometry import centroids
 from qpmihc.core.objects import concat_objects
-from qpmihc.formats import write_objects
+from qpmihc.inputs.formats import write_objects
 from qpmihc.results.measure import measure
+from qpmihc.results.record import Record, write_record
 from qpmihc.results.store import write_image
 
 SUFFIXES = {"Result folder": "", "GeoJSON": ".geojson", "Cell table": ".csv"}

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from benchmarks.common import print_table
 from benchmarks.patterns import blobs, c_shape, clustered, image_result, spaced_blobs, uniform, within
 from qpmihc.core.geometry import Geometry, union_of
-from qpmihc.results.chance import chance_tally
+from qpmihc.results.association import chance_tally
 from qpmihc.results.distances import Distances
 from qpmihc.results.scene import Scene
 from qpmihc.spatial.blocks import tissue_blocks

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from benchmarks.common import print_table, shared, time_call
+from qpmihc.evaluation.stains import score_stain
 from qpmihc.inference.engine import Detector
 from qpmihc.inference.tiles import Tiler
+from qpmihc.inputs.stain_pairs import read_pairs
 from qpmihc.models.card import NetworkSpec
 from qpmihc.models.weights import build
-from qpmihc.scoring.stains import score_stain
+from qpmihc.tasks.stain.train import FAST, PAPER, train_stain
 from qpmihc.training.dots import Options
-from qpmihc.training.stain import FAST, PAPER, train_stain
-from qpmihc.training.stain_pairs import read_pairs
 
 RECIPES = {"default": FAST, "pix2pix": PAPER}
 PAPER_STEPS = 200

@@ -14,7 +14,7 @@ from PIL import Image
 
 from benchmarks.baselines import baselines
 from benchmarks.common import cache, print_table, shared, time_call
-from qpmihc.labels import read_labelled
+from qpmihc.inputs.labels import read_labelled
 from qpmihc.spatial.shares import MIN_FIELDS, between_field_interval, field_interval, verdict
 from tests.web.servers import BROWSER, chromium
 from tests.web.snapshots import encoded

@@ -12,9 +12,9 @@ _HOMES = {
     "nearest_distances": "spatial.nearest",
     "open_project": "qupath.project",
     "open_slide": "slides.open",
-    "read_objects": "formats",
+    "read_objects": "inputs.formats",
     "register": "alignment.register",
-    "write_objects": "formats",
+    "write_objects": "inputs.formats",
 }
 __all__ = list(_HOMES)
 

@@ -15,7 +15,7 @@ from qpmihc.sample_projects.tissue import SIX_STAINS, Drawing, draw_tissue
 from qpmihc.core.geometry import Geometry
 from qpmihc.core.objects import Objects, concat_objects, make_objects
 from qpmihc.core.regions import IGNORE, LABELLED
-from qpmihc.formats import write_objects
+from qpmihc.inputs.formats import write_objects
 
 SIZE, PIXEL_SIZE_UM = (2200, 1600), 0.4
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from shapely import get_coordinates, get_parts, get_rings
 
 from qpmihc.core.regions import IGNORE, LABELLED, drawn_areas
-from qpmihc.labels import dots_in
+from qpmihc.inputs.labels import dots_in
 from qpmihc.qupath.project import open_project
 from qpmihc.results.store import ImageResult, read_image
 from qpmihc.slides.open import open_slide

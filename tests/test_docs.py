@@ -21,14 +21,14 @@ from typer.testing import CliRunner
 import qpmihc
 from qpmihc.cli import app
 from qpmihc.core.objects import concat_objects, make_objects
-from qpmihc.inputs import ImageInput
+from qpmihc.inputs.images import ImageInput
 from qpmihc.models.resnet import ResUNet
 from qpmihc.web.app import create_app
 from qpmihc.web.catalog import Catalog
 from tests.alignment import sections, test_stitch
-from tests.pipeline.helpers import drawn, save_image, save_project
 from tests.slides.files import write_svs
 from tests.stain.pairs import draw_pair, write_pair
+from tests.study.helpers import drawn, save_image, save_project
 from tests.web.snapshots import marrow
 
 ROOT = Path(__file__).parents[1]

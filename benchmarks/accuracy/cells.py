@@ -11,15 +11,14 @@ from PIL import Image
 from benchmarks.accuracy.common import run_parts, tallies, trained
 from benchmarks.accuracy.multiplex import real_fields
 from benchmarks.common import print_table, shared, time_call
-from qpmihc.evaluation.matching import MATCH_RADIUS_UM
+from qpmihc.evaluation.scorer import Scorer
 from qpmihc.inference import device
 from qpmihc.inference.engine import Detector
-from qpmihc.labels import LabelledImage, read_labelled
+from qpmihc.inputs.labels import LabelledImage, read_labelled
 from qpmihc.models.folder import Model, load_model
-from qpmihc.scoring.tallies import Scorer
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.slide import Slide
-from qpmihc.training.cells import STEPS, train_cells
+from qpmihc.tasks.cells.train import STEPS, train_cells
 
 SUBJECT = r"138-(\d+)"
 
@@ -75,7 +74,7 @@ def precision() -> None:
     rows = []
     for name, images in (("cd138", cd138("train")), ("pdac-6plex", real_fields())):
         model = load_model(name)
-        scorer = Scorer(model.card.classes, MATCH_RADIUS_UM[model.card.task])
+        scorer = Scorer(model.card.classes, model.card.traits.match_radius_um)
         fast = scorer.by_class(tallies(scorer, model, images))
         # Under another name, the model is prepared anew.
         twin = Model(model.card.model_copy(update={"name": "float32"}), model.weights)

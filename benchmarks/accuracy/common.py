@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from qpmihc.evaluation.scorer import Scorer, Tally
 from qpmihc.inference.engine import Detector
-from qpmihc.labels import LabelledImage
+from qpmihc.inputs.labels import LabelledImage
 from qpmihc.models.folder import Model
-from qpmihc.scoring.tallies import Scorer, Tally
 from qpmihc.training.dots import Options, Outcome
 
 

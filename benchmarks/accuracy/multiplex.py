@@ -18,14 +18,14 @@ from qpmihc.core.classes import ObjectClass, to_hex
 from qpmihc.core.geometry import centroids, union_of
 from qpmihc.core.objects import make_objects
 from qpmihc.evaluation.matching import match_points
+from qpmihc.evaluation.scorer import Scorer, Tally
 from qpmihc.inference.engine import detect
-from qpmihc.labels import LabelledImage, read_labelled
+from qpmihc.inputs.labels import LabelledImage, read_labelled
 from qpmihc.models.folder import Model, load_model
-from qpmihc.scoring.tallies import Scorer, Tally
 from qpmihc.slides.array import ArraySlide
+from qpmihc.tasks.multiplex.panel import Panel
+from qpmihc.tasks.multiplex.train import train_from_colors, train_multiplex
 from qpmihc.training.artefacts import add_artefact
-from qpmihc.training.multiplex import train_from_colors, train_multiplex
-from qpmihc.training.panel import Panel
 
 FOLDS = 5
 PIXEL_SIZE_UM = 0.274

@@ -76,7 +76,7 @@ class Dialogs {
         }
     }
 
-    /** The values by key, or null if the user cancels. qpmihc/bridge/forms.py describes the fields. */
+    /** The values by key, or null if the user cancels. qpmihc/qupath_link/forms.py describes the fields. */
     Map ask(String title, List<Map> fields) {
         onScreen {
             def grid = new GridPane(hgap: 10, vgap: 8), boxes = [:]

@@ -18,7 +18,7 @@ import qupath.lib.roi.interfaces.ROI
 import java.lang.reflect.Constructor
 import java.nio.ByteBuffer
 
-/** Applies a parcel, which qpmihc/bridge/parcel.py writes and describes. The scripts and write-back both use it. */
+/** Applies a parcel, which qpmihc/qupath_link/parcel.py writes and describes. The scripts and write-back both use it. */
 @CompileStatic
 class Importer {
     static final int FORMAT = 1, POINT = 1, RING = 2, PARENT_AT = 40, COLOR_AT = 44, FIXED_BYTES = 48

@@ -17,7 +17,7 @@ import java.util.concurrent.LinkedBlockingQueue
 import java.util.concurrent.TimeUnit
 
 /**
- * Starts Python and answers its requests, one JSON line each (see qpmihc/bridge/link.py).
+ * Starts Python and answers its requests, one JSON line each (see qpmihc/qupath_link/link.py).
  * Python decides what happens. This class only does what needs QuPath.
  */
 class Session {
@@ -86,7 +86,7 @@ class Session {
             throw new IOException("Python is no longer at ${python}. Run qpmihc install-scripts again.")
         def scratch = File.createTempDir('qpmihc-', '')
         cleanUps << { scratch.deleteDir() }
-        def builder = new ProcessBuilder(python, '-P', '-X', 'utf8', '-m', 'qpmihc.bridge', action, scratch.path)
+        def builder = new ProcessBuilder(python, '-P', '-X', 'utf8', '-m', 'qpmihc.qupath_link', action, scratch.path)
         // QuPath's launcher points these at its own libraries.
         builder.environment().keySet().removeAll(['LD_LIBRARY_PATH', 'DYLD_LIBRARY_PATH', '_JPACKAGE_LAUNCHER'])
         def process = builder.start()

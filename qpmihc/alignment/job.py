@@ -15,8 +15,8 @@ from qpmihc.core.files import atomic, visible_in
 from qpmihc.core.objects import Objects
 from qpmihc.core.progress import say
 from qpmihc.core.regions import has_class, is_ours
-from qpmihc.formats import write_objects
-from qpmihc.inputs import ImageInput, open_inputs
+from qpmihc.inputs.formats import write_objects
+from qpmihc.inputs.images import ImageInput, open_inputs
 from qpmihc.slides.ometiff import write_ome_tiff
 
 OVERLAY_NAME, ANNOTATIONS_NAME, UNMATCHED_NAME = "overlay.png", "annotations.geojson", "unmatched.geojson"

@@ -20,12 +20,12 @@ def command(
     ] = Path("qpmihc-demo"),
 ) -> None:
     """Run the bundled six-stain model on a small synthetic QuPath project."""
-    from qpmihc.cohort.folder import claim
-    from qpmihc.cohort.record import Record, write_record
-    from qpmihc.cohort.run import run
-    from qpmihc.inputs import open_inputs
+    from qpmihc.inputs.images import open_inputs
+    from qpmihc.inputs.settings import Settings
     from qpmihc.models.folder import load_model
-    from qpmihc.pipeline.settings import Settings
+    from qpmihc.results.folder import claim
+    from qpmihc.results.record import Record, write_record
+    from qpmihc.study.commands import run
 
     project = out.absolute() / "project" / "project.qpproj"
     with claim(out) as earlier:

@@ -10,7 +10,7 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
 
 if TYPE_CHECKING:
-    from qpmihc.scoring.report import Report
+    from qpmihc.evaluation.report import Report
 
 Model = Annotated[str | None, Option("--model", metavar="NAME_OR_DIR", help="The model to score.")]
 Against = Annotated[
@@ -68,14 +68,14 @@ def command(
     if against and (method or single_stain):
         raise InputError("--method and --single-stain are for scoring a model. Give --model, or leave them out.")
 
+    from qpmihc.evaluation import deconvolution, models, readers, report, reported, stains
     from qpmihc.inference.engine import Detector
-    from qpmihc.inputs import open_inputs
-    from qpmihc.labels import read_labelled
+    from qpmihc.inputs.images import open_inputs
+    from qpmihc.inputs.labels import read_labelled
+    from qpmihc.inputs.settings import Settings
+    from qpmihc.inputs.stain_pairs import read_pairs
+    from qpmihc.inputs.survey import survey
     from qpmihc.models.folder import load_model
-    from qpmihc.pipeline.settings import Settings
-    from qpmihc.pipeline.survey import survey
-    from qpmihc.scoring import deconvolution, models, readers, report, reported, stains
-    from qpmihc.training.stain_pairs import read_pairs
 
     if out:
         report.earlier_files(out)
@@ -94,7 +94,7 @@ def command(
             result = deconvolution.score_single_stain(
                 [(each.slide, each.area) for each in surveys], detectors[0], single_stain
             )
-        elif loaded.card.task == "stain":
+        elif loaded.card.traits.learns_from == "pairs":
             result = stains.score_stain(read_pairs(data, pixel_size, case_key), detectors[0], seed)
         else:
             images = read_labelled(data, pixel_size, roi_class, whole_image, case_key)

@@ -11,7 +11,7 @@ from typer import echo
 from qpmihc.cli import options
 
 if TYPE_CHECKING:
-    from qpmihc.pipeline.inspection import Inspection
+    from qpmihc.inputs.inspection import Inspection
 
 _STATUS_WORDS = {"ready": "ready", "skipped": "would be skipped", "failed": "would fail"}
 
@@ -28,10 +28,10 @@ def command(
     case_key: options.CaseKey = None,
 ) -> None:
     """Show the images, cases, regions and dots that were found, and what would stop a run. Changes nothing."""
-    from qpmihc.inputs import open_inputs
-    from qpmihc.pipeline.inspection import inspect_image
-    from qpmihc.pipeline.settings import Settings
-    from qpmihc.pipeline.survey import check_classes
+    from qpmihc.inputs.images import open_inputs
+    from qpmihc.inputs.inspection import inspect_image
+    from qpmihc.inputs.settings import Settings
+    from qpmihc.inputs.survey import check_classes
 
     settings = Settings.of_options(roi_class, exclude_class, whole_image, tissue, case_key=case_key)
     images = open_inputs(path, pixel_size, roi)

@@ -17,7 +17,7 @@ Target = Annotated[
 
 def command(target: Target = None) -> None:
     """Add qpmihc's scripts to QuPath's Automate menu."""
-    from qpmihc.bridge.install import install_scripts, scripts_folders
+    from qpmihc.qupath_link.install import install_scripts, scripts_folders
 
     for folder in scripts_folders(target):
         say(f"Wrote {len(scripts := install_scripts(folder))} scripts to {scripts[0].parent}.")

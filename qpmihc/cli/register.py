@@ -41,7 +41,7 @@ def command(
     images = one_image(fixed, project, pixel_size), one_image(moving, project, moving_pixel_size, annotations)
     carried, unmatched = register_images(*images, out, control_class=control_points, non_rigid=non_rigid, warp=warp)
     if write_back:
-        from qpmihc.bridge.carry import write_carried
+        from qpmihc.qupath_link.carry import write_carried
 
         write_carried(carried, images[0])
     elif len(carried):

@@ -10,7 +10,7 @@ from qpmihc.cli import options
 from qpmihc.core.progress import say
 
 if TYPE_CHECKING:
-    from qpmihc.cohort.record import Record
+    from qpmihc.results.record import Record
 
 Entries = Annotated[
     list[str] | None,
@@ -40,11 +40,11 @@ def command(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Find and classify the cells in every region, measure their distances, and write the tables and the report."""
-    from qpmihc.cohort.run import run
-    from qpmihc.inputs import open_inputs
+    from qpmihc.inputs.images import open_inputs
+    from qpmihc.inputs.settings import Settings
+    from qpmihc.inputs.survey import check_classes
     from qpmihc.models.folder import load_model
-    from qpmihc.pipeline.settings import Settings
-    from qpmihc.pipeline.survey import check_classes
+    from qpmihc.study.commands import run
 
     settings = Settings.of_options(
         roi_class,

@@ -69,15 +69,15 @@ def command(
     anndata: Annotated[bool, _option("--anndata", "", Extras, "cells.h5ad, for squidpy.")] = False,
 ) -> None:
     """Measure distances, bands and clustering of cells that were found before, by qpmihc or another tool."""
-    from qpmihc.cohort.record import RECORD
     from qpmihc.core.units import as_pixel_size
-    from qpmihc.imported.again import analyse_result
-    from qpmihc.imported.analyse import analyse
-    from qpmihc.imported.cell_tables import TableOptions
-    from qpmihc.imported.choices import Choices, read_bands, read_groups, read_lengths
-    from qpmihc.imported.sources import from_path
-    from qpmihc.pipeline.settings import Settings
+    from qpmihc.inputs.cell_tables import TableOptions
+    from qpmihc.inputs.object_sources import from_path
+    from qpmihc.inputs.settings import Settings
+    from qpmihc.results.record import RECORD
     from qpmihc.spatial.settings import SpatialSettings
+    from qpmihc.study.choices import Choices, read_bands, read_groups, read_lengths
+    from qpmihc.study.measuring import analyse
+    from qpmihc.study.stored_objects import analyse_result
 
     if target and drawn_target:
         raise InputError("--target and --drawn-target each name the target. Give one of them.")

@@ -12,8 +12,8 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
 
 if TYPE_CHECKING:
+    from qpmihc.tasks.multiplex.panel import Panel
     from qpmihc.training.dots import Options, Outcome
-    from qpmihc.training.panel import Panel
 
 command = typer.Typer(help="Train a model from dots, stain colours or registered pairs.", no_args_is_help=True)
 
@@ -58,9 +58,9 @@ def multiplex(
     seed: options.Seed = 0,
 ) -> None:
     """Learn to outline the cells and nests of up to eight chromogens."""
-    from qpmihc.labels import read_labelled
-    from qpmihc.training.multiplex import train_multiplex
-    from qpmihc.training.panel import Panel, read_panel
+    from qpmihc.inputs.labels import read_labelled
+    from qpmihc.tasks.multiplex.panel import Panel, read_panel
+    from qpmihc.tasks.multiplex.train import train_multiplex
 
     settings = _settings(out, steps, seed, device, start, description)
     declared, labels = read_panel(panel) if panel else Panel(), paper_labels if paper else None
@@ -91,8 +91,8 @@ def cells(
     seed: options.Seed = 0,
 ) -> None:
     """Learn to put a classified point on every cell, such as positive and negative."""
-    from qpmihc.labels import read_labelled
-    from qpmihc.training.cells import train_cells
+    from qpmihc.inputs.labels import read_labelled
+    from qpmihc.tasks.cells.train import train_cells
 
     settings = _settings(out, steps, seed, device, start, description)
     images = read_labelled(data, pixel_size, roi_class, whole_image, case_key)
@@ -121,10 +121,10 @@ def _from_colors(
     panel: "Panel",
     labels: str | None,
 ) -> None:
-    from qpmihc.inputs import open_inputs
-    from qpmihc.pipeline.settings import Settings
-    from qpmihc.pipeline.survey import survey
-    from qpmihc.training.multiplex import train_from_colors
+    from qpmihc.inputs.images import open_inputs
+    from qpmihc.inputs.settings import Settings
+    from qpmihc.inputs.survey import survey
+    from qpmihc.tasks.multiplex.train import train_from_colors
 
     regions = Settings(roi_classes=tuple(roi_class or ()), whole_image=whole_image)
     surveys = [survey(image, regions) for image in open_inputs(data, pixel_size)]

@@ -29,9 +29,9 @@ def command(
     seed: options.Seed = 0,
 ) -> None:
     """Learn to predict fluorescence channels from brightfield, from registered pairs of images."""
+    from qpmihc.inputs.stain_pairs import read_pairs
+    from qpmihc.tasks.stain.train import FAST, PAPER, train_stain
     from qpmihc.training.dots import Options
-    from qpmihc.training.stain import FAST, PAPER, train_stain
-    from qpmihc.training.stain_pairs import read_pairs
 
     pairs = read_pairs(data, pixel_size, case_key)
     train_stain(pairs, Options(out, steps, seed, device), PAPER if paper else FAST, target)

@@ -28,11 +28,11 @@ def command(
     """Write a stain model's predicted fluorescence, or a multiplex model's map of each stain, as an OME-TIFF."""
     from qpmihc.inference.engine import Detector
     from qpmihc.inference.virtual_stain import VirtualStain
-    from qpmihc.inputs import open_inputs
+    from qpmihc.inputs.images import open_inputs
+    from qpmihc.inputs.settings import Settings
+    from qpmihc.inputs.survey import check_classes, survey
     from qpmihc.models.appearance import check
     from qpmihc.models.folder import load_model
-    from qpmihc.pipeline.settings import Settings
-    from qpmihc.pipeline.survey import check_classes, survey
     from qpmihc.slides.ometiff import check_ome_tiff_name, write_ome_tiff
 
     check_ome_tiff_name(out)

@@ -16,6 +16,6 @@ Bands = Annotated[bool, options.Flag("--band-polygons", help="Also draw the dist
 
 def command(results: Results, project: Project = None, bands: Bands = False) -> None:
     """Write a result's objects into its QuPath project, which must be closed. Needs the paquo extra."""
-    from qpmihc.bridge.write_back import write_back
+    from qpmihc.qupath_link.write_back import write_back
 
     raise Exit(1 if write_back(results.absolute(), project, bands) else 0)

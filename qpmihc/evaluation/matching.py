@@ -16,7 +16,6 @@ from qpmihc.core.regions import IGNORE
 from qpmihc.core.units import PixelSizeLike, as_pixel_size
 
 UNDECIDED, UNSCORED = -1, -2
-MATCH_RADIUS_UM = {"cells": 3.75, "multiplex": 5.0}
 _PAIRS_A_BATCH = 2000
 
 

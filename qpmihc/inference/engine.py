@@ -21,9 +21,8 @@ from qpmihc.models.folder import Model
 from qpmihc.models.readable import require_readable
 from qpmihc.slides.marks import without_marks
 from qpmihc.slides.slide import Slide
-from qpmihc.slides.tissue import detect_tissue
+from qpmihc.slides.tissue import default_area, is_snapshot
 
-_SNAPSHOT_PIXELS = 50_000_000
 _SMALLEST_TILE = 64
 
 
@@ -52,8 +51,9 @@ class Detector:
         return describe_device(choose_device(self.device))
 
     def plan(self, slide: Slide, area: Geometry) -> list[Chunk]:
-        require_readable(slide, self.model.card.pixel_size_um)
-        return chunks.plan(slide, area, self.model.card.pixel_size_um)
+        card = self.model.card
+        require_readable(slide, card.pixel_size_um, card.traits.input_channels)
+        return chunks.plan(slide, area, card.pixel_size_um)
 
     def process(self, slide: Slide, chunk: Chunk, cores: int = 1) -> Objects:
         """One chunk's pieces. Safe to call from several threads."""
@@ -96,12 +96,3 @@ def detect(
     area = default_area(slide) if regions is None else union_of(shapely.make_valid(regions, method="structure"))
     objects = Detector(model, device, method=method).find(slide, area).objects
     return objects.assign(z=np.int32(plane[0]), t=np.int32(plane[1]))
-
-
-def is_snapshot(slide: Slide) -> bool:
-    return not slide.is_pyramid and slide.size[0] * slide.size[1] < _SNAPSHOT_PIXELS
-
-
-def default_area(slide: Slide) -> Geometry:
-    """What is analysed of an image on which nothing is drawn."""
-    return shapely.box(0, 0, *slide.size) if is_snapshot(slide) else detect_tissue(slide)

@@ -24,7 +24,7 @@ def has_int8() -> bool:
 
 
 class Int8UNet:
-    """Takes 8-bit (batch, height, width, 3), and gives what the network does. Its sums are exact, whatever the tile."""
+    """The network as a function of 8-bit (batch, height, width, channels). Its sums are exact, whatever the tile."""
 
     @torch.no_grad()
     def __init__(self, network: FastUNet) -> None:
@@ -33,7 +33,7 @@ class Int8UNet:
         sums = [
             (_scale(level[-1]) + _scale(narrow)) * 0.75 for level, narrow in zip(levels, narrows[::-1], strict=False)
         ]
-        scale, shift = torch.full((3,), 1 / 128), -1.0
+        scale, shift = torch.full((levels[0][0][0].in_channels,), 1 / 128), -1.0
         self.down: list[list[_Layer]] = []
         for level, last_scale in zip(levels, [*sums, _scale(levels[-1][-1])], strict=True):
             self.down.append([])

@@ -1,4 +1,4 @@
-"""From a scene's map of classes to pieces: single cells, and areas such as nests."""
+"""From a view's map of classes to pieces: single cells, and areas such as nests."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -10,15 +10,14 @@ from numpy.typing import NDArray
 from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.core.outlines import label_patches, trace
 from qpmihc.inference.pieces import AREA, CELL, make_pieces
-from qpmihc.inference.scene import Scene
 from qpmihc.inference.splitting import fill_holes, grow
+from qpmihc.inference.view import ChunkView
 
-MARGIN = 64
 SMALLEST_CELL_UM2 = 9.0
 """Just over a cell's core, so that a centre with no stain round it is no cell."""
 
 Measure = Callable[[NDArray, int | None], Mapping[str, NDArray]]
-"""Named values at flat indices of the scene's maps, for the area class of that code, or for cells. An object gets
+"""Named values at flat indices of the view's maps, for the area class of that code, or for cells. An object gets
 their means."""
 
 
@@ -29,41 +28,40 @@ class Centres(NamedTuple):
     confidence: NDArray
 
 
-def outline(scene: Scene, classes: NDArray[np.uint8], centres: Centres, measure: Measure) -> Objects:
+def outline(view: ChunkView, classes: NDArray[np.uint8], centres: Centres, measure: Measure) -> Objects:
     """`classes` holds 0 for nothing, and otherwise a class's code plus 1."""
     areas = (
-        outline_areas(scene, AREA, filled_mask(scene, classes, code), code, measure)
-        for code in codes_of(scene, "areas")
+        outline_areas(view, AREA, filled_mask(view, classes, code), code, measure) for code in codes_of(view, "areas")
     )
-    return concat_objects([_cells(scene, classes, centres, measure), *areas])
+    return concat_objects([_cells(view, classes, centres, measure), *areas])
 
 
-def codes_of(scene: Scene, kind: str) -> NDArray[np.intp]:
-    return np.flatnonzero([each.kind == kind for each in scene.card.classes])
+def codes_of(view: ChunkView, kind: str) -> NDArray[np.intp]:
+    return np.flatnonzero([each.kind == kind for each in view.card.classes])
 
 
-def filled_mask(scene: Scene, classes: NDArray[np.uint8], code: int) -> NDArray[np.bool_]:
-    step = scene.step_of(classes)
-    return fill_holes(classes == code + 1, step * scene.card.pixel_size_um) & scene.usable(step)
+def filled_mask(view: ChunkView, classes: NDArray[np.uint8], code: int) -> NDArray[np.bool_]:
+    step = view.step_of(classes)
+    return fill_holes(classes == code + 1, step * view.card.pixel_size_um) & view.usable(step)
 
 
-def outline_areas(scene: Scene, role: str, mask: NDArray[np.bool_], code: int, measure: Measure) -> Objects:
+def outline_areas(view: ChunkView, role: str, mask: NDArray[np.bool_], code: int, measure: Measure) -> Objects:
     labels = np.zeros(mask.shape, np.int32)
-    scene.core(labels)[:] = patches = label_patches(scene.core(mask))
-    present, shapes = scene.outline_core(patches, scene.step_of(mask))
+    view.core(labels)[:] = patches = label_patches(view.core(mask))
+    present, shapes = view.outline_core(patches, view.step_of(mask))
     return make_pieces(role, shapes, code, _means(labels, present, code, measure))
 
 
-def _cells(scene: Scene, classes: NDArray[np.uint8], centres: Centres, measure: Measure) -> Objects:
+def _cells(view: ChunkView, classes: NDArray[np.uint8], centres: Centres, measure: Measure) -> Objects:
     """Cells in the margin compete for pixels too, but are the neighbouring chunk's to report."""
-    step = scene.step_of(classes)
-    pixel_size_um = step * scene.card.pixel_size_um
+    step = view.step_of(classes)
+    pixel_size_um = step * view.card.pixel_size_um
     labels = grow(classes, centres.xy, centres.codes + 1, pixel_size_um)
     present, shapes = trace(labels, holes=False)
-    owned = scene.owns(centres.xy, step) & (shapely.area(shapes) * pixel_size_um**2 >= SMALLEST_CELL_UM2)
+    owned = view.owns(centres.xy, step) & (shapely.area(shapes) * pixel_size_um**2 >= SMALLEST_CELL_UM2)
     means = _means(labels, present[owned], None, measure) | {"Confidence": centres.confidence[owned]}
     return make_pieces(
-        CELL, shapely.transform(shapes[owned], lambda xy: scene.on_grid(xy, step)), centres.codes[owned], means
+        CELL, shapely.transform(shapes[owned], lambda xy: view.on_grid(xy, step)), centres.codes[owned], means
     )
 
 

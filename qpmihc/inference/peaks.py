@@ -5,6 +5,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from qpmihc.inference.view import ChunkView
+from qpmihc.models.card import ModelCard
+
 
 def find_peaks(heat: Tensor, least: float, distance: float) -> NDArray[np.int64]:
     """The (x, y) of each pixel that is at least `least` and the highest within `distance` pixels, row by row.
@@ -44,3 +47,22 @@ def strongest(maps: Tensor) -> NDArray[np.uint8]:
     """The first channel that is highest in each pixel. On a CPU this is several times faster than argmax."""
     ranks = torch.arange(len(maps), 0, -1, dtype=torch.uint8, device=maps.device)[:, None, None]
     return (len(maps) - (maps == maps.amax(dim=0)).view(torch.uint8).mul_(ranks).amax(dim=0)).cpu().numpy()
+
+
+def centres(view: ChunkView, heat: Tensor, class_maps: Tensor, codes: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """The pixel, class and confidence of each centre that reaches its class's threshold. The maps are logits.
+
+    `codes` says which of `class_maps`, and so of the model's classes, a centre can have.
+    """
+    step, thresholds = view.step_of(heat), _thresholds(view.card)
+    least = float(torch.logit(torch.tensor(thresholds[codes].min())))
+    xy = find_peaks(heat, least, view.card.peak_distance_um / (view.card.pixel_size_um * step))
+    xy = xy[view.usable(step)[xy[:, 1], xy[:, 0]]]
+    found = codes[values_at(class_maps, xy).cpu().numpy()[codes].argmax(axis=0)]
+    confidence = values_at(heat, xy).sigmoid().cpu().numpy()
+    sure = confidence >= thresholds[found]
+    return xy[sure], found[sure], confidence[sure]
+
+
+def _thresholds(card: ModelCard) -> NDArray:
+    return np.array([card.thresholds.get(name, 0.5) for name in card.class_names])

@@ -129,7 +129,7 @@ def _finished(found: pd.DataFrame, slide: Slide, model: Model) -> Objects:
         "id": reproducible_ids(shapes, model.hash),
         "source": f"qpmihc {model.name}",
     }
-    if model.card.task != "cells":
+    if model.card.traits.geometry == "outlines":
         columns |= _shape_measurements(scale(shapes, slide.require_pixel_size()))
     measured = found.drop(columns=["geometry", CODE, ANCHORED], errors="ignore")
     return make_objects(shapes, columns | {name: measured[name].to_numpy(float).round(3) for name in measured})

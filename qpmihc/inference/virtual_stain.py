@@ -34,12 +34,12 @@ class VirtualStain(Pyramid):
 
     def __init__(self, slide: Slide, detector: Detector, area: Geometry | None = None) -> None:
         card = detector.model.card
-        if card.task == "cells":
+        if card.traits.maps is None:
             raise InputError(
                 f"{card.name} has no channels. Give --model a multiplex model, or one from qpmihc train stain."
             )
-        require_readable(slide, card.pixel_size_um)
-        self._slide, self._detector = slide, detector
+        require_readable(slide, card.pixel_size_um, card.traits.input_channels)
+        self._slide, self._detector, self._as_maps = slide, detector, card.traits.maps
         x, y = slide.downsample(card.pixel_size_um)
         self._area = None if area is None else scale(area, (1 / x, 1 / y))
         self.name, self.size = f"{slide.name} (predicted)", slide.grid((x, y))[2:]
@@ -48,7 +48,6 @@ class VirtualStain(Pyramid):
 
     def read_level(self, index: int, window: Window) -> Patch:
         from qpmihc.inference.device import choose_device, own_cores, upload
-        from qpmihc.inference.multiplex import Heads
         from qpmihc.inference.tiles import tiler_for
 
         if not (inside := self._inside(window)).any():
@@ -62,8 +61,7 @@ class VirtualStain(Pyramid):
         pixels, imaged = self._slide.read(read, model.card.pixel_size_um)
         with own_cores(1):
             maps = tiler.predict(upload(pixels, tiler.device), self._detector.tile_size)
-        if model.card.task == "multiplex":
-            maps = (Heads.of(maps).stains if network == MAIN else maps).square() * (FULL_STRENGTH / 255)
+        maps = self._as_maps(network, maps)
         imaged = imaged[window.slices_in(read)] & inside
         return Patch(as_channels(maps, covered.width)[window.slices_in(covered)] * imaged[..., None], imaged)
 

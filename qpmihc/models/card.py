@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from qpmihc.core.classes import ObjectClass
 from qpmihc.models.appearance import Appearance
+from qpmihc.models.task import Task, task_named
 
 FORMAT_VERSION = 1
 MAIN = "main"
@@ -60,7 +61,7 @@ class Training(BaseModel):
 class ModelCard(BaseModel):
     format_version: int = FORMAT_VERSION
     name: str
-    task: Literal["multiplex", "cells", "stain"]
+    task: str
     description: str = ""
     classes: list[ObjectClass] = Field(min_length=1)
     target: str | None = None
@@ -90,7 +91,7 @@ class ModelCard(BaseModel):
             raise ValueError(f"{unknown.pop()} is none of the classes {', '.join(self.class_names)}")
         if MAIN not in self.networks:
             raise ValueError(f"there is no network named {MAIN}")
-        if self.networks[MAIN].options.get("outputs") != output_count(self.task, len(self.classes)):
+        if self.networks[MAIN].options.get("outputs") != self.traits.outputs(len(self.classes)):
             raise ValueError(f"the network's outputs are not those of {len(self.classes)} classes")
         return self
 
@@ -99,13 +100,9 @@ class ModelCard(BaseModel):
         return [each.name for each in self.classes]
 
     @property
+    def traits(self) -> Task:
+        return task_named(self.task)
+
+    @property
     def methods(self) -> list[str]:
-        if self.task != "multiplex":
-            return [DEFAULT_METHOD]
-        return [DEFAULT_METHOD, *(PAPER_METHODS if "colorae" in self.networks else ()), NEAREST_COLOR]
-
-
-def output_count(task: str, classes: int) -> int:
-    """The main network's channels. For `cells`: centres, then classes. For `multiplex`: centres, background and
-    classes, then the classes' stains, the counterstain and the background. For `stain`: the channels."""
-    return {"cells": 1 + classes, "multiplex": 2 * classes + 4, "stain": classes}[task]
+        return [DEFAULT_METHOD, *self.traits.other_methods(self)]

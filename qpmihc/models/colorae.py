@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from qpmihc.models.network import Network
+from qpmihc.models.task import RGB
 
 
 class ColorAE(Network):
@@ -12,10 +13,10 @@ class ColorAE(Network):
     stride = 4
     reach = 17
 
-    def __init__(self, outputs: int) -> None:
+    def __init__(self, outputs: int, inputs: int = RGB) -> None:
         super().__init__()
         self.body = nn.Sequential(
-            *_activated(nn.Conv2d(3, 128, 1), nn.Conv2d(128, 64, 3, padding=1)),
+            *_activated(nn.Conv2d(inputs, 128, 1), nn.Conv2d(128, 64, 3, padding=1)),
             nn.MaxPool2d(2),
             *_activated(nn.Conv2d(64, 32, 3, padding=1)),
             nn.MaxPool2d(2),

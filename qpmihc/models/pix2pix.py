@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from qpmihc.models.network import Network, conv_block
+from qpmihc.models.task import RGB
 
 
 def _down(inputs: int, outputs: int, stride: int = 2, norm: bool = True) -> nn.Sequential:
@@ -21,10 +22,10 @@ class Generator(Network):
 
     stride, reach = 128, 255
 
-    def __init__(self, outputs: int, width: int = 64) -> None:
+    def __init__(self, outputs: int, width: int = 64, inputs: int = RGB) -> None:
         super().__init__()
         widths = [width * min(2**level, 8) for level in range(7)]
-        self.down = nn.ModuleList([_down(3, width, norm=False), *(_down(*pair) for pair in pairwise(widths))])
+        self.down = nn.ModuleList([_down(inputs, width, norm=False), *(_down(*pair) for pair in pairwise(widths))])
         rising = widths[-2::-1]
         incoming = [widths[-1], *(2 * each for each in rising[:-1])]
         self.up = nn.ModuleList(conv_block(*pair) for pair in zip(incoming, rising, strict=True))
@@ -41,10 +42,10 @@ class Generator(Network):
         return self.head(self.enlarge(features)).float().sigmoid()
 
 
-def discriminator(channels: int, width: int = 64) -> nn.Sequential:
+def discriminator(channels: int, width: int = 64, inputs: int = RGB) -> nn.Sequential:
     """Judges each 70 px square of an image joined with its channels: above 0 is real."""
     return nn.Sequential(
-        _down(3 + channels, width, norm=False),
+        _down(inputs + channels, width, norm=False),
         _down(width, 2 * width),
         _down(2 * width, 4 * width),
         _down(4 * width, 8 * width, stride=1),

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from qpmihc.models.network import Network, conv_block
+from qpmihc.models.task import RGB
 
 
 class FastUNet(Network):
@@ -18,11 +19,13 @@ class FastUNet(Network):
 
     output_stride = 2
 
-    def __init__(self, outputs: int, widths: Sequence[int] = (16, 32, 64), depth: int = 2, dropout: float = 0) -> None:
+    def __init__(
+        self, outputs: int, widths: Sequence[int] = (16, 32, 64), depth: int = 2, dropout: float = 0, inputs: int = RGB
+    ) -> None:
         super().__init__()
         pairs = list(pairwise(widths))
         # Even kernels where the stride is 2, so that an output pixel's centre is the centre of its inputs.
-        self.stem = nn.Sequential(conv_block(3, widths[0], 4, 2), conv_block(widths[0], widths[0]))
+        self.stem = nn.Sequential(conv_block(inputs, widths[0], 4, 2), conv_block(widths[0], widths[0]))
         self.down = nn.ModuleList(
             nn.Sequential(conv_block(fine, coarse, 2, 2), *(conv_block(coarse, coarse) for _ in range(depth)))
             for fine, coarse in pairs

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from qpmihc.core.errors import InputError
 from qpmihc.models.network import Network, as_imagenet, conv_block
+from qpmihc.models.task import RGB
 
 _WIDTHS = (64, 128, 256, 512, 512)
 
@@ -18,9 +19,9 @@ class VggUNet(Network):
     stride = 16
     reach = 137
 
-    def __init__(self, outputs: int) -> None:
+    def __init__(self, outputs: int, inputs: int = RGB) -> None:
         super().__init__()
-        self.down = nn.ModuleList(map(_two_blocks, (3, *_WIDTHS), _WIDTHS))
+        self.down = nn.ModuleList(map(_two_blocks, (inputs, *_WIDTHS), _WIDTHS))
         skips = _WIDTHS[-2::-1]
         self.narrow = nn.ModuleList(nn.Conv2d(wide, skip, 1) for wide, skip in zip(_WIDTHS[:0:-1], skips, strict=True))
         self.up = nn.ModuleList(_two_blocks(2 * skip, skip) for skip in skips)

@@ -14,7 +14,7 @@ from qpmihc.core.objects import Objects
 from qpmihc.qupath.colors import unpack
 from qpmihc.qupath.damage import parsing
 from qpmihc.qupath.java import JavaClass, JavaObject
-from qpmihc.qupath.lookalikes import LookAlike, SkimmingStream, Slot
+from qpmihc.qupath.repeated_objects import LookAlike, SkimmingStream, Slot
 from qpmihc.qupath.rois import roi_shapes
 from qpmihc.qupath.rows import ANNOTATION_TYPES, MISSING_CORE, OBJECT_TYPES, build_objects
 

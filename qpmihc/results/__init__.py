@@ -1,1 +1,1 @@
-"""The result folder: its store, tables and report."""
+"""The result folder: its format, the measurements in it, its tables and its report."""

@@ -8,7 +8,7 @@ from qpmihc.core.geometry import union_of
 from qpmihc.core.objects import OUR_ID_PREFIX, Objects, concat_objects, make_objects
 from qpmihc.core.progress import say
 from qpmihc.core.regions import is_ours, on_plane
-from qpmihc.formats import read_objects, write_objects
+from qpmihc.inputs.formats import read_objects, write_objects
 from qpmihc.qupath.cache import cached
 from qpmihc.qupath.edits import Corrected, apply_edits, relevant
 from qpmihc.qupath.ledger import among, read_edits, reclassified
@@ -23,12 +23,12 @@ def collect(folder: Path, entry: Entry | None = None) -> None:
     """Bring an image's corrections up to date with its project. They stay as they are if the project is gone."""
     info = read_info(folder)
     entry = entry or find_entry(info)
-    if info.project and entry is None and info.task != "imported":
+    if info.project and entry is None and not info.is_imported:
         say(
             f"{info.name} is no longer in {info.project}, so corrections made since are not counted. If the project "
             "has moved, give it to `qpmihc run` again with the same --out."
         )
-    if info.task == "imported" or entry is None or not entry.is_saved():
+    if info.is_imported or entry is None or not entry.is_saved():
         return
     edits = read_edits(entry.data_path)
     store(folder, _without_ledger(folder, entry) if edits is None else edits)

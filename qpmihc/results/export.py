@@ -10,11 +10,11 @@ import pandas as pd
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
+from qpmihc.core.spreadsheets import write_csv, write_excel
 from qpmihc.results import corrections
 from qpmihc.results.measure import measure
 from qpmihc.results.pictures import read_pictures, write_pictures
 from qpmihc.results.report import write_report
-from qpmihc.results.spreadsheets import write_csv, write_excel
 from qpmihc.results.statistics import composition, totals
 from qpmihc.results.store import Failure, image_folders, read_image, read_info
 from qpmihc.results.tables import TABLES, Image, Tables, name_images

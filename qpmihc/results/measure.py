@@ -7,9 +7,9 @@ from functools import cache, partial
 import numpy as np
 
 from qpmihc.core.regions import plane_of
-from qpmihc.results.chance import chance_tally
+from qpmihc.results.association import chance_tally
+from qpmihc.results.checks import doubts
 from qpmihc.results.distances import OUR_MEASUREMENTS, Distances
-from qpmihc.results.doubts import doubts
 from qpmihc.results.scene import Scene, Zone
 from qpmihc.results.store import ImageResult
 from qpmihc.results.tallies import Header, Tallies, Tally
@@ -50,7 +50,7 @@ def _pooled(scene: Scene, zone: Zone, distances: Distances, composition: Tally) 
     tally = composition | _nearest(scene, zone, distances, distances.pairs)
     if scene.target:
         tally |= _bands(scene, zone, distances, composition)
-    if scene.result.info.task == "cells" and composition["area",][1] > 0:
+    if scene.result.info.scores_a_share and composition["area",][1] > 0:
         tally |= _whereabouts(scene, zone)
     return tally
 

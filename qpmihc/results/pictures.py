@@ -14,8 +14,8 @@ from pydantic import BaseModel, TypeAdapter
 from qpmihc.core.classes import to_rgb
 from qpmihc.core.files import write_text
 from qpmihc.core.geometry import Shapes
-from qpmihc.formats import write_objects
-from qpmihc.results.doubts import featured_class
+from qpmihc.inputs.formats import write_objects
+from qpmihc.results.checks import featured_class
 from qpmihc.results.scene import Scene
 from qpmihc.results.store import ImageResult
 from qpmihc.results.tallies import Tally
@@ -71,7 +71,7 @@ def write_pictures(folder: Path, result: ImageResult, pixels: Slide | list[Pictu
     else:
         photos = [picture for picture in pixels or () if picture.kind != "map"]
     pictures = [_with_objects(photo, scene) if photo.kind == "crop" else photo for photo in photos]
-    if result.info.task == "cells" and scene.cell_names:
+    if result.info.scores_a_share and scene.cell_names:
         pictures.append(_density_map(scene, result.tallies.values))
         write_objects(result.objects, folder / POINTS)
     elif not photos:

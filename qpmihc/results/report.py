@@ -8,7 +8,7 @@ from pathlib import Path
 from qpmihc.core.files import atomic
 from qpmihc.results import charts
 from qpmihc.results.charts import Axis, Chart, Series, strip_chart
-from qpmihc.results.doubts import featured_class
+from qpmihc.results.checks import featured_class
 from qpmihc.results.pictures import Picture, read_pictures
 from qpmihc.results.statistics import Row, Summary
 from qpmihc.results.tables import Case, Image

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qpmihc.results.doubts import FEWEST_CELLS
+from qpmihc.results.checks import FEWEST_CELLS
 from qpmihc.results.tallies import Header, Tally
 from qpmihc.spatial.censoring import estimated_median, estimated_shares, is_censored, kaplan_meier
 from qpmihc.spatial.shares import between_field_interval, field_interval

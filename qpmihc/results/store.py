@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import geopandas as gpd
 import numpy as np
@@ -17,10 +17,13 @@ from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import Geometry, union_of
 from qpmihc.core.objects import Objects, concat_objects, make_objects
 from qpmihc.core.units import PixelSize
-from qpmihc.formats import read_objects, write_objects
+from qpmihc.inputs.formats import read_objects, write_objects
+from qpmihc.inputs.survey import Survey
+from qpmihc.models.task import task_named
 from qpmihc.results.tallies import TALLIES, Tallies, write_tallies
 
 FORMAT_VERSION = 1
+IMPORTED = "imported"
 INFO, DETECTIONS, REGIONS = "image.json", "detections.parquet", "regions.parquet"
 
 
@@ -41,7 +44,8 @@ class ImageInfo(BaseModel):
     pixel_size_um: PixelSize
     z: int = 0
     t: int = 0
-    task: Literal["multiplex", "cells", "imported"] = "imported"
+    task: str = IMPORTED
+    """That of the model which found the objects."""
     classes: list[ObjectClass]
     target: str | None = None
     """The class that distances and bands are measured to."""
@@ -56,6 +60,15 @@ class ImageInfo(BaseModel):
     """Changes whenever the inputs do."""
     inputs: dict[str, Any] = {}
     """What the inputs were."""
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether another tool found the objects."""
+        return self.task == IMPORTED
+
+    @property
+    def scores_a_share(self) -> bool:
+        return not self.is_imported and task_named(self.task).scores_a_share
 
 
 @dataclass(frozen=True)
@@ -85,6 +98,23 @@ class Failure(BaseModel):
     @property
     def cases(self) -> list[str]:
         return self.core_cases or [self.case]
+
+
+def image_info(found: Survey, **about_objects: Any) -> ImageInfo:
+    image = found.image
+    return ImageInfo(
+        name=image.name,
+        path=str(image.path) if image.path else None,
+        project=str(image.project) if image.project else None,
+        entry_id=image.key if image.project else None,
+        case=found.case,
+        metadata=image.metadata,
+        size=found.slide.size,
+        pixel_size_um=found.slide.require_pixel_size(),
+        z=found.plane[0],
+        t=found.plane[1],
+        **about_objects,
+    )
 
 
 def with_tissue(regions: Objects, tissue: Geometry) -> Objects:

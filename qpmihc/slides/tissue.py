@@ -23,6 +23,16 @@ _DETAIL_UM, _GAP_UM = 4.0, 8.0
 
 _COARSE_SIDE, _COARSE_GAP_UM, _SPECK_UM2 = 3000, 24.0, 1500.0
 _PEN_RADIUS_UM, _PEN_SAMPLE_SPACING_UM, _PEN_DETAIL = 50.0, 500.0, 0.0125
+_SNAPSHOT_PIXELS = 50_000_000
+
+
+def is_snapshot(slide: Slide) -> bool:
+    return not slide.is_pyramid and slide.size[0] * slide.size[1] < _SNAPSHOT_PIXELS
+
+
+def default_area(slide: Slide) -> Geometry:
+    """What is analysed of an image on which nothing is drawn."""
+    return shapely.box(0, 0, *slide.size) if is_snapshot(slide) else detect_tissue(slide)
 
 
 def glass_color(slide: Slide) -> NDArray:

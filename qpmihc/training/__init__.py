@@ -1,1 +1,1 @@
-"""From dots or registered pairs to a trained model."""
+"""Examples, augmentation and the one training loop. What is particular to a task lies in `tasks`."""

@@ -19,13 +19,13 @@ from qpmihc.core.objects import concat_objects
 from qpmihc.core.progress import say
 from qpmihc.core.regions import IGNORE
 from qpmihc.inference.device import choose_device, describe_device
-from qpmihc.inference.engine import default_area, is_snapshot
-from qpmihc.labels import LabelledImage
+from qpmihc.inputs.labels import LabelledImage
 from qpmihc.models.appearance import describe
 from qpmihc.models.card import MAIN, ModelCard, Training
 from qpmihc.models.folder import Model, save_model
 from qpmihc.models.network import Network
 from qpmihc.models.weights import build, pack, unpack
+from qpmihc.slides.tissue import default_area, is_snapshot
 from qpmihc.training.augment import Crops, batches
 from qpmihc.training.held_out import Trial, dot_counts, hold_out, try_model
 from qpmihc.training.loop import Curve, Learner, fit

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import centroids, polygons_of, scale
 from qpmihc.evaluation.matching import UNDECIDED, class_codes
-from qpmihc.labels import LabelledImage
+from qpmihc.inputs.labels import LabelledImage
 from qpmihc.models.readable import require_readable
 from qpmihc.slides.slide import Window
 from qpmihc.slides.tissue import glass_color

@@ -12,9 +12,9 @@ from scipy.ndimage import gaussian_filter1d
 from qpmihc.core.geometry import centroids
 from qpmihc.core.objects import Objects, concat_objects, make_objects
 from qpmihc.evaluation.discs import disc_counts
-from qpmihc.evaluation.matching import MATCH_RADIUS_UM, class_codes, class_counts, confusion, precision_recall_f1
+from qpmihc.evaluation.matching import class_codes, class_counts, confusion, precision_recall_f1
 from qpmihc.inference.engine import Detector
-from qpmihc.labels import LabelledImage
+from qpmihc.inputs.labels import LabelledImage
 from qpmihc.models.card import ModelCard
 from qpmihc.models.folder import Model
 
@@ -22,11 +22,8 @@ ENOUGH_DOTS = 30
 """With fewer held-out dots, a class's score is too uncertain to go by."""
 
 _HELD_OUT_SHARE = 0.22
-_THRESHOLDS = np.arange(0.1, 0.71, 0.04).round(2)
-_CASES_OF_DOUBT = {"cells": 4, "multiplex": 0}
-"""With this many held-out cases, a threshold moves halfway to their best. One CD138 subject's best can be 0.2 or 0.6,
-and ruin the counts of the others."""
 _APART_UM = 1e6
+_THRESHOLDS = np.arange(0.1, 0.71, 0.04).round(2)
 
 
 def hold_out(images: Sequence[LabelledImage], class_names: Sequence[str], rng: Generator) -> list[LabelledImage]:
@@ -101,7 +98,7 @@ def _counts(card: ModelCard, image: LabelledImage, found: Objects) -> NDArray:
     if len(cells) < len(card.classes):
         counts = disc_counts(found, image.dots, card.class_names, size)
     counts[np.isin(card.class_names, cells)] = class_counts(
-        confusion(found, image.dots, cells, size, MATCH_RADIUS_UM[card.task])
+        confusion(found, image.dots, cells, size, card.traits.match_radius_um)
     )
     return counts
 
@@ -113,7 +110,7 @@ def _choose_thresholds(card: ModelCard, images: Sequence[LabelledImage], found: 
     if not cells:
         return {}
     candidates, dots = _side_by_side(images, found), _side_by_side(images, [image.dots for image in images])
-    radius_um = MATCH_RADIUS_UM[card.task]
+    radius_um = card.traits.match_radius_um
     counts = np.array(
         [
             class_counts(confusion(candidates[candidates["Confidence"] >= least], dots, cells, 1, radius_um))
@@ -127,7 +124,7 @@ def _choose_thresholds(card: ModelCard, images: Sequence[LabelledImage], found: 
     trust = dotted / (dotted + 3 * ENOUGH_DOTS)
     curves = gaussian_filter1d(trust * own + (1 - trust) * pooled, 1.5, axis=0, mode="nearest")
     cases, before = len({image.case for image in images}), np.array([card.thresholds.get(name, 0.5) for name in cells])
-    chosen = before + (_THRESHOLDS[curves.argmax(axis=0)] - before) * cases / (cases + _CASES_OF_DOUBT[card.task])
+    chosen = before + (_THRESHOLDS[curves.argmax(axis=0)] - before) * cases / (cases + card.traits.cases_of_doubt)
     return dict(zip(cells, chosen.round(2).tolist(), strict=True))
 
 

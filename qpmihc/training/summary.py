@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from qpmihc.core.files import atomic
-from qpmihc.evaluation.matching import MATCH_RADIUS_UM, precision_recall_f1
+from qpmihc.evaluation.matching import precision_recall_f1
 from qpmihc.training.dots import Outcome
 from qpmihc.training.held_out import ENOUGH_DOTS, Trial
 from qpmihc.training.loop import Curve
@@ -40,7 +40,7 @@ def summary(outcome: Outcome) -> str:
     areas = "; areas by the multiplex paper's discs" if any(each.kind == "areas" for each in card.classes) else ""
     return "\n".join(
         [
-            f"On {len(outcome.held_out)} held-out images, one to one within {MATCH_RADIUS_UM[card.task]:g} µm{areas}:",
+            f"On {len(outcome.held_out)} held-out images, one to one within {card.traits.match_radius_um:g} µm{areas}:",
             table.to_string(float_format="%.3f", na_rep="-"),
             f"Macro F1: {trial.macro_f1:.3f}. These images chose the weights and thresholds, so expect a bit less.",
             f"Worst images: {_worst(outcome, trial)}.",

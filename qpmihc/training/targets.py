@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from qpmihc.evaluation.matching import UNDECIDED
+from qpmihc.models.card import ModelCard
 from qpmihc.training.fields import Field
 
 UNKNOWN = 255
@@ -64,3 +65,14 @@ def class_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     weights = weights.to(logits.device)
     adjusted = logits.float().contiguous() + weights.log()[:, None, None]
     return F.cross_entropy(adjusted, labels.long(), weights, ignore_index=UNKNOWN, reduction="none")
+
+
+def dilated_dots(field: Field, card: ModelCard, radius_um: float = 1.0) -> NDArray[np.uint8]:
+    """The papers' simplest labels: a small disc on each dot."""
+    distance, dot = nearest_dot(field, field.codes >= 0)
+    labels = np.where(distance <= radius_um, np.append(field.codes, 0)[dot] + 1, 0)
+    return only_labelled(field, np.where(near_undecided(field, distance), UNKNOWN, labels))
+
+
+def only_labelled(field: Field, labels: NDArray) -> NDArray[np.uint8]:
+    return np.where(field.labelled, labels, UNKNOWN).astype(np.uint8)

@@ -59,7 +59,7 @@ def detect_in(data: bytes, catalog: Catalog, model_name: str, pixel_size_um: Pix
         tissue=_exact_wkt(findings.tissue),
         flags=check(card.appearance, slide, findings.tissue) if card.appearance else [],
     )
-    outlines = shapely.to_wkt(cells.geometry.to_numpy(), 1).tolist() if card.task == "multiplex" else None
+    outlines = shapely.to_wkt(cells.geometry.to_numpy(), 1).tolist() if card.traits.geometry == "outlines" else None
     return Detection(snapshot=snapshot, outlines=outlines, tally=tally(snapshot, model))
 
 

@@ -9,8 +9,8 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from qpmihc.core.errors import InputError
+from qpmihc.core.spreadsheets import csv_text
 from qpmihc.qupath.geojson_writer import write_geojson
-from qpmihc.results.spreadsheets import csv_text
 from qpmihc.web import analysis, counting, downloads
 from qpmihc.web.catalog import Catalog
 from qpmihc.web.limits import Limits

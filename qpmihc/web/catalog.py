@@ -20,7 +20,7 @@ class Catalog:
     def __init__(self, own_models: Sequence[str] = (), device: str = "auto") -> None:
         bundled = bundled_models()
         models = list(dict.fromkeys([*map(load_model, own_models), *bundled]))
-        if stain := next((model for model in models if model.card.task == "stain"), None):
+        if stain := next((model for model in models if model.card.traits.learns_from == "pairs"), None):
             raise InputError(f"{stain.name} makes virtual stains and finds no cells. Use it with qpmihc virtual-stain.")
         names = [model.name for model in models]
         self.models = {

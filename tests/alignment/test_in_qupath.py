@@ -10,8 +10,8 @@ import shapely
 import tifffile
 
 from qpmihc import open_project
-from qpmihc.bridge.install import install_scripts
 from qpmihc.core.regions import select_regions
+from qpmihc.qupath_link.install import install_scripts
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.ometiff import write_ome_tiff
 from qpmihc.slides.slide import Channel

@@ -12,11 +12,11 @@ from qpmihc.cli.evaluate import command
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import concat_objects, make_objects
-from qpmihc.formats import write_objects
-from qpmihc.labels import LabelledImage
+from qpmihc.evaluation.scorer import Scorer
+from qpmihc.inputs.formats import write_objects
+from qpmihc.inputs.labels import LabelledImage
 from qpmihc.models.card import MAIN
 from qpmihc.models.folder import load_model, save_model
-from qpmihc.scoring.tallies import Scorer
 from tests.inference.fakes import slide_of, white
 
 

@@ -7,8 +7,8 @@ import shapely
 from qpmihc.cli.evaluate import command
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import concat_objects, make_objects
-from qpmihc.formats import write_objects
-from qpmihc.scoring.reported import read_reported, score_reported
+from qpmihc.evaluation.reported import read_reported, score_reported
+from qpmihc.inputs.formats import write_objects
 from tests.common import run_cli
 
 

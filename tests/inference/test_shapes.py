@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from skimage.measure import label
 
 from qpmihc.core.outlines import mask_to_polygons, trace, united
-from qpmihc.inference.ensembles import combine
 from qpmihc.inference.peaks import find_peaks, refine, strongest
 from qpmihc.inference.splitting import fill_holes, grow
+from qpmihc.tasks.multiplex.ensembles import combine
 
 SHAPES = array_shapes(min_dims=2, max_dims=2, min_side=2, max_side=12)
 

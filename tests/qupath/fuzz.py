@@ -13,8 +13,8 @@ import atheris
 
 with atheris.instrument_imports(include=["qpmihc"]):
     from qpmihc.core.errors import InputError
-    from qpmihc.formats import read_objects
-    from qpmihc.qupath import lookalikes
+    from qpmihc.inputs.formats import read_objects
+    from qpmihc.qupath import repeated_objects as lookalikes
     from qpmihc.qupath.project import open_project
 
 from tests.qupath.common import GOLDEN

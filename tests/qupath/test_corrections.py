@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 import shapely
 
-from qpmihc.bridge import delivery, nests
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.geometry import centroids
 from qpmihc.core.objects import concat_objects, make_objects, reproducible_ids
@@ -17,6 +16,7 @@ from qpmihc.qupath.edits import reviewed_as_labels
 from qpmihc.qupath.geoparquet import write_geoparquet
 from qpmihc.qupath.ledger import IMPORT, LEDGER
 from qpmihc.qupath.qpdata import ImageData
+from qpmihc.qupath_link import delivery, nests
 from qpmihc.results import corrections
 from qpmihc.results.export import export
 from qpmihc.results.measure import measure

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from qpmihc import InputError
 from qpmihc.core.geometry import centroids
-from qpmihc.qupath import lookalikes
+from qpmihc.qupath import repeated_objects as lookalikes
 from qpmihc.qupath.damage import parsing
 from qpmihc.qupath.qpdata import parse_qpdata
 from tests.qupath.common import GOLDEN

@@ -18,8 +18,8 @@ import tifffile
 from qpmihc.sample_projects.tissue import draw_tissue
 
 from qpmihc import open_project, read_objects
-from qpmihc.bridge.install import install_scripts
 from qpmihc.core.regions import is_ours
+from qpmihc.qupath_link.install import install_scripts
 from tests.common import run_cli
 from tests.qupath.common import in_each_qupath, in_one_qupath, run_script, script_command
 
@@ -281,7 +281,7 @@ def test_write_back_yields_to_a_save_and_survives_a_kill_at_each_step(study, tmp
     results, data = analysed(study, tmp_path), study.project.parent / "data/1/data.qpdata"
     before, edited = theirs(study.objects("plain")), (study.project.parent / "data/4/data.qpdata").read_bytes()
     meanwhile = f"""
-from qpmihc.bridge import write_back as w
+from qpmihc.qupath_link import write_back as w
 import pathlib
 compare = w._compare
 w._compare = lambda *a: (compare(*a), pathlib.Path({str(data)!r}).write_bytes({edited!r}) if a[0].entry_id == 1 else 0)

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 
 import qpmihc
 from qpmihc.alignment.result import load_registration
-from qpmihc.cohort.record import read_record
 from qpmihc.core.geometry import centroids
 from qpmihc.results.export import export
 from qpmihc.results.pictures import read_pictures
+from qpmihc.results.record import read_record
 from tests.inference.fakes import paint_cell, slide_of, white
 
 STORED = Path(__file__).with_name("format-1")

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from qpmihc.cli import app
 from qpmihc.core.objects import concat_objects, make_objects
-from qpmihc.formats import write_objects
+from qpmihc.inputs.formats import write_objects
 from qpmihc.results.export import export
 from qpmihc.results.measure import measure
 from qpmihc.results.pictures import write_pictures

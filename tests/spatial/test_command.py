@@ -11,8 +11,8 @@ from shapely import Point, box
 
 from benchmarks.patterns import c_shape, image_result, uniform
 from qpmihc import InputError, read_objects, write_objects
-from qpmihc.cohort.record import ImageRecord, Record, write_record
 from qpmihc.core.objects import concat_objects, make_objects, reproducible_ids
+from qpmihc.results.record import ImageRecord, Record, write_record
 from tests.spatial.common import FRAME, exported, row, spatial, table, write_geojson
 
 QUICK = ("--pixel-size", 1, "--shifts", 0)

@@ -3,7 +3,7 @@ import pytest
 
 from qpmihc import InputError
 from qpmihc.core.tables import numbers, read_table
-from qpmihc.imported.cell_tables import TableOptions, read_cell_table
+from qpmihc.inputs.cell_tables import TableOptions, read_cell_table
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ from shapely import box
 
 from benchmarks.patterns import blobs, cell_outlines, image_result, uniform
 from qpmihc import InputError
+from qpmihc.core import spreadsheets
 from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import union_of
 from qpmihc.core.objects import make_objects
-from qpmihc.results import spreadsheets
 from qpmihc.results.columns import definitions
 from qpmihc.results.export import export, region_measurements
 from qpmihc.results.store import Failure, read_image, with_tissue

@@ -1,8 +1,8 @@
 import pytest
 
+from qpmihc.inputs.stain_pairs import read_pairs
+from qpmihc.tasks.stain.train import Recipe, train_stain
 from qpmihc.training.dots import Options
-from qpmihc.training.stain import Recipe, train_stain
-from qpmihc.training.stain_pairs import read_pairs
 from tests.stain.pairs import draw_pair, write_pair
 
 SMALL = Recipe("fast-unet", {"widths": [16, 16], "depth": 1}, side=48, batch=8, steps=500)

@@ -3,17 +3,18 @@ import pytest
 import torch
 
 from qpmihc.core.errors import InputError
-from qpmihc.inference.engine import Detector, default_area
+from qpmihc.inference.engine import Detector
 from qpmihc.inference.virtual_stain import VirtualStain
+from qpmihc.inputs.stain_pairs import read_pairs
 from qpmihc.models.folder import load_model
 from qpmihc.models.pix2pix import Generator
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.ometiff import write_ome_tiff
 from qpmihc.slides.slide import Window
+from qpmihc.slides.tissue import default_area
+from qpmihc.tasks.stain.patches import SIDE, aligned, batches, read_patches, split
+from qpmihc.tasks.stain.train import PAPER, train_stain
 from qpmihc.training.dots import Options
-from qpmihc.training.stain import PAPER, train_stain
-from qpmihc.training.stain_pairs import read_pairs
-from qpmihc.training.stain_patches import SIDE, aligned, batches, read_patches, split
 from tests.stain.pairs import CHANNELS, draw_pair, write_pair
 
 

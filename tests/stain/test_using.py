@@ -9,9 +9,9 @@ from qpmihc.cli import evaluate, run, virtual_stain
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import make_objects
 from qpmihc.evaluation.matching import confusion
-from qpmihc.formats import write_objects
 from qpmihc.inference.engine import Detector, detect
 from qpmihc.inference.virtual_stain import VirtualStain
+from qpmihc.inputs.formats import write_objects
 from qpmihc.models.folder import load_model
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.open import open_slide

@@ -9,17 +9,18 @@ from numpy.testing import assert_allclose
 
 from qpmihc.core.classes import ObjectClass, to_rgb
 from qpmihc.core.objects import make_objects
-from qpmihc.labels import LabelledImage
+from qpmihc.inputs.labels import LabelledImage
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.views import Rotated
-from qpmihc.training import cells, multiplex
+from qpmihc.tasks.cells import train as cells
+from qpmihc.tasks.multiplex import train as multiplex
+from qpmihc.tasks.multiplex.colors import estimate_stains, forms_nests
+from qpmihc.tasks.multiplex.panel import Panel
+from qpmihc.tasks.multiplex.superpixels import dilated_dots, grown_labels, paper_labels
+from qpmihc.tasks.multiplex.train import color_loss
 from qpmihc.training.augment import Crops, batches
-from qpmihc.training.colors import estimate_stains, forms_nests
 from qpmihc.training.fields import read_fields
 from qpmihc.training.held_out import _choose_thresholds, hold_out
-from qpmihc.training.multiplex import color_loss
-from qpmihc.training.panel import Panel
-from qpmihc.training.superpixels import dilated_dots, grown_labels, paper_labels
 from qpmihc.training.targets import UNKNOWN, centre_loss, class_loss
 from tests.inference.fakes import cells_model, multiplex_model
 

@@ -1,7 +1,7 @@
 import pytest
 
 from qpmihc import InputError
-from qpmihc.training.panel import Panel, read_panel
+from qpmihc.tasks.multiplex.panel import Panel, read_panel
 
 CLEAN = "class,color,kind\nK17,#97523e,tumour\nCD8,#763e97,cells\nHaematoxylin,#3e6897,\n"
 

@@ -9,7 +9,7 @@ import qpmihc
 from qpmihc.inference.device import prepare
 from qpmihc.models.network import as_input
 from qpmihc.models.resnet import ResUNet
-from qpmihc.training import teachers
+from qpmihc.tasks.cells import teachers
 from qpmihc.training.augment import Crops
 from qpmihc.training.dots import Lesson
 from tests.training.test_train import STAINS, save, train

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from qpmihc.labels import read_labelled
+from qpmihc.inputs.labels import read_labelled
 from qpmihc.spatial.shares import between_field_interval
 from tests.web.snapshots import encoded, marrow, through_eyepiece
 

@@ -18,7 +18,7 @@ from qpmihc.cli import app as command
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import centroids
-from qpmihc.formats import read_objects
+from qpmihc.inputs.formats import read_objects
 from qpmihc.models.folder import Model, load_model, save_model
 from qpmihc.web.app import create_app
 from qpmihc.web.catalog import Catalog

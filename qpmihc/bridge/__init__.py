@@ -1,1 +1,0 @@
-"""The round trip with QuPath: what its scripts ask for, and results on their way into a project."""

@@ -1,0 +1,70 @@
+"""A model against labelled images, by each of its methods."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from qpmihc.core.errors import InputError
+from qpmihc.core.progress import progress
+from qpmihc.core.regions import IGNORE
+from qpmihc.evaluation.dots import positive_class, report_dots
+from qpmihc.evaluation.report import Report, Table, flag_notes
+from qpmihc.evaluation.scorer import Scorer, Tally
+from qpmihc.inference.engine import Detector
+from qpmihc.inputs.labels import LabelledImage
+from qpmihc.models.appearance import check
+
+
+def score_model(
+    images: Sequence[LabelledImage],
+    detectors: Sequence[Detector],
+    radius_um: float | None = None,
+    positive: str | None = None,
+    seed: int = 0,
+) -> Report:
+    """The full report on the first detector, and a table that sets it beside the others."""
+    model = detectors[0].model
+    scorer = Scorer(model.card.classes, radius_um or model.card.traits.match_radius_um)
+    positive = positive_class(scorer, positive, model.card.target)
+    notes = _unknown_classes(scorer, images, model.name)
+    tallies: list[list[Tally]] = [[] for _ in detectors]
+    flags = []
+    with progress("Scoring", len(images), "images") as advance:
+        for image in images:
+            for detector, done in zip(detectors, tallies, strict=True):
+                done.append(scorer.tally(image, detector.find(image.slide, image.area).objects))
+            flags.append((image.name, check(model.card.appearance, image.slide, image.area)))
+            advance(1)
+    finder = model.name if len(model.card.methods) == 1 else f"{model.name} ({detectors[0].method})"
+    report = report_dots(scorer, images, tallies[0], finder, positive, seed)
+    report.notes += [*notes, *flag_notes(flags), "Scores on images that the model was trained on are too high."]
+    if len(detectors) > 1:
+        _add_methods(report, scorer, {str(each.method): done for each, done in zip(detectors, tallies, strict=True)})
+    return report
+
+
+def _unknown_classes(scorer: Scorer, images: Sequence[LabelledImage], model_name: str) -> list[str]:
+    drawn = (scorer.respelled(objects)["class"] for image in images for objects in (image.dots, image.outlines))
+    names = {name for classes in drawn for name in classes.unique()} - {IGNORE}
+    unknown = ", ".join(sorted(names - {*scorer.names}))
+    if names.isdisjoint(scorer.names):
+        raise InputError(
+            f"The dots' classes ({unknown or 'none'}) are not those of {model_name} ({', '.join(scorer.names)}). "
+            "Give the dots the model's class names in QuPath, or choose another model."
+        )
+    return [f"Not scored, because the model has no such class: {unknown}."] if unknown else []
+
+
+def _add_methods(report: Report, scorer: Scorer, tallies: dict[str, list[Tally]]) -> None:
+    """The multiplex paper's tables 2 to 5: a row a method and a column a class."""
+    rows = pd.concat({method: scorer.by_class(done) for method, done in tallies.items()}, names=["method"])
+    rows = rows.reset_index("method")
+    report.tables["methods"] = Table(rows)
+    titles = {"F1": "One-to-one F1", "disc F1": "The paper's F1", "disc recall": "The paper's recall"}
+    titles |= {"disc precision": "The paper's precision", "Dice": "Dice against the outlines"}
+    for score in (score for score in titles if score in rows):
+        wide = rows.pivot(index="method", columns="class", values=score).loc[list(tallies), scorer.names]
+        counted = rows[score.replace("F1", "recall").replace("precision", "recall")].notna()
+        wide["mean"] = wide[rows["class"][counted].unique()].mean(axis=1)
+        table = wide.rename_axis(columns=None).reset_index()
+        report.tables[f"methods-{score.lower().replace(' ', '-')}"] = Table(table, titles[score])

@@ -1,0 +1,107 @@
+"""A run's positive shares against the percentages in pathology reports, which are often ranges."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from qpmihc.core.errors import InputError
+from qpmihc.core.tables import numbers, read_table, refuse_rows
+from qpmihc.evaluation.plots import agreement_plot
+from qpmihc.evaluation.report import Report, Table, agreement_scores
+
+_CASE = ("case", "case id", "id", "name", "image")
+_REPORTED = ("reported", "reported %", "reported (%)", "reported percent", "percent", "percentage", "%")
+_NUMBER = r"(\d*[.,]?\d+(?:e[-+]\d\d)?) ?%?"
+_FORMS: list[tuple[re.Pattern, Callable[..., tuple[float, float]]]] = [
+    (re.compile(rf"(?:about|approx\.?|approximately|ca\.?|[~≈])? ?{_NUMBER}"), lambda value: (value, value)),
+    (re.compile(rf"(?:about|[~≈])? ?{_NUMBER} ?(?:[-‐–—−]|to) ?{_NUMBER}"), lambda low, high: (low, high)),
+    (re.compile(rf"(?:<=?|≤|less than|under|up to) ?{_NUMBER}"), lambda high: (0, high)),
+    (re.compile(rf"(?:>=?|≥|more than|greater than|over|at least) ?{_NUMBER}"), lambda low: (low, 100)),
+    (re.compile("normal|not increased"), lambda: (0, 5)),
+]
+_NOT_GIVEN = ("", "na", "nan", "n/a", "#n/a", "-")
+
+
+def read_reported(path: Path) -> pd.DataFrame:
+    """Each case's `reported` text, with its `low` and `high` bound in per cent, which are NaN where it is empty."""
+    table = read_table(path, _CASE, _REPORTED, keep=lambda name: False)
+    text = table["reported"].str.normalize("NFKC").str.lower().str.split().str.join(" ")
+    low, high = np.reshape([_bounds(each) for each in text.str[:100]], (-1, 2)).T
+    advice = (
+        "is not a percentage or a range. Write it like 7.5, 5-10% or <5%. If a spreadsheet made a date of a range, "
+        "format the column as text and type it again"
+    )
+    refuse_rows(table["reported"], ~((low <= high) & (high <= 100)) & ~text.isin(_NOT_GIVEN).to_numpy(), path, advice)
+    if not (high > 1).any() and not text.str.contains("%").any():
+        advice = "could be a fraction or a percentage. Write the column as percentages, with the % sign"
+        refuse_rows(table["reported"], high > 0, path, advice)
+    return table.assign(low=low, high=high)
+
+
+def _bounds(text: str) -> tuple[float, float]:
+    for pattern, bounds in _FORMS:
+        if found := pattern.fullmatch(text):
+            return bounds(*(float(number.replace(",", ".")) for number in found.groups()))
+    return np.nan, np.nan
+
+
+def is_result(path: Path) -> bool:
+    return (path / "cases.csv").is_file()
+
+
+def measured_shares(
+    result_dir: Path, positive: str | None = None, roi_classes: Sequence[str] | None = None
+) -> pd.Series:
+    """Each case's percentage of positive cells, from a result folder's `cases.csv`."""
+    if not is_result(result_dir):
+        raise InputError(
+            f"{result_dir} has no cases.csv. To compare with reported percentages, give as DATA the folder that "
+            "qpmihc run wrote."
+        )
+    path, name = result_dir / "cases.csv", positive or "Positive"
+    table = read_table(path, "case")
+    columns = {column.casefold(): column for column in table}
+    regions = roi_classes or [column.removesuffix("_cell_count") for column in table if column.endswith("_cell_count")]
+    found = {region: column for region in regions if (column := columns.get(f"{region}_{name}_share".casefold()))}
+    if not found:
+        where = f" in regions of class {' or '.join(roi_classes)}" if roi_classes else ""
+        raise InputError(f"{path} has no share of {name} cells{where}. Check --positive-class and --roi-class.")
+    shares = pd.DataFrame({region: numbers(table, column, path, allow_empty=True) for region, column in found.items()})
+    if (shares.count(axis=1) > 1).any():
+        raise InputError(f"{path} has a share for each of {', '.join(found)}. Choose one with --roi-class.")
+    return 100 * shares.max(axis=1).set_axis(table["case"].str.removeprefix("'"))
+
+
+def score_reported(measured: pd.Series, path: Path, seed: int = 0) -> Report:
+    """`measured` is each case's percentage, by the case's name."""
+    reported = read_reported(path)
+    stems = Counter(Path(name).stem.casefold() for name in measured.index)
+    known = {Path(name).stem.casefold(): name for name in measured.index if stems[Path(name).stem.casefold()] == 1}
+    known |= {name.casefold(): name for name in measured.index} | {name: name for name in measured.index}
+    cases = reported["case"].map(lambda name: known.get(name, known.get(name.casefold(), name)))
+    refuse_rows(reported["case"], cases.duplicated(), path, "is there twice. Keep one row a case")
+    rows = reported.assign(measured=measured.reindex(cases).to_numpy())
+    usable = (rows["measured"].notna() & rows["low"].notna()).to_numpy()
+    if not usable.any():
+        raise InputError(
+            f"No case in {path} ({', '.join(reported['case'][:3])}) has a share in the results "
+            f"({', '.join(measured.index[:3])}). Name the cases as cases.csv does, or run again with --case-key."
+        )
+    unmatched = [*reported["case"][~usable], *measured.index.difference(pd.Index(cases))]
+    rows = rows[usable]
+    found, ranges = rows["measured"].to_numpy(), rows[["low", "high"]].to_numpy()
+    middle, outside = ranges.mean(1), found - found.clip(*ranges.T)
+    errors = {"error": found - middle, "absolute error": abs(found - middle), "distance from the range": abs(outside)}
+    scores = agreement_scores(middle, found, errors, list(rows["case"]), seed)
+    report = Report(notes=["A range counts as its middle. 'Normal' and 'not increased' mean 0 to 5%."])
+    report.tables["reported"] = Table(rows.assign(points_outside=outside), "Each case, in per cent")
+    report.tables["scores"] = Table(scores, f"{len(rows)} cases against {path.name}")
+    report.pictures["agreement"] = partial(agreement_plot, middle, found, ("Reported", "Measured"), ranges)
+    if unmatched:
+        report.notes.append(f"Left out, lacking a reported or a measured share: {', '.join(unmatched)}.")
+    return report

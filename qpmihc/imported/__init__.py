@@ -1,1 +1,0 @@
-"""`qpmihc spatial`: measuring objects that were found before, by qpmihc or by any other tool."""

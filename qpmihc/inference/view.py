@@ -1,0 +1,111 @@
+"""One chunk as a task sees it: its pixels, the networks' outputs over it, and the way back to the slide's grid."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+import shapely
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from qpmihc.core.geometry import Shapes
+from qpmihc.core.outlines import label_patches, trace
+from qpmihc.inference.chunks import BLOCK, Chunk
+from qpmihc.inference.device import upload
+from qpmihc.inference.tiles import tiler_for
+from qpmihc.models.card import MAIN
+from qpmihc.models.folder import Model
+from qpmihc.slides.slide import Patch, Slide, Window
+from qpmihc.slides.tissue import tissue_mask
+
+_TISSUE_UM = 2.0
+_CELL_RADIUS_UM = 4.0
+
+
+class ChunkView:
+    """A chunk with a margin all round, so that an object on the chunk's edge is seen whole.
+
+    Maps of a view may be coarser than the model's pixels by any whole `step`. What the view returns is in the
+    model's pixels on the slide-wide grid.
+    """
+
+    def __init__(
+        self, slide: Slide, chunk: Chunk, model: Model, margin: int, device: torch.device, tile_size: int | None
+    ) -> None:
+        self.card, self.chunk, self.margin, self.device = model.card, chunk, margin, device
+        self.window = chunk.window.grown(margin)
+        self._tilers = {name: tiler_for(model, name, device) for name in model.card.networks}
+        self._tile_size = tile_size
+        stride = max(tiler.network.stride for tiler in self._tilers.values())
+        self._covered = self.window.aligned(stride)
+        self._read = self._covered.grown(max(BLOCK - margin, *(tiler.halo for tiler in self._tilers.values())))
+        self._patch = slide.read(self._read, model.card.pixel_size_um)
+        self._uploaded = upload(self._patch.pixels, device)
+        self._blocks = np.array(chunk.blocks)
+
+    @property
+    def pixels(self) -> NDArray[np.uint8]:
+        return self._patch.pixels[self.window.slices_in(self._read)]
+
+    def predict(self, network: str = MAIN) -> Tensor:
+        """A network's (channels, rows, columns) over the view. It means nothing where the view is not `usable`."""
+        tiler = self._tilers[network]
+        pixels = self._uploaded[self._covered.grown(tiler.halo).slices_in(self._read)]
+        x, y, width, height = (
+            value // tiler.network.output_stride for value in self.window.moved(-self._covered.x, -self._covered.y)
+        )
+        return tiler.predict(pixels, self._tile_size, self._is_wanted)[:, y : y + height, x : x + width]
+
+    def step_of(self, array: Any) -> int:
+        return int(self.window.width // array.shape[-1])
+
+    def usable(self, step: int) -> NDArray[np.bool_]:
+        """Where the slide was imaged, and a region is near."""
+        usable = self._patch.imaged[self.window.slices_in(self._read)][::step, ::step]
+        if self._blocks.all():
+            return np.ascontiguousarray(usable)
+        near = self._blocks.repeat(BLOCK // step, axis=0).repeat(BLOCK // step, axis=1)
+        inset = (BLOCK - self.margin) // step
+        return usable & near[inset:, inset:][: usable.shape[0], : usable.shape[1]]
+
+    def core(self, array: NDArray) -> NDArray:
+        """A map without its margin."""
+        margin = self.margin // self.step_of(array)
+        return array[margin:-margin, margin:-margin]
+
+    def owns(self, xy: NDArray, step: int) -> NDArray[np.bool_]:
+        """Whether pixels of a map lie in this chunk, so that what starts there is no other chunk's to report."""
+        inside = xy * step - self.margin
+        return ((inside >= 0) & (inside < self.chunk.window[2:])).all(axis=1)
+
+    def on_grid(self, xy: NDArray, step: int) -> NDArray:
+        return xy * step + self.window[:2]
+
+    def outline_core(self, labels: NDArray, step: int) -> tuple[NDArray, Shapes]:
+        """Trace a label map that has no margin."""
+        present, shapes = trace(labels)
+        return present, shapely.transform(shapes, lambda xy: xy * step + self.chunk.window[:2])
+
+    def tissue(self, cells_xy: NDArray) -> Shapes:
+        """The chunk's tissue. Wherever a cell was found is tissue, however pale."""
+        step = 2 ** int(np.clip(round(np.log2(_TISSUE_UM / self.card.pixel_size_um)), 0, 4))
+        pixel_size_um, window = step * self.card.pixel_size_um, self.chunk.window.grown(BLOCK)
+        part = window.slices_in(self._read)
+        pixels, imaged = self._patch.pixels[part], self._patch.imaged[part]
+        for _ in range(step.bit_length() - 1):  # halving is several times faster than any other factor
+            pixels = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        imaged = np.ascontiguousarray(imaged[step // 2 :: step, step // 2 :: step])
+        mask = tissue_mask(Patch(pixels, imaged), pixel_size_um, np.array(self.chunk.glass))
+
+        cells = np.zeros(mask.shape, np.uint8)
+        cells[tuple(((cells_xy - window[:2]) // step).astype(int).T[::-1])] = 1
+        disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(_CELL_RADIUS_UM / pixel_size_um) + 1,) * 2)
+        mask, inset = mask | (cv2.dilate(cells, disc) > 0) & imaged, BLOCK // step
+        return self.outline_core(label_patches(mask[inset:-inset, inset:-inset]), step)[1]
+
+    def _is_wanted(self, tile: Window) -> bool:
+        blocks = self.chunk.window.grown(BLOCK)
+        touched = tile.moved(*self._covered[:2]).aligned(BLOCK).intersection(blocks).moved(-blocks.x, -blocks.y)
+        x, y, width, height = (value // BLOCK for value in touched)
+        return bool(self._blocks[y : y + height, x : x + width].any())

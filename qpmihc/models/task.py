@@ -1,0 +1,64 @@
+"""What the rest of the code may know of a task. Each task's record lies in `qpmihc/tasks`, and needs no torch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from qpmihc.models.card import ModelCard
+
+MATCH_RADIUS_UM = 3.75
+RGB = 3
+"""The channels of a brightfield image."""
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """A function, named as `package.module:function`, that is imported only when it is called."""
+
+    path: str
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return resolve_name(self.path)(*arguments, **options)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A kind of model: what it reads, what it finds, and how it learns."""
+
+    name: str
+    finds: str
+    """In a pathologist's words, for a list to choose from."""
+    geometry: Literal["points", "outlines"]
+    outputs: Callable[[int], int]
+    """The main network's channels, for a number of classes."""
+    margin: int
+    """How far beyond a chunk an object that starts in it can reach, in the model's pixels."""
+    find: Lazy
+    """From a `ChunkView` and a method's name to the chunk's pieces."""
+    train: Lazy
+    """From labelled images or pairs, and `training.dots.Options`, to a model in the options' folder."""
+    input_channels: int = RGB
+    learns_from: Literal["dots", "pairs"] = "dots"
+    maps: Lazy | None = None
+    """From a network's name and output to the channels that `virtual-stain` writes, from 0 to 1."""
+    other_methods: Callable[["ModelCard"], tuple[str, ...]] = lambda card: ()
+    """What `--method` can choose besides the default."""
+    scores_a_share: bool = False
+    """Whether the result is one class's share of the cells, which then gets a hot spot and fragments."""
+    caveat: str = ""
+    """What the methods text must say of every model of this task."""
+    match_radius_um: float = MATCH_RADIUS_UM
+    """How near its dot a cell must be found."""
+    cases_of_doubt: int = 0
+    """With this many held-out cases, training moves a threshold halfway to their best."""
+
+
+def task_named(name: str) -> Task:
+    """Raises ValueError for a name that no task has."""
+    from qpmihc.tasks import TASKS
+
+    if name not in TASKS:
+        raise ValueError(f"{name!r} is none of the tasks {', '.join(TASKS)}")
+    return TASKS[name]

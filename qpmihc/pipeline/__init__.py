@@ -1,1 +1,0 @@
-"""One image, from its regions to its result."""

@@ -1,1 +1,0 @@
-"""What `qpmihc evaluate` does: set a model, or another reader, against what is known, and report the scores."""

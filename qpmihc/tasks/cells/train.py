@@ -1,0 +1,116 @@
+"""`train cells`: a map of cell centres, and a class at each."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional as F
+
+from qpmihc.core.classes import ObjectClass
+from qpmihc.core.errors import InputError
+from qpmihc.inputs.labels import LabelledImage
+from qpmihc.models.card import MAIN, ModelCard, NetworkSpec
+from qpmihc.models.network import Network, as_input
+from qpmihc.models.vgg import VggUNet
+from qpmihc.tasks.cells import TASK
+from qpmihc.tasks.cells.teachers import Teachers
+from qpmihc.training.augment import Crops
+from qpmihc.training.dots import Lesson, Options, Outcome, dotted_classes, starting_card, starting_network, teach
+from qpmihc.training.fields import Field, read_fields
+from qpmihc.training.held_out import dot_counts
+from qpmihc.training.targets import (
+    UNKNOWN,
+    Example,
+    centre_heat,
+    centre_loss,
+    class_loss,
+    class_weights,
+    dilated_dots,
+    near_undecided,
+    nearest_dot,
+)
+
+STEPS, FINE_TUNING_STEPS = 4500, 800
+_CENTRE_SIGMA_UM, _CLASS_RADIUS_UM = 2.1, 4.0
+_PAPER_DOT_RADIUS_UM = 1.75
+_CLASS_LOSS_WEIGHT = 0.5
+FAST = {"widths": [16, 32, 64], "depth": 2}
+TAUGHT, _TAUGHT_DECAY = {"widths": [16, 48, 96], "depth": 2}, 0.02
+"""Dots alone are too few to fill a wider network, but teachers' maps never run out."""
+
+
+def train_cells(
+    images: Sequence[LabelledImage],
+    options: Options,
+    paper: bool = False,
+    encoder_weights: Path | None = None,
+    denominator: str = "",
+) -> Outcome:
+    card = starting_card(TASK.name, options)
+    if card and paper:
+        raise InputError("--from keeps the network of the model that it starts from. Leave out --paper.")
+    classes = dotted_classes(images, options.start)
+    card = card or _new_card(classes, paper, TAUGHT if encoder_weights else FAST)
+    card = card.model_copy(update={"denominator": denominator or card.denominator})
+    network = starting_network(card, MAIN, options)
+    fields, counts = read_fields(images, card.class_names, card.pixel_size_um), dot_counts(images, card.class_names)
+    steps = options.steps or (FINE_TUNING_STEPS if options.start else STEPS)
+    if isinstance(network, VggUNet):
+        if encoder_weights:
+            network.load_encoder(encoder_weights)
+        lesson = _paper_lesson(fields, card, steps)
+    else:
+        examples = [_example(field) for field in fields]
+        lesson = Lesson(examples, Crops(hue=0.6, artefacts=0.03), partial(_loss, class_weights(counts)), steps)
+        if encoder_weights:
+            teachers = Teachers(encoder_weights, TASK.outputs(len(classes)), lesson)
+            lesson = replace(lesson, loss=teachers.loss, prepare=teachers.learn, weight_decay=_TAUGHT_DECAY)
+    return teach(card, network, lesson, images, options)
+
+
+def _new_card(classes: list[ObjectClass], paper: bool, sizes: dict = FAST) -> ModelCard:
+    outputs = {"outputs": TASK.outputs(len(classes))}
+    if paper:
+        spec, pixel_size_um, apart_um = NetworkSpec(architecture="vgg-unet", options=outputs), 0.25, 2.5
+    else:
+        spec, pixel_size_um, apart_um = NetworkSpec(architecture="fast-unet", options=outputs | sizes), 0.5, 3.0
+    return ModelCard(
+        name="",
+        task=TASK.name,
+        classes=classes,
+        pixel_size_um=pixel_size_um,
+        networks={MAIN: spec},
+        thresholds={each.name: 0.38 for each in classes},
+        peak_distance_um=apart_um,
+    )
+
+
+def _example(field: Field) -> Example:
+    distance, dot = nearest_dot(field, field.codes >= 0)
+    labels = np.where(distance <= _CLASS_RADIUS_UM, np.append(field.codes, 0)[dot], UNKNOWN).astype(np.uint8)
+    return Example(
+        field, centre_heat(distance, _CENTRE_SIGMA_UM), field.labelled & ~near_undecided(field, distance), labels
+    )
+
+
+def _loss(weights: Tensor, network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
+    maps = network(as_input(pixels))
+    return (
+        centre_loss(maps[:, 0], heat, known)
+        + _CLASS_LOSS_WEIGHT * (class_loss(maps[:, 1:], labels, weights) * heat).mean()
+    )
+
+
+def _paper_lesson(fields: Sequence[Field], card: ModelCard, steps: int) -> Lesson:
+    """Dilated dots against background, with weighted cross entropy."""
+    examples = [_example(field)._replace(labels=dilated_dots(field, card, _PAPER_DOT_RADIUS_UM)) for field in fields]
+
+    def loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
+        logits = network(as_input(pixels)).float()
+        weights = logits.new_tensor([1.0] + [3.0] * (logits.shape[1] - 1))
+        return F.cross_entropy(logits, labels.long(), weights, ignore_index=UNKNOWN, reduction="none").mean()
+
+    return Lesson(examples, Crops(size=128, count=4, output_stride=1, background=0), loss, steps, learning_rate=5e-4)

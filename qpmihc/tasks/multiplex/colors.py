@@ -1,0 +1,100 @@
+"""What the stains look like, and which classes form nests, estimated from the pixels round the dots."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from qpmihc.core.classes import to_hex, to_rgb
+from qpmihc.core.outlines import label_patches
+from qpmihc.inference.splitting import fill_holes
+from qpmihc.models.card import Stains
+from qpmihc.models.stains import nearest_stain, optical_density, stain_vectors
+from qpmihc.tasks.multiplex.panel import Panel
+from qpmihc.training.fields import Field
+from qpmihc.training.targets import nearest_dot
+
+STAINED, FAINT = 0.3, 0.12
+"""A pixel is stained from the first share of its stain's full strength, and a nest's from the second."""
+
+_HAEMATOXYLIN = optical_density((62, 104, 151), (221, 220, 219))
+_NEAR_UM = (3.5, 8.0)
+_GREY = 0.975
+_NEST_UM2 = 600.0
+
+
+def density_of(field: Field) -> NDArray[np.float32]:
+    return optical_density(field.pixels, field.glass)
+
+
+def estimate_stains(
+    fields: Sequence[Field], class_names: Sequence[str], panel: Panel, before: Stains | None = None
+) -> Stains:
+    """A class's colour is that of the densest pixels near its dots, and the counterstain's that of other nuclei."""
+    glass = np.array(to_rgb(panel.glass)) if panel.glass else np.median([field.glass for field in fields], axis=0)
+    density, distance, code = map(np.concatenate, zip(*map(_by_nearest_dot, fields), strict=True))
+
+    def color(of_density: NDArray) -> str:
+        return to_hex(np.rint(glass * np.exp(-of_density)).clip(0, 255).astype(int).tolist())
+
+    def estimate(index: int) -> str:
+        if before and not (code == index).any():
+            return before.of_classes[index]
+        # A lymphocyte's stain lies at its dot, and a large cell's beyond its pale nucleus.
+        rings = [_densest(density[(code == index) & (distance <= radius)], 0.3) for radius in _NEAR_UM]
+        return color(_purest(max(rings, key=np.mean)))
+
+    of_classes = [panel.colors.get(name) or estimate(index) for index, name in enumerate(class_names)]
+    elsewhere = density[distance > _NEAR_UM[-1]]
+    rivals = optical_density([to_rgb(each) for each in of_classes], glass)
+    bluish = elsewhere[nearest_stain(elsewhere, np.vstack([_HAEMATOXYLIN, rivals]))[0] == 0]
+    counterstain = color(np.median(_densest(bluish, 0.05), axis=0) if len(bluish) else _HAEMATOXYLIN)
+    return Stains(of_classes=of_classes, counterstain=panel.counterstain or counterstain, glass=color(np.zeros(3)))
+
+
+def _by_nearest_dot(field: Field) -> tuple[NDArray, NDArray, NDArray]:
+    """For the labelled pixels: their density, the µm to the nearest dot, and its class."""
+    distance, dot = nearest_dot(field, np.ones(len(field.xy), bool))
+    return density_of(field)[field.labelled], distance[field.labelled], np.append(field.codes, -1)[dot[field.labelled]]
+
+
+def _densest(densities: NDArray, share: float) -> NDArray:
+    total = densities.sum(axis=1)
+    return densities[total >= np.quantile(total, 1 - share)]
+
+
+def _purest(densities: NDArray) -> NDArray:
+    """The median of the half that is least like haematoxylin, which lies under any stain over a nucleus.
+
+    A grey or black stain is left as it is, since that half would be its brown fringe.
+    """
+    directions = densities / np.linalg.norm(densities, axis=1, keepdims=True).clip(1e-3)
+    likeness = directions @ _HAEMATOXYLIN
+    is_grey = np.median(directions.sum(axis=1)) / np.sqrt(3) > _GREY
+    return np.median(densities if is_grey else densities[likeness <= np.median(likeness)], axis=0)
+
+
+def stained(density: NDArray, stains: Stains, least: float = STAINED) -> NDArray[np.intp]:
+    """The code of the class whose stain each density shows, or −1."""
+    nearest, amount = nearest_stain(density, stain_vectors(stains))
+    return np.where((amount >= least) & (nearest < len(stains.of_classes)), nearest, -1)
+
+
+def closed(mask: NDArray[np.bool_], pixel_size_um: float, gap_um: float = 2.0) -> NDArray[np.bool_]:
+    """A stain's mask with the gaps between its grains and the nuclei within it filled."""
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(gap_um / 2 / pixel_size_um) + 1,) * 2)
+    return fill_holes(cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, disc) > 0, pixel_size_um)
+
+
+def forms_nests(fields: Sequence[Field], stains: Stains) -> NDArray[np.bool_]:
+    """For each class, whether most of its dots lie on patches of its stain far larger than any cell."""
+    votes = np.zeros(len(stains.of_classes))
+    for field in fields:
+        shown, (x, y) = stained(density_of(field), stains, FAINT), field.xy.astype(int).T
+        for code in np.unique(field.codes[field.codes >= 0]):
+            patches = label_patches(closed(shown == code, field.pixel_size_um))
+            under = patches[y, x][field.codes == code]
+            is_large = (np.bincount(patches.ravel())[under] * field.pixel_size_um**2 > _NEST_UM2) & (under > 0)
+            votes[code] += 2 * is_large.sum() - len(is_large)
+    return votes > 0

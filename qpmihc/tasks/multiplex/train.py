@@ -1,0 +1,205 @@
+"""`train multiplex`: one small network for centres, masks and stain concentrations, and on request the paper's two."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional as F
+
+from qpmihc.core.errors import InputError
+from qpmihc.core.geometry import Geometry
+from qpmihc.core.progress import say
+from qpmihc.inference.device import choose_device
+from qpmihc.inputs.labels import LabelledImage
+from qpmihc.models.card import MAIN, ModelCard, NetworkSpec
+from qpmihc.models.folder import Model, save_model
+from qpmihc.models.network import Network, as_input
+from qpmihc.models.stains import optical_density, stain_colors
+from qpmihc.models.weights import pack, unpack
+from qpmihc.slides.slide import Slide
+from qpmihc.tasks.multiplex import TASK
+from qpmihc.tasks.multiplex.colors import estimate_stains, forms_nests
+from qpmihc.tasks.multiplex.find import Heads
+from qpmihc.tasks.multiplex.guessed_dots import guess_labels
+from qpmihc.tasks.multiplex.panel import MOST_STAINS, Panel
+from qpmihc.tasks.multiplex.recolor import recolored
+from qpmihc.tasks.multiplex.superpixels import PAPER_LABELS, cell_dots, grown_labels
+from qpmihc.training.augment import Crops, batches
+from qpmihc.training.dots import Lesson, Options, Outcome, dotted_classes, starting_card, starting_network, teach
+from qpmihc.training.fields import Field, read_fields
+from qpmihc.training.loop import fit
+from qpmihc.training.targets import (
+    UNKNOWN,
+    Example,
+    centre_heat,
+    centre_loss,
+    class_loss,
+    class_weights,
+    near_undecided,
+    nearest_dot,
+)
+
+PIXEL_SIZE_UM = 0.5
+STEPS, FINE_TUNING_STEPS = 3000, 800
+FAST = {"widths": [32, 48, 64], "depth": 1}
+CROPS = Crops(size=64, count=32, zoom=0.15, hue=0.2, artefacts=0.15, background=0)
+_COPIES = 4
+_CENTRE_SIGMA_UM, _CENTRES_APART_UM = 1.25, 2.3
+_CENTRE_WEIGHT, _STAIN_WEIGHT = 12.0, 0.5
+
+
+def train_multiplex(
+    images: Sequence[LabelledImage], options: Options, panel: Panel | None = None, paper_labels: str | None = None
+) -> Outcome:
+    """With `paper_labels` (a key of `PAPER_LABELS`), ColorAE and the paper's U-Net are trained as well."""
+    card, fields = _card_and_fields(images, options, panel or Panel())
+    rng = np.random.default_rng(options.seed)
+    examples = [example for field in fields for example in _examples(field, card, rng)]
+    steps = options.steps or (FINE_TUNING_STEPS if options.start else STEPS)
+    lesson = Lesson(examples, CROPS, partial(_loss, _pixel_weights(examples, card), _stain_matrix(card)), steps)
+    outcome = teach(card, starting_network(card, MAIN, options), lesson, images, options)
+    if paper_labels:
+        outcome = replace(outcome, model=_with_paper_networks(outcome.model, lesson, paper_labels, options))
+        save_model(outcome.model, options.out)
+    return outcome
+
+
+def train_from_colors(
+    sources: Sequence[tuple[str, Slide, Geometry]], options: Options, panel: Panel, paper_labels: str | None = None
+) -> Outcome:
+    """Train on the areas of named slides that have no dots."""
+    panel = replace(panel, kinds=dict.fromkeys(panel.names, "cells") | panel.kinds)
+    images = guess_labels(sources, panel, PIXEL_SIZE_UM, options.seed)
+    return train_multiplex(images, replace(options, dots_are_guessed=True), panel, paper_labels)
+
+
+def _card_and_fields(images: Sequence[LabelledImage], options: Options, panel: Panel) -> tuple[ModelCard, list[Field]]:
+    card, classes = starting_card(TASK.name, options), dotted_classes(images, options.start)
+    names = [each.name for each in classes]
+    if len(names) > MOST_STAINS:
+        raise InputError(
+            f"The dots have {len(names)} classes ({', '.join(names)}). Merge them into {MOST_STAINS} at most."
+        )
+    panel = panel.spelled_as(names)
+    fields = read_fields(images, names, PIXEL_SIZE_UM)
+    stains = estimate_stains(fields, names, panel, card.stains if card else None)
+    kinds = (
+        [each.kind for each in classes] if card else np.where(forms_nests(fields, stains), "areas", "cells").tolist()
+    )
+    classes = [
+        each.model_copy(update={"kind": panel.kinds.get(each.name, kind)})
+        for each, kind in zip(classes, kinds, strict=True)
+    ]
+    areas = [each.name for each in classes if each.kind == "areas"]
+    target = panel.target or (card.target if card else areas[0] if len(areas) == 1 else None)
+    say(f"Classes: {', '.join(f'{each.name} ({each.kind})' for each in classes)}. Tumour class: {target or 'none'}.")
+    spec = NetworkSpec(architecture="fast-unet", options={"outputs": TASK.outputs(len(names))} | FAST)
+    return ModelCard(
+        name="",
+        task=TASK.name,
+        classes=classes,
+        target=target,
+        pixel_size_um=PIXEL_SIZE_UM,
+        stains=stains,
+        peak_distance_um=_CENTRES_APART_UM,
+        networks={MAIN: card.networks[MAIN] if card else spec},
+        thresholds=card.thresholds if card else {name: 0.3 for name in names if name not in areas},
+    ), fields
+
+
+def _examples(field: Field, card: ModelCard, rng: Generator) -> list[Example]:
+    """The field as it is, and as often again with its cells' stains traded."""
+    distance, (labels, cells) = nearest_dot(field, cell_dots(field, card))[0], grown_labels(field, card)
+    example = Example(
+        field, centre_heat(distance, _CENTRE_SIGMA_UM), field.labelled & ~near_undecided(field, distance), labels
+    )
+    if not cells.any():
+        return [example] * 2 * _COPIES
+    return [example] * _COPIES + [recolored(example, cells, card, rng) for _ in range(_COPIES)]
+
+
+def _pixel_weights(examples: Sequence[Example], card: ModelCard) -> Tensor:
+    counts = sum(np.bincount(example.labels.ravel(), minlength=UNKNOWN + 1) for example in examples)
+    return class_weights(np.asarray(counts)[: len(card.classes) + 1])
+
+
+def _stain_matrix(card: ModelCard) -> Tensor:
+    assert card.stains
+    return torch.from_numpy(optical_density(stain_colors(card.stains)))
+
+
+def _loss(
+    weights: Tensor, stains: Tensor, network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor
+) -> Tensor:
+    heads = Heads.of(network(as_input(pixels)).float().contiguous())
+    return (
+        _CENTRE_WEIGHT * centre_loss(heads.centres, heat, known)
+        + class_loss(heads.classes, labels, weights).mean()
+        + _STAIN_WEIGHT * color_loss(heads.stains, pixels, labels, stains)
+    )
+
+
+def color_loss(roots: Tensor, pixels: Tensor, labels: Tensor, stains: Tensor, stained_weight: float = 1.0) -> Tensor:
+    """ColorAE's two losses, in optical density: all stains together must rebuild the image, and so must each pixel's
+    labelled stain alone. For an unstained pixel, that is the counterstain with the background."""
+    with torch.autocast(roots.device.type, enabled=False):
+        stains, amounts = stains.to(roots.device), roots.float().square()
+        density = (256 / (pixels.permute(0, 3, 1, 2).float() + 1)).log()
+        density = F.avg_pool2d(density, density.shape[-1] // roots.shape[-1]).permute(0, 2, 3, 1)
+        rebuilt = torch.einsum("bshw,sc->bhwc", amounts, stains)
+        own = torch.where((labels == 0) | (labels == UNKNOWN), len(stains) - 2, labels.long() - 1)
+        alone = amounts.gather(1, own[:, None])[:, 0, ..., None] * stains[own]
+        alone = alone + (amounts[:, -1] * (labels == 0))[..., None] * stains[-1]
+        weights = torch.where(labels == 0, 1.0, stained_weight) * (labels != UNKNOWN)
+        return F.mse_loss(rebuilt, density) + ((alone - density).square() * weights[..., None]).mean()
+
+
+def _with_paper_networks(model: Model, main: Lesson, paper_labels: str, options: Options) -> Model:
+    count, stains = len(model.card.classes), _stain_matrix(model.card)
+    specs = {
+        "colorae": NetworkSpec(architecture="colorae", options={"outputs": count + 2}),
+        "unet": NetworkSpec(architecture="fast-unet", options={"outputs": count + 1, "dropout": 0.2}),
+    }
+    card = model.card.model_copy(update={"networks": model.card.networks | specs})
+    coarse = [each._replace(labels=PAPER_LABELS[paper_labels](each.field, card)) for each in main.examples]
+    weights = _pixel_weights(coarse, card)
+
+    def colorae_loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
+        # Cells cover so few pixels that, unweighted, their stains' maps die out.
+        return color_loss(network(as_input(pixels)), pixels, labels, stains, stained_weight=10)
+
+    def unet_loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(
+            network(as_input(pixels)).float(),
+            labels.long(),
+            weights.to(labels.device),
+            ignore_index=UNKNOWN,
+            reduction="none",
+        ).mean()
+
+    lessons = {
+        "colorae": Lesson(
+            main.examples,
+            replace(CROPS, size=32, count=16, output_stride=1, artefacts=0),
+            colorae_loss,
+            main.steps // 3 + 1,
+            1e-3,
+        ),
+        "unet": Lesson(coarse, CROPS, unet_loss, main.steps // 3 + 1),
+    }
+    networks, rng = {MAIN: unpack(model)}, np.random.default_rng(options.seed)
+    for name, lesson in lessons.items():
+        networks[name] = starting_network(card, name, options)
+        crops = batches(lesson.examples, lesson.crops, rng)
+        fit(
+            [lesson.learner(networks[name])],
+            crops,
+            lesson.steps,
+            choose_device(options.device),
+            label=f"Training {name}",
+        )
+    return pack(card, networks)

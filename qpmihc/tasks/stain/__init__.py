@@ -1,0 +1,16 @@
+"""The `stain` task: fluorescence channels predicted from brightfield, and the cells and tumour areas in them."""
+
+from qpmihc.models.task import Lazy, Task
+
+TASK = Task(
+    name="stain",
+    finds="Predicted fluorescence channels",
+    geometry="outlines",
+    outputs=lambda classes: classes,
+    margin=64,
+    find=Lazy("qpmihc.tasks.stain.find:find"),
+    train=Lazy("qpmihc.tasks.stain.train:train_stain"),
+    learns_from="pairs",
+    maps=Lazy("qpmihc.tasks.stain.find:predicted_maps"),
+    caveat="The markers were predicted from the brightfield image, and not stained.",
+)

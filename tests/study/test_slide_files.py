@@ -1,0 +1,40 @@
+"""A run over slides that are damaged, or made of several files."""
+
+import hashlib
+import os
+
+from qpmihc.results.store import read_info
+from qpmihc.study.fingerprint import digest
+from tests.slides.files import ome_image, write_crashing, write_ome, write_scn
+from tests.study.helpers import cells_in, drawn, painted, save_image
+
+
+def test_a_slide_that_crashes_openslide_is_named_and_fails_alone(run, qpmihc, tmp_path):
+    (tmp_path / "in").mkdir()
+    for when in ("opened", "read"):
+        write_crashing(tmp_path / f"in/{when}.scn", when)
+    write_scn(tmp_path / "in/sound.scn", painted((60, 50)), (3, 9), (900, 900))
+    assert run(tmp_path / "in") == 1
+    assert "Failed: opened.scn cannot be opened" in qpmihc.err and "Failed: read.scn cannot be read" in qpmihc.err
+    assert len(cells_in(tmp_path / "out/images/sound")) == 1
+
+
+def test_a_changed_companion_file_is_analysed_again(run, tmp_path):
+    save_image(tmp_path / "in/a.png", drawn("Tumor", (0, 0, 200, 100))).unlink()
+    content = ome_image(0, 0.5, "b.tif", "a.tif")
+    write_ome(tmp_path / "in/a.tif", 255, content)
+    for count in (1, 2):
+        changed = write_ome(tmp_path / "in/b.tif", painted(*[(60, 50), (110, 50)][:count]), content)
+        os.utime(changed, (1e9 + count,) * 2)
+        assert run(tmp_path / "in") == 0
+        assert [len(cells_in(folder)) for folder in (tmp_path / "out/images").iterdir()] == [count]
+
+
+def test_a_single_file_keeps_the_fingerprint_that_stored_results_have(run, tmp_path):
+    path = write_ome(tmp_path / "a.tif", painted((60, 50)), ome_image(0, 0.5, "a.tif"))
+    os.utime(path, (1e9, 1e9))
+    assert run(path) == 0
+    data = path.read_bytes()
+    sample = hashlib.sha256(b"".join(data[len(data) * part // 8 :][: 2**14] for part in range(8))).hexdigest()
+    expected = digest([[(len(data), 10**9), sample], None, (200, 100), (0.5, 0.5), (0, 0)])
+    assert read_info(tmp_path / "out/images/a").inputs["image"] == expected
