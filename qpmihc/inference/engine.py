@@ -9,6 +9,7 @@ import pandas as pd
 import shapely
 
 from qpmihc.core.errors import InputError
+from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import Geometry, union_of
 from qpmihc.core.machine import in_threads, usable_cores
 from qpmihc.core.objects import Objects, concat_objects
@@ -16,6 +17,7 @@ from qpmihc.core.regions import excluded_area, plane_of, select_regions
 from qpmihc.inference import chunks, pieces
 from qpmihc.inference.chunks import Chunk
 from qpmihc.inference.pieces import Findings
+from qpmihc.models.appearance import check
 from qpmihc.models.card import DEFAULT_METHOD
 from qpmihc.models.folder import Model
 from qpmihc.models.readable import require_readable
@@ -24,6 +26,7 @@ from qpmihc.slides.slide import Slide
 from qpmihc.slides.tissue import default_area, is_snapshot
 
 _SMALLEST_TILE = 64
+_NO_TISSUE = Flag(code="no_tissue", message="No tissue was found in the regions. Check that they lie on the section.")
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,12 @@ class Detector:
         threads = max(1, min(usable_cores(), len(planned)))
         process = partial(self.process, slide, cores=usable_cores() // threads)
         return self.join(slide, area, in_threads(process, planned, threads))
+
+    def flags(self, slide: Slide, findings: Findings) -> list[Flag]:
+        """The doubts about an image whose objects have been found."""
+        if findings.tissue.is_empty:
+            return [_NO_TISSUE]
+        return check(self.model.card.appearance, slide, findings.tissue)
 
 
 def detect(

@@ -20,8 +20,9 @@ from qpmihc.core.outlines import united
 from qpmihc.inference.chunks import CHUNK
 from qpmihc.models.folder import Model
 from qpmihc.slides.slide import Downsample, Slide
+from qpmihc.slides.unreadable import KINDS
 
-CELL, AREA, TISSUE, SUPPORT = "cell", "area", "tissue", "support"
+CELL, AREA, TISSUE, UNREADABLE, SUPPORT = "cell", "area", "tissue", "unreadable", "support"
 """Support is the mask of a class, in an anchored ensemble. What lies on a patch with no anchor pixel is dropped."""
 CODE, ANCHORED = "code", "anchored"
 
@@ -32,7 +33,10 @@ SMALLEST_AREA_UM2 = 40.0
 class Findings(NamedTuple):
     objects: Objects
     tissue: Geometry
-    """The imaged tissue within the area that was analysed."""
+    """The imaged, readable tissue within the area that was analysed."""
+    unreadable: Mapping[str, Geometry]
+    """What else of the area is hidden, for each of `slides.unreadable.KINDS` that occurs. It holds no objects, and
+    overlaps neither the tissue nor another kind."""
 
 
 def make_pieces(role: str, shapes: Shapes, codes: Any = -1, measurements: Mapping[str, Any] | None = None) -> Objects:
@@ -43,20 +47,22 @@ def make_pieces(role: str, shapes: Shapes, codes: Any = -1, measurements: Mappin
 def join(slide: Slide, area: Geometry, model: Model, pieces: Objects) -> Findings:
     """Merge what chunks cut, keep the cells whose centroid is in the area, and clip everything else to it."""
     if pieces.empty:
-        return Findings(make_objects(), shapely.MultiPolygon())
+        return Findings(make_objects(), shapely.MultiPolygon(), {})
     downsample = slide.downsample(model.card.pixel_size_um)
     area = shapely.intersection(area, shapely.box(0, 0, *slide.size))
     pieces = pd.DataFrame(
         {name: np.asarray(pieces[name].array) for name in ["geometry", *measurement_names(pieces)]}
     ).assign(role=pieces["object_type"].array)
-    cells, areas, tissue, support = (
-        pieces[pieces["role"] == role].drop(columns="role") for role in (CELL, AREA, TISSUE, SUPPORT)
+    cells, areas, tissue, hidden, support = (
+        pieces[pieces["role"] == role].drop(columns="role") for role in (CELL, AREA, TISSUE, UNREADABLE, SUPPORT)
     )
     with ThreadPoolExecutor(1) as beside:
         # Two threads cannot share a prepared shape.
         within = beside.submit(_tissue, tissue, downsample, copy(area))
         found = _within(*_kept(cells, areas, support, model.card.pixel_size_um), downsample, area)
-        return Findings(_finished(found, slide, model), within.result())
+        by_kind = {KINDS[int(code)]: _tissue(rows, downsample, area) for code, rows in hidden.groupby(CODE)}
+        unreadable = {kind: shape for kind, shape in by_kind.items() if not shape.is_empty}
+        return Findings(_finished(found, slide, model), within.result(), unreadable)
 
 
 def _kept(

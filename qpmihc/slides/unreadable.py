@@ -1,0 +1,3 @@
+"""Tissue that cannot be read: under ink, out of focus, or folded."""
+
+KINDS = ("ink", "blur", "fold")
