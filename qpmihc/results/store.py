@@ -1,6 +1,7 @@
 """One image's result: the files in `images/NAME/`, from which every table derives."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from qpmihc.inputs.formats import read_objects, write_objects
 from qpmihc.inputs.survey import Survey
 from qpmihc.models.task import task_named
 from qpmihc.results.tallies import TALLIES, Tallies, write_tallies
+from qpmihc.slides.tissue import is_snapshot
 
 FORMAT_VERSION = 1
 IMPORTED = "imported"
@@ -56,6 +58,10 @@ class ImageInfo(BaseModel):
     methods: str | None = None
     """How the objects were found, as a sentence or two for a manuscript."""
     flags: list[Flag] = []
+    accepted: tuple[str, ...] = ()
+    """What was given to `--accept`."""
+    is_snapshot: bool = False
+    """Whether it is one field among others, and not a slide."""
     fingerprint: str = ""
     """Changes whenever the inputs do."""
     inputs: dict[str, Any] = {}
@@ -79,6 +85,8 @@ class ImageResult:
     """Each drawn area, less exclusions and clipped to the image. The column `tissue` is the part really analysed."""
     unanalysed: Geometry
     """The tissue outside every region."""
+    unreadable: Mapping[str, Geometry] = field(default_factory=dict)
+    """What lies in the regions and could not be read, by kind. It is no part of their tissue."""
     tallies: Tallies | None = None
     """What `measure` found."""
     scene: Any = field(default=None, repr=False)
@@ -113,6 +121,7 @@ def image_info(found: Survey, **about_objects: Any) -> ImageInfo:
         pixel_size_um=found.slide.require_pixel_size(),
         z=found.plane[0],
         t=found.plane[1],
+        is_snapshot=is_snapshot(found.slide),
         **about_objects,
     )
 
@@ -147,7 +156,9 @@ def read_regions(folder: Path) -> ImageResult:
     """The result without its objects."""
     info = read_info(folder)
     rows = read_objects(folder / REGIONS)
-    return ImageResult(info, make_objects(), rows[:-1].drop(columns="analysed"), rows.geometry.iloc[-1])
+    regions, rest = rows[rows["analysed"]].drop(columns="analysed"), rows[~rows["analysed"]]
+    *unreadable, unanalysed = rest.geometry
+    return ImageResult(info, make_objects(), regions, unanalysed, dict(zip(rest["name"], unreadable, strict=False)))
 
 
 def read_info(folder: Path) -> ImageInfo:
@@ -167,8 +178,9 @@ def image_folders(result_dir: Path) -> list[Path]:
 
 
 def _write_regions(path: Path, result: ImageResult) -> None:
-    """The last row, with `analysed` false, is the unanalysed tissue."""
-    rest = make_objects([result.unanalysed], {"object_type": "annotation", "name": "Unanalysed tissue"})
+    """After the regions, with `analysed` false, come the kinds of unreadable tissue and last the unanalysed tissue."""
+    unseen = {**result.unreadable, "Unanalysed tissue": result.unanalysed}
+    rest = make_objects(list(unseen.values()), {"object_type": "annotation", "name": list(unseen)})
     rest["tissue"] = rest.geometry
     rows = concat_objects([result.regions, rest])
     rows["analysed"] = np.arange(len(rows)) < len(result.regions)

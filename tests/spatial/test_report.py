@@ -24,7 +24,7 @@ def out(tmp_path_factory):
     write_pictures(first, result, ArraySlide(np.full((400, 600, 3), 200, np.uint8), 1.0))
     write_image(first, result)
     for number in range(1, 12):
-        flags = [Flag(code="blurred", message=HOSTILE)] if number == 7 else []
+        flags = [Flag(code="much_unreadable", message=HOSTILE)] if number == 7 else []
         info = read_info(first).model_copy(update={"name": f"{number}{HOSTILE}", "case": f"P{number}", "flags": flags})
         write_info(shutil.copytree(first, out / f"images/{number}"), info)
     export(out)

@@ -93,7 +93,7 @@ def test_a_result_with_only_failures_still_has_tables(tmp_path):
 
 
 def test_an_image_of_another_stain_stays_out_of_its_cases_totals(tmp_path):
-    flag = Flag(code="other_stain", message="Another stain.", excludes=True)
+    flag = Flag(code="other_stain", message="Another stain.")
     good = image_result({"Positive": [(1, 1)]}, FRAME, name="good", model="cd138")
     wrong = image_result({"Positive": [(1, 1), (2, 2)]}, FRAME, name="wrong", flags=[flag])
     alone = image_result({"Positive": [(1, 1)]}, FRAME, name="alone", case="z", flags=[flag])
