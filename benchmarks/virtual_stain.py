@@ -14,8 +14,8 @@ from qpmihc.inference.tiles import Tiler
 from qpmihc.inputs.stain_pairs import read_pairs
 from qpmihc.models.card import NetworkSpec
 from qpmihc.models.weights import build
-from qpmihc.tasks.stain.train import FAST, PAPER, train_stain
-from qpmihc.training.dots import Options
+from qpmihc.tasks.stain.train import FAST, PAPER, train_on_pairs
+from qpmihc.training.job import TrainingJob
 
 RECIPES = {"default": FAST, "pix2pix": PAPER}
 PAPER_STEPS = 200
@@ -34,8 +34,10 @@ def seconds_a_mm2(recipe, side):
 def accuracy(name, steps):
     folder = shared() / "data" / "he-to-mif"
     with tempfile.TemporaryDirectory() as scratch:
-        trained = time_call(train_stain, read_pairs(folder / "train"), Options(Path(scratch), steps), RECIPES[name])
-    table = score_stain(read_pairs(folder / "test"), Detector(trained.value)).tables["channels"].rows
+        trained = time_call(
+            train_on_pairs, read_pairs(folder / "train"), TrainingJob(Path(scratch), steps), RECIPES[name]
+        )
+    table = score_stain(read_pairs(folder / "test"), Detector(trained.value.model)).tables["channels"]
     pearson = table["Pearson"].to_numpy()[: len(table) // 2]
     return [name, f"{trained.cpu_s:.0f}", *(f"{value:.3f}" for value in [*pearson, np.mean(pearson)])]
 

@@ -18,7 +18,7 @@ from qpmihc.inputs.labels import LabelledImage, read_labelled
 from qpmihc.models.folder import Model, load_model
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.slide import Slide
-from qpmihc.tasks.cells.train import STEPS, train_cells
+from qpmihc.tasks.cells.train import STEPS
 
 SUBJECT = r"138-(\d+)"
 
@@ -91,7 +91,7 @@ def precision() -> None:
 
 
 def _short_and_long(label: str, taught: Sequence[LabelledImage], unseen: Sequence[LabelledImage]) -> None:
-    runs = {steps: time_call(trained, train_cells, taught, steps=steps) for steps in (STEPS, 4 * STEPS)}
+    runs = {steps: time_call(trained, "cells", taught, steps=steps) for steps in (STEPS, 4 * STEPS)}
     rows = [[steps, run.wall_s, run.cpu_s, macro_f1(run.value, unseen)] for steps, run in runs.items()]
     print_table(
         f"The default training and four times as much: {label}", ["Steps", "Seconds", "CPU seconds", "Macro F1"], rows
@@ -115,7 +115,7 @@ def ten_tiles() -> None:
 def dots_needed() -> None:
     rows, unseen = [], cd138("test")
     for count in (3, 30, 101):
-        model = trained(train_cells, _tiles(count))
+        model = trained("cells", _tiles(count))
         rows.append([count, *model.card.training.dots.values(), macro_f1(model, unseen)])
     print_table("F1 on cd138/test by the number of dots", ["Tiles", "Negative", "Positive", "Macro F1"], rows)
 

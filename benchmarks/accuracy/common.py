@@ -6,23 +6,23 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from qpmihc.evaluation.scorer import Scorer, Tally
+from qpmihc.evaluation.scorer import ImageCounts, Scorer
 from qpmihc.inference.engine import Detector
 from qpmihc.inputs.labels import LabelledImage
 from qpmihc.models.folder import Model
-from qpmihc.training.dots import Options, Outcome
+from qpmihc.study.training import train
 
 
-def trained(train: Callable[..., Outcome], data: Any, *arguments: Any, **options: Any) -> Model:
+def trained(task: str, data: Any, **options: Any) -> Model:
     with tempfile.TemporaryDirectory() as folder:
-        return train(data, Options(Path(folder) / "model", **options), *arguments).model
+        return train(task, data, Path(folder) / "model", **options).model
 
 
 def tallies(
     scorer: Scorer, model: Model, images: Sequence[LabelledImage], method: str | None = None, device: str = "auto"
-) -> list[Tally]:
+) -> list[ImageCounts]:
     detector = Detector(model, device, method=method)
-    return [scorer.tally(image, detector.find(image.slide, image.area).objects) for image in images]
+    return [scorer.count(image, detector.find(image.slide, image.area).objects) for image in images]
 
 
 def run_parts(*parts: Callable[[], None]) -> None:

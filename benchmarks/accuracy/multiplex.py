@@ -3,9 +3,12 @@
 The pdac-6plex dots are model-labelled, and no person has checked them.
 """
 
+import shutil
+import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -18,13 +21,11 @@ from qpmihc.core.classes import ObjectClass, to_hex
 from qpmihc.core.geometry import centroids, union_of
 from qpmihc.core.objects import make_objects
 from qpmihc.evaluation.matching import match_points
-from qpmihc.evaluation.scorer import Scorer, Tally
+from qpmihc.evaluation.scorer import ImageCounts, Scorer
 from qpmihc.inference.engine import detect
 from qpmihc.inputs.labels import LabelledImage, read_labelled
 from qpmihc.models.folder import Model, load_model
 from qpmihc.slides.array import ArraySlide
-from qpmihc.tasks.multiplex.panel import Panel
-from qpmihc.tasks.multiplex.train import train_from_colors, train_multiplex
 from qpmihc.training.artefacts import add_artefact
 
 FOLDS = 5
@@ -47,7 +48,7 @@ def real_fields() -> list[LabelledImage]:
     return read_labelled(shared() / "data" / "pdac-6plex", PIXEL_SIZE_UM)
 
 
-def score_row(label: str, counted: Sequence[Tally], lymphocytes: Sequence[str] = LYMPHOCYTES) -> list:
+def score_row(label: str, counted: Sequence[ImageCounts], lymphocytes: Sequence[str] = LYMPHOCYTES) -> list:
     table = SCORER.by_class(counted).set_index("class")
     scored = [*lymphocytes, "CD16"]
     paper = table["disc F1"].mean() if lymphocytes is LYMPHOCYTES else table["disc F1"][scored].mean()
@@ -64,9 +65,7 @@ def cross_validation() -> None:
     images, counted, cover = real_fields(), defaultdict(list), []
     for fold in range(FOLDS):
         unseen = images[fold::FOLDS]
-        model = trained(
-            train_multiplex, [image for index, image in enumerate(images) if index % FOLDS != fold], None, "superpixels"
-        )
+        model = trained("multiplex", [image for index, image in enumerate(images) if index % FOLDS != fold], paper=True)
         for method in model.card.methods:
             counted[method] += tallies(SCORER, model, unseen, method)
         cover += [nest_cover(model, image) for image in unseen if (image.dots["class"] == "K17").any()]
@@ -110,7 +109,7 @@ def across_cases() -> None:
     rows = [
         score_row(
             f"Case {seen} to case {other}",
-            tallies(SCORER, trained(train_multiplex, cases[seen]), cases[other]),
+            tallies(SCORER, trained("multiplex", cases[seen]), cases[other]),
             ["CD3", "CD4", "CD8"],
         )
         for seen, other in ("ab", "ba")
@@ -119,11 +118,16 @@ def across_cases() -> None:
 
 
 def colors_alone() -> None:
-    panel = Panel(list(COLORS), {name: to_hex(rgb) for name, rgb in COLORS.items()}, {"K17": "areas"}, "K17")
+    rows = [f"{name},{to_hex(rgb)},{'tumour' if name == 'K17' else 'cells'}" for name, rgb in COLORS.items()]
     images, counted = real_fields(), []
     for fold in range(2):
-        sources = [(image.name, image.slide, shapely.box(0, 0, *image.slide.size)) for image in images[1 - fold :: 2]]
-        counted += tallies(SCORER, trained(train_from_colors, sources, panel), images[fold::2])
+        with tempfile.TemporaryDirectory() as folder:
+            panel = Path(folder, "panel.csv")
+            panel.write_text("\n".join(["class,color,kind", *rows]), encoding="utf-8")
+            for image in images[1 - fold :: 2]:
+                shutil.copy(shared() / "data" / "pdac-6plex" / image.name, folder)
+            model = trained("multiplex", folder, pixel_size_um=PIXEL_SIZE_UM, no_dots=True, panel=panel)
+        counted += tallies(SCORER, model, images[fold::2])
     print_table(
         "From the paper's colours and no dots, on unseen fields (model-labelled dots)",
         HEADER,
@@ -144,9 +148,7 @@ def eight_stains() -> None:
         for each in map(drawn, range(8))
     ]
     scorer = Scorer(stains, radius_um=5.0)
-    table = scorer.by_class(
-        tallies(scorer, trained(train_multiplex, taught), [drawn(seed) for seed in range(100, 112)])
-    )
+    table = scorer.by_class(tallies(scorer, trained("multiplex", taught), [drawn(seed) for seed in range(100, 112)]))
     rows = [
         [
             row["class"],

@@ -88,7 +88,7 @@ def _scored(objects: Objects, classes: Sequence[str]) -> tuple[NDArray[np.float6
     return centroids(np.asarray(objects.geometry.array)[codes != UNSCORED]), codes[codes != UNSCORED]
 
 
-def tally(result: Outcomes, class_count: int) -> NDArray[np.intp]:
+def confusion_matrix(result: Outcomes, class_count: int) -> NDArray[np.intp]:
     side = class_count + 1
     return np.bincount(result.truth * side + result.found, minlength=side**2).reshape(side, side)
 
@@ -97,7 +97,7 @@ def confusion(
     found: Objects, dots: Objects, classes: Sequence[str], pixel_size_um: PixelSizeLike, radius_um: float
 ) -> NDArray[np.intp]:
     """Counts with a row a dot's class and a column a found class, background last. Matrices add over images."""
-    return tally(outcomes(found, dots, classes, pixel_size_um, radius_um), len(classes))
+    return confusion_matrix(outcomes(found, dots, classes, pixel_size_um, radius_um), len(classes))
 
 
 def class_counts(matrix: NDArray) -> NDArray:

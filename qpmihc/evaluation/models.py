@@ -7,9 +7,9 @@ import pandas as pd
 from qpmihc.core.errors import InputError
 from qpmihc.core.progress import progress
 from qpmihc.core.regions import IGNORE
-from qpmihc.evaluation.dots import positive_class, report_dots
-from qpmihc.evaluation.report import Report, Table, flag_notes
-from qpmihc.evaluation.scorer import Scorer, Tally
+from qpmihc.evaluation.cell_scores import positive_class, score_cells
+from qpmihc.evaluation.result import Evaluation, flag_notes
+from qpmihc.evaluation.scorer import ImageCounts, Scorer
 from qpmihc.inference.engine import Detector
 from qpmihc.inputs.labels import LabelledImage
 from qpmihc.models.appearance import check
@@ -21,26 +21,28 @@ def score_model(
     radius_um: float | None = None,
     positive: str | None = None,
     seed: int = 0,
-) -> Report:
+) -> Evaluation:
     """The full report on the first detector, and a table that sets it beside the others."""
     model = detectors[0].model
     scorer = Scorer(model.card.classes, radius_um or model.card.traits.match_radius_um)
     positive = positive_class(scorer, positive, model.card.target)
     notes = _unknown_classes(scorer, images, model.name)
-    tallies: list[list[Tally]] = [[] for _ in detectors]
+    counted: list[list[ImageCounts]] = [[] for _ in detectors]
     flags = []
     with progress("Scoring", len(images), "images") as advance:
         for image in images:
-            for detector, done in zip(detectors, tallies, strict=True):
-                done.append(scorer.tally(image, detector.find(image.slide, image.area).objects))
+            for detector, done in zip(detectors, counted, strict=True):
+                done.append(scorer.count(image, detector.find(image.slide, image.area).objects))
             flags.append((image.name, check(model.card.appearance, image.slide, image.area)))
             advance(1)
     finder = model.name if len(model.card.methods) == 1 else f"{model.name} ({detectors[0].method})"
-    report = report_dots(scorer, images, tallies[0], finder, positive, seed)
-    report.notes += [*notes, *flag_notes(flags), "Scores on images that the model was trained on are too high."]
+    evaluation = score_cells(scorer, images, counted[0], finder, positive, seed)
+    evaluation.notes += [*notes, *flag_notes(flags), "Scores on images that the model was trained on are too high."]
     if len(detectors) > 1:
-        _add_methods(report, scorer, {str(each.method): done for each, done in zip(detectors, tallies, strict=True)})
-    return report
+        _add_methods(
+            evaluation, scorer, {str(each.method): done for each, done in zip(detectors, counted, strict=True)}
+        )
+    return evaluation
 
 
 def _unknown_classes(scorer: Scorer, images: Sequence[LabelledImage], model_name: str) -> list[str]:
@@ -55,16 +57,16 @@ def _unknown_classes(scorer: Scorer, images: Sequence[LabelledImage], model_name
     return [f"Not scored, because the model has no such class: {unknown}."] if unknown else []
 
 
-def _add_methods(report: Report, scorer: Scorer, tallies: dict[str, list[Tally]]) -> None:
+def _add_methods(evaluation: Evaluation, scorer: Scorer, counted: dict[str, list[ImageCounts]]) -> None:
     """The multiplex paper's tables 2 to 5: a row a method and a column a class."""
-    rows = pd.concat({method: scorer.by_class(done) for method, done in tallies.items()}, names=["method"])
+    rows = pd.concat({method: scorer.by_class(done) for method, done in counted.items()}, names=["method"])
     rows = rows.reset_index("method")
-    report.tables["methods"] = Table(rows)
+    evaluation.add("methods", rows)
     titles = {"F1": "One-to-one F1", "disc F1": "The paper's F1", "disc recall": "The paper's recall"}
     titles |= {"disc precision": "The paper's precision", "Dice": "Dice against the outlines"}
     for score in (score for score in titles if score in rows):
-        wide = rows.pivot(index="method", columns="class", values=score).loc[list(tallies), scorer.names]
+        wide = rows.pivot(index="method", columns="class", values=score).loc[list(counted), scorer.names]
         counted = rows[score.replace("F1", "recall").replace("precision", "recall")].notna()
         wide["mean"] = wide[rows["class"][counted].unique()].mean(axis=1)
         table = wide.rename_axis(columns=None).reset_index()
-        report.tables[f"methods-{score.lower().replace(' ', '-')}"] = Table(table, titles[score])
+        evaluation.add(f"methods-{score.lower().replace(' ', '-')}", table, titles[score])

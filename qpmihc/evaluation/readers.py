@@ -12,8 +12,8 @@ from qpmihc.core.files import visible_in
 from qpmihc.core.geometry import centroids, union_of
 from qpmihc.core.objects import Objects
 from qpmihc.core.regions import IGNORE, LABELLED, excluded_area, on_plane, plane_of, select_regions
-from qpmihc.evaluation.dots import positive_class, report_dots
-from qpmihc.evaluation.report import Report
+from qpmihc.evaluation.cell_scores import positive_class, score_cells
+from qpmihc.evaluation.result import Evaluation
 from qpmihc.evaluation.scorer import Scorer
 from qpmihc.inputs.images import ImageInput, find_project, object_files, open_inputs
 from qpmihc.inputs.labels import LabelledImage, dots_in, with_undecided
@@ -27,7 +27,7 @@ def score_reader(
     radius_um: float | None = None,
     positive: str | None = None,
     seed: int = 0,
-) -> Report:
+) -> Evaluation:
     """`other` is a QuPath project, a folder of files named after the images or, for one image, a file."""
     sources = _sources(images, other)
     both = [_common(image, sources[image.name], roi_classes or [LABELLED]) for image in images if image.name in sources]
@@ -48,11 +48,11 @@ def score_reader(
         )
     names = sorted({name.casefold(): name for name in [*sorted(second), *sorted(first)]}.values())
     scorer = Scorer([ObjectClass(name=name, color="#808080") for name in names], radius_um or MATCH_RADIUS_UM)
-    scored, tallies = [image for image, _ in read], [scorer.tally(*pair) for pair in read]
-    report = report_dots(scorer, scored, tallies, other.name, positive_class(scorer, positive), seed)
+    scored, counted = [image for image, _ in read], [scorer.count(*pair) for pair in read]
+    evaluation = score_cells(scorer, scored, counted, other.name, positive_class(scorer, positive), seed)
     if left := sorted({image.name for image in images} - {image.name for image in scored}):
-        report.notes.append(f"Left out, having no second reading of their labelled area: {', '.join(left)}.")
-    return report
+        evaluation.notes.append(f"Left out, having no second reading of their labelled area: {', '.join(left)}.")
+    return evaluation
 
 
 def _sources(images: Sequence[LabelledImage], other: Path) -> dict[str, ImageInput]:

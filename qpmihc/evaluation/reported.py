@@ -12,7 +12,7 @@ import pandas as pd
 from qpmihc.core.errors import InputError
 from qpmihc.core.tables import numbers, read_table, refuse_rows
 from qpmihc.evaluation.plots import agreement_plot
-from qpmihc.evaluation.report import Report, Table, agreement_scores
+from qpmihc.evaluation.result import Evaluation, agreement_scores
 
 _CASE = ("case", "case id", "id", "name", "image")
 _REPORTED = ("reported", "reported %", "reported (%)", "reported percent", "percent", "percentage", "%")
@@ -77,7 +77,7 @@ def measured_shares(
     return 100 * shares.max(axis=1).set_axis(table["case"].str.removeprefix("'"))
 
 
-def score_reported(measured: pd.Series, path: Path, seed: int = 0) -> Report:
+def score_reported(measured: pd.Series, path: Path, seed: int = 0) -> Evaluation:
     """`measured` is each case's percentage, by the case's name."""
     reported = read_reported(path)
     stems = Counter(Path(name).stem.casefold() for name in measured.index)
@@ -98,10 +98,10 @@ def score_reported(measured: pd.Series, path: Path, seed: int = 0) -> Report:
     middle, outside = ranges.mean(1), found - found.clip(*ranges.T)
     errors = {"error": found - middle, "absolute error": abs(found - middle), "distance from the range": abs(outside)}
     scores = agreement_scores(middle, found, errors, list(rows["case"]), seed)
-    report = Report(notes=["A range counts as its middle. 'Normal' and 'not increased' mean 0 to 5%."])
-    report.tables["reported"] = Table(rows.assign(points_outside=outside), "Each case, in per cent")
-    report.tables["scores"] = Table(scores, f"{len(rows)} cases against {path.name}")
-    report.pictures["agreement"] = partial(agreement_plot, middle, found, ("Reported", "Measured"), ranges)
+    evaluation = Evaluation(notes=["A range counts as its middle. 'Normal' and 'not increased' mean 0 to 5%."])
+    evaluation.add("reported", rows.assign(points_outside=outside), "Each case, in per cent")
+    evaluation.add("scores", scores, f"{len(rows)} cases against {path.name}")
+    evaluation.pictures["agreement"] = partial(agreement_plot, middle, found, ("Reported", "Measured"), ranges)
     if unmatched:
-        report.notes.append(f"Left out, lacking a reported or a measured share: {', '.join(unmatched)}.")
-    return report
+        evaluation.notes.append(f"Left out, lacking a reported or a measured share: {', '.join(unmatched)}.")
+    return evaluation

@@ -13,15 +13,15 @@ from qpmihc.core.classes import ObjectClass
 from qpmihc.core.geometry import centroids, union_of
 from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.evaluation.discs import disc_counts
-from qpmihc.evaluation.matching import Outcomes, class_counts, outcomes, precision_recall_f1, tally
-from qpmihc.evaluation.report import mean_of_known, with_intervals
+from qpmihc.evaluation.matching import Outcomes, class_counts, confusion_matrix, outcomes, precision_recall_f1
+from qpmihc.evaluation.result import mean_of_known, with_intervals
 from qpmihc.inputs.labels import LabelledImage
 
 _CELL_UM2 = 5000
 """No cell is larger, not even a megakaryocyte."""
 
 
-class Tally(NamedTuple):
+class ImageCounts(NamedTuple):
     """One image's counts. They add over images."""
 
     outcomes: Outcomes
@@ -52,7 +52,7 @@ class Scorer:
         }
         return objects.assign(**{"class": objects["class"].map(renamed)})
 
-    def tally(self, image: LabelledImage, found: Objects) -> Tally:
+    def count(self, image: LabelledImage, found: Objects) -> ImageCounts:
         size, found = image.slide.require_pixel_size(), self.respelled(found)
         dots, outlines = self.respelled(image.dots), self.respelled(image.outlines)
         # A region of the class Tumor is no outline of a Tumor cell.
@@ -62,28 +62,28 @@ class Scorer:
         # An area that is outlined and not dotted has no discs to touch.
         discs[pd.Index(self.names).isin(outlines["class"]) & ~pd.Index(self.names).isin(dots["class"])] = 0
         overlap = np.array([_overlap(found, outlines, name, image) for name in self.names]) * np.prod(size)
-        return Tally(outcomes(found, dots, self.cell_names, size, self.radius_um), discs, overlap)
+        return ImageCounts(outcomes(found, dots, self.cell_names, size, self.radius_um), discs, overlap)
 
-    def matrices(self, tallies: Sequence[Tally]) -> NDArray:
-        return np.array([tally(each.outcomes, len(self.cell_names)) for each in tallies])
+    def matrices(self, counted: Sequence[ImageCounts]) -> NDArray:
+        return np.array([confusion_matrix(each.outcomes, len(self.cell_names)) for each in counted])
 
-    def by_class(self, tallies: Sequence[Tally]) -> pd.DataFrame:
+    def by_class(self, counted: Sequence[ImageCounts]) -> pd.DataFrame:
         """One-to-one scores, which an area class does not have, then the paper's, then Dice."""
         scores = ["precision", "recall", "F1"]
-        counts, discs = class_counts(self.matrices(tallies).sum(0)), np.sum([each.discs for each in tallies], 0)
+        counts, discs = class_counts(self.matrices(counted).sum(0)), np.sum([each.discs for each in counted], 0)
         table = pd.DataFrame(precision_recall_f1(counts), self.cell_names, scores)
         table.insert(0, "dots", counts[:, 0] + counts[:, 2])
         table.insert(1, "found", counts[:, 0] + counts[:, 1])
         table = table.astype({"dots": object, "found": object}).reindex(self.names)
         table[[f"disc {score}" for score in scores]] = precision_recall_f1(discs)
-        shared, total = np.sum([each.overlap for each in tallies], axis=0).T
+        shared, total = np.sum([each.overlap for each in counted], axis=0).T
         if total.any():
             table["Dice"] = shared / np.where(total > 0, total, np.nan)
         return table.rename_axis("class").reset_index()
 
-    def means(self, tallies: Sequence[Tally], cases: Sequence[str], seed: int) -> pd.DataFrame:
+    def means(self, counted: Sequence[ImageCounts], cases: Sequence[str], seed: int) -> pd.DataFrame:
         """Each dotted class's F1 and their mean, and the mean of the paper's F1, with intervals."""
-        counts, discs = class_counts(self.matrices(tallies)), np.array([each.discs for each in tallies])
+        counts, discs = class_counts(self.matrices(counted)), np.array([each.discs for each in counted])
         dotted, has_discs = (each[..., ::2].sum((0, 2)) > 0 for each in (counts, discs))
 
         def score(rows: NDArray) -> list[float]:

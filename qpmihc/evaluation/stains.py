@@ -12,7 +12,7 @@ from qpmihc.core.geometry import Geometry
 from qpmihc.core.progress import progress
 from qpmihc.evaluation.channels import Block, Comparison, compare, some_views
 from qpmihc.evaluation.plots import channels_plot
-from qpmihc.evaluation.report import Report, Table, flag_notes, interval_note, with_intervals
+from qpmihc.evaluation.result import Evaluation, flag_notes, interval_note, with_intervals
 from qpmihc.evaluation.similarity import RELIABLE_PEARSON, SCORES, color_regression, similarity_scores
 from qpmihc.inference.engine import Detector
 from qpmihc.inputs.stain_pairs import Pair
@@ -21,7 +21,7 @@ from qpmihc.slides.slide import Window
 from qpmihc.slides.tissue import default_area
 
 
-def score_stain(pairs: Sequence[Pair], detector: Detector, seed: int = 0) -> Report:
+def score_stain(pairs: Sequence[Pair], detector: Detector, seed: int = 0) -> Evaluation:
     """Scores pooled over the pixels that both images have, at the model's pixel size: on a slide, over its tissue."""
     card = detector.model.card
     results, flags = [], []
@@ -46,21 +46,23 @@ def score_stain(pairs: Sequence[Pair], detector: Detector, seed: int = 0) -> Rep
     labels = ["mean Pearson", "mean Pearson of colour regression", *(f"Pearson {name}" for name in names)]
     each_image = pd.DataFrame(product([pair.name for pair in pairs], names), columns=["image", "channel"])
     each_image[list(SCORES)] = similarity_scores(sums[:, 0]).reshape(-1, len(SCORES))
-    report = Report(
+    evaluation = Evaluation(
         notes=[
             f"A channel whose Pearson is under {RELIABLE_PEARSON} is unreliable.",
             interval_note(cases),
             *flag_notes(flags),
         ]
     )
-    report.tables = {
-        "scores": Table(with_intervals(labels, score, cases, seed), f"{card.name} against {len(pairs)} real stains"),
-        "channels": Table(pd.DataFrame(pooled.reshape(-1, len(SCORES)), rows, SCORES).reset_index(), "Each channel"),
-        "images": Table(each_image),
-    }
+    evaluation.add(
+        "scores", with_intervals(labels, score, cases, seed), f"{card.name} against {len(pairs)} real stains"
+    )
+    evaluation.add(
+        "channels", pd.DataFrame(pooled.reshape(-1, len(SCORES)), rows, SCORES).reset_index(), "Each channel"
+    )
+    evaluation.add("images", each_image)
     titles = [(f"{real.name} (real)", name) for real, name in zip(card.channels, names, strict=True)]
-    report.pictures["channels"] = partial(channels_plot, some_views(results), titles)
-    return report
+    evaluation.pictures["channels"] = partial(channels_plot, some_views(results), titles)
+    return evaluation
 
 
 def _compare(pair: Pair, detector: Detector, area: Geometry) -> Comparison:

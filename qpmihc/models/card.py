@@ -13,8 +13,6 @@ MAIN = "main"
 """The network that a model uses by default."""
 
 DEFAULT_METHOD = "default"
-PAPER_METHODS = ("colorae", "unet", "union", "intersection", "union-anchor-ae", "union-anchor-unet")
-NEAREST_COLOR = "nearest-color"
 
 
 class NetworkSpec(BaseModel):
@@ -54,6 +52,10 @@ class Training(BaseModel):
     dots_are_guessed: bool = False
     """Whether the dots came from the stains' colours, and not from anyone's judgement."""
     steps: int = 0
+    """The steps that led to these weights. They are fewer than planned if later ones did no good."""
+    planned_steps: int = 0
+    is_finished: bool = True
+    """False if the training was stopped, or still runs."""
     seed: int = 0
     started_from: str | None = None
 
@@ -94,6 +96,9 @@ class ModelCard(BaseModel):
         if self.networks[MAIN].options.get("outputs") != self.traits.outputs(len(self.classes)):
             raise ValueError(f"the network's outputs are not those of {len(self.classes)} classes")
         return self
+
+    def after_steps(self, steps: int) -> Self:
+        return self.model_copy(update={"training": self.training.model_copy(update={"steps": steps})})
 
     @property
     def class_names(self) -> list[str]:

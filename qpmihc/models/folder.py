@@ -1,10 +1,13 @@
 """A model, and the folder that stores it: `model.json` and `weights.safetensors`. Nothing in it is ever run."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from qpmihc.core.errors import InputError
@@ -12,6 +15,7 @@ from qpmihc.core.files import atomic, visible_in, write_text
 from qpmihc.models.card import FORMAT_VERSION, ModelCard
 
 CARD, WEIGHTS = "model.json", "weights.safetensors"
+_LOCK = ".lock"
 _BUNDLED = Path(__file__).with_name("bundled")
 
 
@@ -70,10 +74,30 @@ def save_model(model: Model, folder: Path) -> None:
     write_text(folder / CARD, model.card.model_dump_json(indent=2) + "\n")
 
 
-def require_room_for_model(folder: Path) -> None:
-    """A trained model may be the only record of how a study's numbers came about, so none is ever overwritten."""
-    if folder.exists() and (not folder.is_dir() or visible_in(folder)):
-        raise InputError(f"{folder} is not empty. Give --out a new folder, or delete this one first.")
+@contextmanager
+def claim_model_folder(folder: Path) -> Iterator[None]:
+    """Lock a new or empty folder for one training. A folder that was made for it and stays empty is removed.
+
+    A trained model may be the only record of how a study's numbers came about, so none is ever overwritten.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --out a new folder.")
+    is_new = not folder.exists()
+    lock = FileLock(folder / _LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another training is writing to {folder}. Give --out another folder.") from None
+    try:
+        if visible_in(folder):
+            raise InputError(f"{folder} is not empty. Give --out a new folder, or delete this one first.")
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            (folder / _LOCK).unlink(missing_ok=True)
+            if is_new:
+                folder.rmdir()
 
 
 def _bundled_folders() -> list[Path]:

@@ -1,4 +1,7 @@
-"""What the rest of the code may know of a task. Each task's record lies in `qpmihc/tasks`, and needs no torch."""
+"""What the rest of the code may know of a task. Each task's record lies in `qpmihc/tasks`.
+
+`qpmihc --help` loads the records, so they import nothing but this module and the standard library.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,6 +27,19 @@ class Lazy:
 
 
 @dataclass(frozen=True)
+class TrainOption:
+    """An option that only some tasks' trainings have: `name` in Python, and `--name` on the command line."""
+
+    name: str
+    kind: type
+    """bool, str, int, float or Path."""
+    default: Any
+    help: str
+    metavar: str = ""
+    choices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Task:
     """A kind of model: what it reads, what it finds, and how it learns."""
 
@@ -38,7 +54,10 @@ class Task:
     find: Lazy
     """From a `ChunkView` and a method's name to the chunk's pieces."""
     train: Lazy
-    """From labelled images or pairs, and `training.dots.Options`, to a model in the options' folder."""
+    """From a `Dataset`, a `TrainingJob` and the `train_options` by name to a `TrainingResult`."""
+    train_help: str
+    """What `qpmihc train --help` says of it."""
+    train_options: tuple[TrainOption, ...] = ()
     input_channels: int = RGB
     learns_from: Literal["dots", "pairs"] = "dots"
     maps: Lazy | None = None

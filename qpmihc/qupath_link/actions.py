@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from qpmihc.core.errors import InputError
+from qpmihc.core.files import visible_in
 from qpmihc.core.progress import say
 from qpmihc.core.regions import select_regions
 from qpmihc.inputs.detections import detections_of
@@ -134,8 +135,7 @@ def train_model(link: Link) -> None:
     if link.state.batch_index < link.state.batch_size - 1:
         return
     from qpmihc.inputs.labels import label_images
-    from qpmihc.training.dots import Options
-    from qpmihc.training.summary import draw_curve, summary
+    from qpmihc.study.training import train
 
     home = _home(link)
     fields = [
@@ -149,14 +149,12 @@ def train_model(link: Link) -> None:
     if not chosen["name"] or not (chosen["steps"] or "1").isdecimal():
         raise InputError("Give the model a name, and any number of steps as a whole number.")
     out = home / "models" / slug(chosen["name"])
-    if out.exists() or out.name.lower() in (model.name for model in bundled_models()):
+    if visible_in(out) or out.name.lower() in (model.name for model in bundled_models()):
         raise InputError(f"There is a model named {out.name} already, and none is ever overwritten. Give a new name.")
     start = _load_model(chosen["start"], home) if chosen["start"] else None
-    options = Options(out, int(chosen["steps"] or 0) or None, start=start)
     labelled = label_images(_in_scope(link, "project"), case_key=chosen["case-key"] or None)
-    outcome = TASKS[chosen["task"]].train(labelled, options)
-    draw_curve(outcome.curve, out)
-    finish(link, [summary(outcome), f"The script Run a model now offers {out.name}. It is in {out}."], [])
+    result = train(chosen["task"], labelled, out, start=start, steps=int(chosen["steps"] or 0) or None)
+    finish(link, [result.summary, f"The script Run a model now offers {out.name}. It is in {out}."], [])
 
 
 def carry_annotations(link: Link) -> None:

@@ -52,9 +52,9 @@ def batches(examples: Sequence[Example], crops: Crops, rng: Generator) -> Iterat
 
 def _anchors(examples: Sequence[Example]) -> tuple[NDArray, NDArray, NDArray]:
     """Places to centre a crop on: whose example each is, where, and its chance."""
-    dots = [example.field.xy[example.field.codes >= 0] for example in examples]
-    codes = np.concatenate([example.field.codes[example.field.codes >= 0] for example in examples])
-    spread = [np.argwhere(example.field.labelled[::8, ::8])[:, ::-1] * 8 for example in examples]
+    dots = [example.cutout.xy[example.cutout.codes >= 0] for example in examples]
+    codes = np.concatenate([example.cutout.codes[example.cutout.codes >= 0] for example in examples])
+    spread = [np.argwhere(example.cutout.labelled[::8, ::8])[:, ::-1] * 8 for example in examples]
     rarity, anywhere = np.bincount(codes)[codes] ** -0.5, np.ones(sum(map(len, spread)))
     owners = np.concatenate([np.full(len(xy), index) for group in (dots, spread) for index, xy in enumerate(group)])
     chances = np.concatenate([rarity / rarity.sum(), anywhere / anywhere.sum()])
@@ -75,19 +75,19 @@ def _crop(example: Example, maps: NDArray, place: NDArray, crops: Crops, rng: Ge
             array, matrix, (side, side), flags=interpolation | cv2.WARP_INVERSE_MAP, borderValue=outside
         )
 
-    step, field = crops.output_stride, example.field
-    pixels = warp(field.pixels, 1, cv2.INTER_LINEAR, (255, 255, 255))
+    step, cutout = crops.output_stride, example.cutout
+    pixels = warp(cutout.pixels, 1, cv2.INTER_LINEAR, (255, 255, 255))
     heat = warp(example.heat, step, cv2.INTER_LINEAR, (0,))
     labels, known = cv2.split(warp(maps, step, cv2.INTER_NEAREST, (UNKNOWN, 0)))
     if rng.random() < crops.artefacts:
-        pixels, fine_cover = add_artefact(pixels, field.pixel_size_um, rng)
+        pixels, fine_cover = add_artefact(pixels, cutout.pixel_size_um, rng)
         cover = cv2.resize(fine_cover, heat.shape, interpolation=cv2.INTER_AREA)
         # A cell under an artefact may still show, so it is held against the network neither way.
         on_cell = (heat > 0.02) | ((labels != crops.background) & (labels != UNKNOWN))
         hidden, bare = (cover > 0.1) & on_cell & (cover < 0.97), (cover > 0.5) & ~on_cell | (cover >= 0.97)
         heat[bare], known[bare], labels[bare] = 0, 1, crops.background
         known[hidden], labels[hidden] = 0, UNKNOWN
-    return Batch(_rescan(_restain(pixels, field.glass, crops.hue, rng), rng), heat, known, labels)
+    return Batch(_rescan(_restain(pixels, cutout.glass, crops.hue, rng), rng), heat, known, labels)
 
 
 def _restain(pixels: NDArray, glass: NDArray, hue: float, rng: Generator) -> NDArray:

@@ -48,7 +48,7 @@ def fit(
     device: torch.device,
     *,
     score: Callable[[Any], float] | None = None,
-    keep: Callable[[Any], None] = lambda network: None,
+    keep: Callable[[Any, int], None] = lambda network, step: None,
     label: str = "Training",
 ) -> Curve:
     """Train each learner in turn on every batch, and leave the first one's network with its best weights.
@@ -74,7 +74,7 @@ def fit(
             curve.scores.append(score(average.module.eval()))
         if not score or curve.scores[-1] >= max(curve.scores):
             best.update({key: value.clone() for key, value in average.module.state_dict().items()})
-            keep(average.module.eval())
+            keep(average.module.eval(), step)
 
     if score and learners[0].is_fine_tuned:
         check(0)

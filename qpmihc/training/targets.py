@@ -1,4 +1,4 @@
-"""What a network should output over a field, and the losses that hold it to that."""
+"""What a network should output over a cutout, and the losses that hold it to that."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from qpmihc.evaluation.matching import UNDECIDED
 from qpmihc.models.card import ModelCard
-from qpmihc.training.fields import Field
+from qpmihc.training.cutouts import Cutout
 
 UNKNOWN = 255
 """The label of a pixel that adds nothing to the loss."""
@@ -21,7 +21,7 @@ _FAR_UM = 16.0
 
 
 class Example(NamedTuple):
-    field: Field
+    cutout: Cutout
     heat: NDArray
     """1 on a cell's dot, falling off as a Gaussian."""
     heat_known: NDArray[np.bool_]
@@ -29,16 +29,16 @@ class Example(NamedTuple):
     """What each pixel belongs to, or `UNKNOWN`."""
 
 
-def nearest_dot(field: Field, chosen: NDArray[np.bool_]) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
+def nearest_dot(cutout: Cutout, chosen: NDArray[np.bool_]) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
     """For each pixel, the µm to the nearest chosen dot, and that dot's index. Far from all: infinity, and −1."""
-    centres = np.stack(np.meshgrid(*(np.arange(side) + 0.5 for side in field.labelled.shape[::-1])), axis=-1)
-    distance, index = KDTree(field.xy[chosen]).query(centres, distance_upper_bound=_FAR_UM / field.pixel_size_um)
-    return (distance * field.pixel_size_um).astype(np.float32), np.append(np.flatnonzero(chosen), -1)[index]
+    centres = np.stack(np.meshgrid(*(np.arange(side) + 0.5 for side in cutout.labelled.shape[::-1])), axis=-1)
+    distance, index = KDTree(cutout.xy[chosen]).query(centres, distance_upper_bound=_FAR_UM / cutout.pixel_size_um)
+    return (distance * cutout.pixel_size_um).astype(np.float32), np.append(np.flatnonzero(chosen), -1)[index]
 
 
-def near_undecided(field: Field, decided_um: NDArray, radius_um: float = UNDECIDED_RADIUS_UM) -> NDArray[np.bool_]:
+def near_undecided(cutout: Cutout, decided_um: NDArray, radius_um: float = UNDECIDED_RADIUS_UM) -> NDArray[np.bool_]:
     """The pixels that belong to an undecided cell rather than to a decided one."""
-    distance = nearest_dot(field, field.codes == UNDECIDED)[0]
+    distance = nearest_dot(cutout, cutout.codes == UNDECIDED)[0]
     return distance < np.minimum(radius_um, decided_um)
 
 
@@ -67,12 +67,12 @@ def class_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     return F.cross_entropy(adjusted, labels.long(), weights, ignore_index=UNKNOWN, reduction="none")
 
 
-def dilated_dots(field: Field, card: ModelCard, radius_um: float = 1.0) -> NDArray[np.uint8]:
+def dilated_dots(cutout: Cutout, card: ModelCard, radius_um: float = 1.0) -> NDArray[np.uint8]:
     """The papers' simplest labels: a small disc on each dot."""
-    distance, dot = nearest_dot(field, field.codes >= 0)
-    labels = np.where(distance <= radius_um, np.append(field.codes, 0)[dot] + 1, 0)
-    return only_labelled(field, np.where(near_undecided(field, distance), UNKNOWN, labels))
+    distance, dot = nearest_dot(cutout, cutout.codes >= 0)
+    labels = np.where(distance <= radius_um, np.append(cutout.codes, 0)[dot] + 1, 0)
+    return only_labelled(cutout, np.where(near_undecided(cutout, distance), UNKNOWN, labels))
 
 
-def only_labelled(field: Field, labels: NDArray) -> NDArray[np.uint8]:
-    return np.where(field.labelled, labels, UNKNOWN).astype(np.uint8)
+def only_labelled(cutout: Cutout, labels: NDArray) -> NDArray[np.uint8]:
+    return np.where(cutout.labelled, labels, UNKNOWN).astype(np.uint8)

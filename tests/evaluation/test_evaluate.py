@@ -129,7 +129,7 @@ def test_a_region_of_a_cell_class_is_no_outlined_cell():
         "a", "a", slide_of(white(200, 200)), shapely.box(0, 0, 200, 200), make_objects(), drawn([cell, tumour], "Tumor")
     )
     scorer = Scorer([ObjectClass(name="Tumor", color="#ff0000")], radius_um=5)
-    scores = scorer.by_class([scorer.tally(image, drawn([cell], "Tumor", "detection"))])
+    scores = scorer.by_class([scorer.count(image, drawn([cell], "Tumor", "detection"))])
     assert scores[["dots", "F1", "Dice"]].to_numpy().tolist() == [[1, 1, 1]]
 
 

@@ -48,8 +48,8 @@ def test_what_could_be_misread_is_refused_by_its_line(table, text):
 def test_cases_against_ranges_worked_by_hand(table):
     measured = pd.Series({"A.svs": 6.0, "007": 40.0, "c": 3.0, "unreported": 9.0, "empty": float("nan")})
     report = score_reported(measured, table("a;5-10", "007;60-70%", "c;normal", "absent;20", "empty;5"))
-    assert report.tables["reported"].rows["points_outside"].tolist() == [0, -20, 0]
-    scores = report.tables["scores"].rows.set_index("score")["value"]
+    assert report.tables["reported"]["points_outside"].tolist() == [0, -20, 0]
+    scores = report.tables["scores"].set_index("score")["value"]
     assert scores["mean error, points"] == pytest.approx((-1.5 - 25 + 0.5) / 3)
     assert "absent, empty, unreported" in report.notes[-1]
     for rows, cause in (["x;5"], "--case-key"), (["c;5", "C;6"], "twice"), (["a;5", "a.svs;6"], "twice"):

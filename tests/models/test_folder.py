@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 import qpmihc
-from qpmihc.models.folder import bundled_models, require_room_for_model, save_model
+from qpmihc.models.folder import bundled_models, claim_model_folder, save_model
 from qpmihc.models.vgg import VggUNet
 from qpmihc.models.weights import unpack
 from tests.common import run_cli
@@ -73,8 +73,8 @@ def test_a_folder_named_like_a_bundled_model_is_never_mistaken_for_it(tmp_path, 
 
 
 def test_a_model_is_never_overwritten(folder):
-    with pytest.raises(qpmihc.InputError, match="not empty"):
-        require_room_for_model(folder)
+    with pytest.raises(qpmihc.InputError, match="not empty"), claim_model_folder(folder):
+        pass
 
 
 def test_the_bundled_models_are_small_and_say_where_they_come_from():

@@ -13,8 +13,8 @@ from qpmihc.slides.ometiff import write_ome_tiff
 from qpmihc.slides.slide import Window
 from qpmihc.slides.tissue import default_area
 from qpmihc.tasks.stain.patches import SIDE, aligned, batches, read_patches, split
-from qpmihc.tasks.stain.train import PAPER, train_stain
-from qpmihc.training.dots import Options
+from qpmihc.tasks.stain.train import PAPER, train_on_pairs
+from qpmihc.training.job import TrainingJob
 from tests.stain.pairs import CHANNELS, draw_pair, write_pair
 
 
@@ -118,7 +118,8 @@ def test_the_papers_network_trains_and_runs_without_seams(tmp_path):
     for seed in range(2):
         write_pair(tmp_path / "pairs", "ab"[seed], *draw_pair(seed, (256, 256))[:2])
     recipe = PAPER._replace(options={"width": 4}, side=128)
-    model = train_stain(read_pairs(tmp_path / "pairs"), Options(tmp_path / "model", steps=3, device="cpu"), recipe)
+    job = TrainingJob(tmp_path / "model", steps=3, device="cpu")
+    model = train_on_pairs(read_pairs(tmp_path / "pairs"), job, recipe).model
     slide = ArraySlide(draw_pair(3)[0], 0.5)
     stain = VirtualStain(slide, Detector(model, "cpu"))
     whole, part = stain.read_scaled(stain.grid()).pixels, stain.read_scaled(Window(150, 130, 90, 90)).pixels

@@ -19,7 +19,7 @@ from qpmihc.tasks.multiplex.panel import Panel
 from qpmihc.tasks.multiplex.superpixels import dilated_dots, grown_labels, paper_labels
 from qpmihc.tasks.multiplex.train import color_loss
 from qpmihc.training.augment import Crops, batches
-from qpmihc.training.fields import read_fields
+from qpmihc.training.cutouts import read_cutouts
 from qpmihc.training.held_out import _choose_thresholds, hold_out
 from qpmihc.training.targets import UNKNOWN, centre_loss, class_loss
 from tests.inference.fakes import cells_model, multiplex_model
@@ -41,22 +41,22 @@ def scene():
     for x, y in [(160, 50), (160, 150), (260, 50)]:
         cv2.circle(pixels, (x, y), 9, PURPLE, -1)
     dots = [((40, 40), "Nest"), ((160.5, 50.5), "Cell"), ((160.5, 150.5), "Ignore*")]
-    (field,) = read_fields(
+    (cutout,) = read_cutouts(
         [labelled(ArraySlide(pixels, 0.5), dots, shapely.box(0, 0, 220, 200))], ["Cell", "Nest"], 0.5
     )
     classes = [ObjectClass(name="Cell", color="#000000"), ObjectClass(name="Nest", kind="areas", color="#000000")]
-    stains = estimate_stains([field], ["Cell", "Nest"], Panel())
-    return field, multiplex_model().card.model_copy(update={"classes": classes, "stains": stains})
+    stains = estimate_stains([cutout], ["Cell", "Nest"], Panel())
+    return cutout, multiplex_model().card.model_copy(update={"classes": classes, "stains": stains})
 
 
-def on_image(field, array):
-    return array[-field.corner[1] :, -field.corner[0] :]
+def on_image(cutout, array):
+    return array[-cutout.corner[1] :, -cutout.corner[0] :]
 
 
 def test_colours_and_kinds_come_from_the_dots(scene):
-    field, card = scene
+    cutout, card = scene
     assert_allclose([to_rgb(color) for color in card.stains.of_classes], [PURPLE, BROWN], atol=1)
-    assert forms_nests([field], card.stains).tolist() == [False, True]
+    assert forms_nests([cutout], card.stains).tolist() == [False, True]
 
 
 def test_a_dot_spreads_over_its_cell_or_its_whole_nest(scene):
@@ -98,7 +98,7 @@ def test_an_augmented_target_stays_on_its_blob(output_stride):
     pixels = np.full((160, 240, 3), 230, np.uint8)
     cv2.circle(pixels, (60, 40), 8, (0, 0, 0), -1)
     image = labelled(Rotated(ArraySlide(pixels, 0.25), 90), [((160 - 40.5, 60.5), "Cell")])
-    example = cells._example(*read_fields([image], ["Cell"], 0.5))
+    example = cells._example(*read_cutouts([image], ["Cell"], 0.5))
     batch = next(
         batches([example], Crops(count=60, output_stride=output_stride, artefacts=0), np.random.default_rng(0))
     )

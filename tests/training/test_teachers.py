@@ -11,7 +11,7 @@ from qpmihc.models.network import as_input
 from qpmihc.models.resnet import ResUNet
 from qpmihc.tasks.cells import teachers
 from qpmihc.training.augment import Crops
-from qpmihc.training.dots import Lesson
+from qpmihc.training.teaching import Lesson
 from tests.training.test_train import STAINS, save, train
 
 

@@ -14,7 +14,7 @@ from qpmihc.cli import app
 from qpmihc.core.objects import concat_objects, make_objects
 from qpmihc.evaluation.matching import confusion
 from qpmihc.slides.array import ArraySlide
-from qpmihc.training import dots
+from qpmihc.training import teaching
 from qpmihc.training.loop import Learner, fit
 from tests.common import f1_scores
 
@@ -78,12 +78,12 @@ def test_a_seed_fixes_the_model(cells_data, tmp_path):
 
 
 def test_an_interrupted_training_leaves_its_best_model(cells_data, tmp_path, monkeypatch):
-    def two_batches(*arguments, batches=dots.batches):
+    def two_batches(*arguments, batches=teaching.batches):
         source = batches(*arguments)
         yield from (next(source), next(source))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(dots, "batches", two_batches)
+    monkeypatch.setattr(teaching, "batches", two_batches)
     assert "best model so far" in train("cells", cells_data, tmp_path / "lab", "--steps", 16)
     assert "macro F1" in qpmihc.load_model(tmp_path / "lab").card.validation
 
@@ -155,7 +155,7 @@ def test_the_loop_ends_on_the_best_weights_and_not_the_last():
         16,
         torch.device("cpu"),
         score=lambda _: next(scores),
-        keep=lambda best: kept.append(best.bias.item()),
+        keep=lambda best, step: kept.append(best.bias.item()),
     )
     assert len(kept) == 3 and network.bias.item() == kept[-1] < kept[0]
     assert curve.steps == [2, 4, 6, 8, 10, 12, 14, 16]

@@ -15,9 +15,9 @@ from qpmihc.inference.device import prepare
 from qpmihc.models.network import Network
 from qpmihc.models.resnet import ResUNet
 from qpmihc.training.augment import batches
-from qpmihc.training.dots import Lesson
 from qpmihc.training.loop import fit
 from qpmihc.training.targets import Example
+from qpmihc.training.teaching import Lesson
 
 _ZOOMS = (1, 2)
 """Teachers that look at two scales make different mistakes."""

@@ -11,16 +11,16 @@ from torch.nn import functional as F
 
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
-from qpmihc.inputs.labels import LabelledImage
+from qpmihc.inputs.dataset import Dataset
 from qpmihc.models.card import MAIN, ModelCard, NetworkSpec
 from qpmihc.models.network import Network, as_input
 from qpmihc.models.vgg import VggUNet
 from qpmihc.tasks.cells import TASK
 from qpmihc.tasks.cells.teachers import Teachers
 from qpmihc.training.augment import Crops
-from qpmihc.training.dots import Lesson, Options, Outcome, dotted_classes, starting_card, starting_network, teach
-from qpmihc.training.fields import Field, read_fields
+from qpmihc.training.cutouts import Cutout, read_cutouts
 from qpmihc.training.held_out import dot_counts
+from qpmihc.training.job import TrainingJob, TrainingResult
 from qpmihc.training.targets import (
     UNKNOWN,
     Example,
@@ -32,6 +32,7 @@ from qpmihc.training.targets import (
     near_undecided,
     nearest_dot,
 )
+from qpmihc.training.teaching import Lesson, dotted_classes, starting_card, starting_network, teach
 
 STEPS, FINE_TUNING_STEPS = 4500, 800
 _CENTRE_SIGMA_UM, _CLASS_RADIUS_UM = 2.1, 4.0
@@ -43,32 +44,33 @@ TAUGHT, _TAUGHT_DECAY = {"widths": [16, 48, 96], "depth": 2}, 0.02
 
 
 def train_cells(
-    images: Sequence[LabelledImage],
-    options: Options,
+    data: Dataset,
+    job: TrainingJob,
     paper: bool = False,
     encoder_weights: Path | None = None,
     denominator: str = "",
-) -> Outcome:
-    card = starting_card(TASK.name, options)
+) -> TrainingResult:
+    card = starting_card(TASK.name, job)
     if card and paper:
         raise InputError("--from keeps the network of the model that it starts from. Leave out --paper.")
-    classes = dotted_classes(images, options.start)
+    images = data.labelled()
+    classes = dotted_classes(images, job.start)
     card = card or _new_card(classes, paper, TAUGHT if encoder_weights else FAST)
     card = card.model_copy(update={"denominator": denominator or card.denominator})
-    network = starting_network(card, MAIN, options)
-    fields, counts = read_fields(images, card.class_names, card.pixel_size_um), dot_counts(images, card.class_names)
-    steps = options.steps or (FINE_TUNING_STEPS if options.start else STEPS)
+    network = starting_network(card, MAIN, job)
+    cutouts, counts = read_cutouts(images, card.class_names, card.pixel_size_um), dot_counts(images, card.class_names)
+    steps = job.steps or (FINE_TUNING_STEPS if job.start else STEPS)
     if isinstance(network, VggUNet):
         if encoder_weights:
             network.load_encoder(encoder_weights)
-        lesson = _paper_lesson(fields, card, steps)
+        lesson = _paper_lesson(cutouts, card, steps)
     else:
-        examples = [_example(field) for field in fields]
+        examples = [_example(cutout) for cutout in cutouts]
         lesson = Lesson(examples, Crops(hue=0.6, artefacts=0.03), partial(_loss, class_weights(counts)), steps)
         if encoder_weights:
             teachers = Teachers(encoder_weights, TASK.outputs(len(classes)), lesson)
             lesson = replace(lesson, loss=teachers.loss, prepare=teachers.learn, weight_decay=_TAUGHT_DECAY)
-    return teach(card, network, lesson, images, options)
+    return teach(card, network, lesson, images, job)
 
 
 def _new_card(classes: list[ObjectClass], paper: bool, sizes: dict = FAST) -> ModelCard:
@@ -88,11 +90,11 @@ def _new_card(classes: list[ObjectClass], paper: bool, sizes: dict = FAST) -> Mo
     )
 
 
-def _example(field: Field) -> Example:
-    distance, dot = nearest_dot(field, field.codes >= 0)
-    labels = np.where(distance <= _CLASS_RADIUS_UM, np.append(field.codes, 0)[dot], UNKNOWN).astype(np.uint8)
+def _example(cutout: Cutout) -> Example:
+    distance, dot = nearest_dot(cutout, cutout.codes >= 0)
+    labels = np.where(distance <= _CLASS_RADIUS_UM, np.append(cutout.codes, 0)[dot], UNKNOWN).astype(np.uint8)
     return Example(
-        field, centre_heat(distance, _CENTRE_SIGMA_UM), field.labelled & ~near_undecided(field, distance), labels
+        cutout, centre_heat(distance, _CENTRE_SIGMA_UM), cutout.labelled & ~near_undecided(cutout, distance), labels
     )
 
 
@@ -104,9 +106,11 @@ def _loss(weights: Tensor, network: Network, pixels: Tensor, heat: Tensor, known
     )
 
 
-def _paper_lesson(fields: Sequence[Field], card: ModelCard, steps: int) -> Lesson:
+def _paper_lesson(cutouts: Sequence[Cutout], card: ModelCard, steps: int) -> Lesson:
     """Dilated dots against background, with weighted cross entropy."""
-    examples = [_example(field)._replace(labels=dilated_dots(field, card, _PAPER_DOT_RADIUS_UM)) for field in fields]
+    examples = [
+        _example(cutout)._replace(labels=dilated_dots(cutout, card, _PAPER_DOT_RADIUS_UM)) for cutout in cutouts
+    ]
 
     def loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
         logits = network(as_input(pixels)).float()

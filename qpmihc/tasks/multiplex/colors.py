@@ -12,7 +12,7 @@ from qpmihc.inference.splitting import fill_holes
 from qpmihc.models.card import Stains
 from qpmihc.models.stains import nearest_stain, optical_density, stain_vectors
 from qpmihc.tasks.multiplex.panel import Panel
-from qpmihc.training.fields import Field
+from qpmihc.training.cutouts import Cutout
 from qpmihc.training.targets import nearest_dot
 
 STAINED, FAINT = 0.3, 0.12
@@ -24,16 +24,16 @@ _GREY = 0.975
 _NEST_UM2 = 600.0
 
 
-def density_of(field: Field) -> NDArray[np.float32]:
-    return optical_density(field.pixels, field.glass)
+def density_of(cutout: Cutout) -> NDArray[np.float32]:
+    return optical_density(cutout.pixels, cutout.glass)
 
 
 def estimate_stains(
-    fields: Sequence[Field], class_names: Sequence[str], panel: Panel, before: Stains | None = None
+    cutouts: Sequence[Cutout], class_names: Sequence[str], panel: Panel, before: Stains | None = None
 ) -> Stains:
     """A class's colour is that of the densest pixels near its dots, and the counterstain's that of other nuclei."""
-    glass = np.array(to_rgb(panel.glass)) if panel.glass else np.median([field.glass for field in fields], axis=0)
-    density, distance, code = map(np.concatenate, zip(*map(_by_nearest_dot, fields), strict=True))
+    glass = np.array(to_rgb(panel.glass)) if panel.glass else np.median([cutout.glass for cutout in cutouts], axis=0)
+    density, distance, code = map(np.concatenate, zip(*map(_by_nearest_dot, cutouts), strict=True))
 
     def color(of_density: NDArray) -> str:
         return to_hex(np.rint(glass * np.exp(-of_density)).clip(0, 255).astype(int).tolist())
@@ -53,10 +53,14 @@ def estimate_stains(
     return Stains(of_classes=of_classes, counterstain=panel.counterstain or counterstain, glass=color(np.zeros(3)))
 
 
-def _by_nearest_dot(field: Field) -> tuple[NDArray, NDArray, NDArray]:
+def _by_nearest_dot(cutout: Cutout) -> tuple[NDArray, NDArray, NDArray]:
     """For the labelled pixels: their density, the µm to the nearest dot, and its class."""
-    distance, dot = nearest_dot(field, np.ones(len(field.xy), bool))
-    return density_of(field)[field.labelled], distance[field.labelled], np.append(field.codes, -1)[dot[field.labelled]]
+    distance, dot = nearest_dot(cutout, np.ones(len(cutout.xy), bool))
+    return (
+        density_of(cutout)[cutout.labelled],
+        distance[cutout.labelled],
+        np.append(cutout.codes, -1)[dot[cutout.labelled]],
+    )
 
 
 def _densest(densities: NDArray, share: float) -> NDArray:
@@ -87,14 +91,14 @@ def closed(mask: NDArray[np.bool_], pixel_size_um: float, gap_um: float = 2.0) -
     return fill_holes(cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, disc) > 0, pixel_size_um)
 
 
-def forms_nests(fields: Sequence[Field], stains: Stains) -> NDArray[np.bool_]:
+def forms_nests(cutouts: Sequence[Cutout], stains: Stains) -> NDArray[np.bool_]:
     """For each class, whether most of its dots lie on patches of its stain far larger than any cell."""
     votes = np.zeros(len(stains.of_classes))
-    for field in fields:
-        shown, (x, y) = stained(density_of(field), stains, FAINT), field.xy.astype(int).T
-        for code in np.unique(field.codes[field.codes >= 0]):
-            patches = label_patches(closed(shown == code, field.pixel_size_um))
-            under = patches[y, x][field.codes == code]
-            is_large = (np.bincount(patches.ravel())[under] * field.pixel_size_um**2 > _NEST_UM2) & (under > 0)
+    for cutout in cutouts:
+        shown, (x, y) = stained(density_of(cutout), stains, FAINT), cutout.xy.astype(int).T
+        for code in np.unique(cutout.codes[cutout.codes >= 0]):
+            patches = label_patches(closed(shown == code, cutout.pixel_size_um))
+            under = patches[y, x][cutout.codes == code]
+            is_large = (np.bincount(patches.ravel())[under] * cutout.pixel_size_um**2 > _NEST_UM2) & (under > 0)
             votes[code] += 2 * is_large.sum() - len(is_large)
     return votes > 0

@@ -14,9 +14,9 @@ from qpmihc.inference.pieces import ANCHORED, SUPPORT
 from qpmihc.inference.splitting import blob_centres, grow
 from qpmihc.inference.view import ChunkView
 from qpmihc.inference.virtual_stain import FULL_STRENGTH
-from qpmihc.models.card import DEFAULT_METHOD, MAIN, NEAREST_COLOR
+from qpmihc.models.card import DEFAULT_METHOD, MAIN
 from qpmihc.models.stains import stain_names
-from qpmihc.tasks.multiplex import ensembles
+from qpmihc.tasks.multiplex import NEAREST_COLOR, ensembles
 
 _LEAST_BLOB = 0.3
 

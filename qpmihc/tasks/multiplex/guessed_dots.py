@@ -16,22 +16,21 @@ from qpmihc.core.geometry import Geometry, polygons_of, scale, union_of
 from qpmihc.core.objects import make_objects
 from qpmihc.core.regions import IGNORE
 from qpmihc.inference.splitting import blob_centres, without_specks
+from qpmihc.inputs.dataset import Section
 from qpmihc.inputs.labels import LabelledImage
 from qpmihc.models.card import Stains
 from qpmihc.models.stains import nearest_stain, stain_vectors
 from qpmihc.slides.slide import Slide
 from qpmihc.tasks.multiplex.colors import STAINED, closed, density_of, estimate_stains
 from qpmihc.tasks.multiplex.panel import Panel
-from qpmihc.training.fields import Field, read_fields
+from qpmihc.training.cutouts import Cutout, read_cutouts
 
 _SQUARE_UM, _MOST_SQUARES = 320.0, 24
 _SURE, _DOUBTFUL = 0.18, 0.07
 _SURE_NEST_UM2 = 150.0
 
 
-def guess_labels(
-    sources: Sequence[tuple[str, Slide, Geometry]], panel: Panel, pixel_size_um: float, seed: int
-) -> list[LabelledImage]:
+def guess_labels(sources: Sequence[Section], panel: Panel, pixel_size_um: float, seed: int) -> list[LabelledImage]:
     """Guess dots in a sample of the named slides' areas."""
     if not panel.names:
         raise InputError("--no-dots needs the stains' colours. Give them with --panel.")
@@ -43,12 +42,12 @@ def guess_labels(
         raise InputError("The images hold no tissue to learn from. Check --pixel-size and the regions.")
     chosen = [squares[index] for index in sorted(rng.permutation(len(squares))[:_MOST_SQUARES])]
     images = [LabelledImage(name, name, slide, area, none, none) for name, slide, area in chosen]
-    fields = read_fields(images, panel.names, pixel_size_um)
-    stains = estimate_stains(fields, panel.names, panel)
+    cutouts = read_cutouts(images, panel.names, pixel_size_um)
+    stains = estimate_stains(cutouts, panel.names, panel)
     classes = [
         ObjectClass(name=name, kind=panel.kinds.get(name, "cells"), color=panel.colors[name]) for name in panel.names
     ]
-    return [_dotted(field, classes, stains) for field in fields]
+    return [_dotted(cutout, classes, stains) for cutout in cutouts]
 
 
 def _squares(slide: Slide, area: Geometry) -> list[Geometry]:
@@ -62,18 +61,18 @@ def _squares(slide: Slide, area: Geometry) -> list[Geometry]:
     return list(parts[shapely.area(parts) >= 0.25 * shapely.area(parts).max()])
 
 
-def _dotted(field: Field, classes: Sequence[ObjectClass], stains: Stains) -> LabelledImage:
-    nearest, amount = nearest_stain(cv2.GaussianBlur(density_of(field), (0, 0), 0.7), stain_vectors(stains))
+def _dotted(cutout: Cutout, classes: Sequence[ObjectClass], stains: Stains) -> LabelledImage:
+    nearest, amount = nearest_stain(cv2.GaussianBlur(density_of(cutout), (0, 0), 0.7), stain_vectors(stains))
     amounts = np.stack([np.where(nearest == code, amount.clip(0, 1), 0) for code in range(len(classes))])
-    prevailing = np.argmax([cv2.GaussianBlur(each, (0, 0), 2 / field.pixel_size_um) for each in amounts], axis=0)
+    prevailing = np.argmax([cv2.GaussianBlur(each, (0, 0), 2 / cutout.pixel_size_um) for each in amounts], axis=0)
     places, names = [], []
     for code, each in enumerate(classes):
-        xy, is_sure = (_cells if each.kind == "cells" else _nests)(amounts[code], field.pixel_size_um)
-        kept = (prevailing[xy[:, 1], xy[:, 0]] == code) & field.labelled[xy[:, 1], xy[:, 0]]
-        places.append(xy[kept] + 0.5 + field.corner)
+        xy, is_sure = (_cells if each.kind == "cells" else _nests)(amounts[code], cutout.pixel_size_um)
+        kept = (prevailing[xy[:, 1], xy[:, 0]] == code) & cutout.labelled[xy[:, 1], xy[:, 0]]
+        places.append(xy[kept] + 0.5 + cutout.corner)
         names += np.where(is_sure[kept], each.name, IGNORE).tolist()
-    points = scale(shapely.points(np.concatenate(places)), field.image.slide.downsample(field.pixel_size_um))
-    image, colors = field.image, {each.name: each.color for each in classes}
+    points = scale(shapely.points(np.concatenate(places)), cutout.image.slide.downsample(cutout.pixel_size_um))
+    image, colors = cutout.image, {each.name: each.color for each in classes}
     return LabelledImage(
         image.name,
         image.case,

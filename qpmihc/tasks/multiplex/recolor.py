@@ -1,4 +1,4 @@
-"""Copies of a field whose cells trade stains, so that a class with a handful of dots learns from the shapes of all."""
+"""Copies of a cutout whose cells trade stains, so that a class with a handful of dots learns from the shapes of all."""
 
 from dataclasses import replace
 
@@ -21,23 +21,23 @@ _FRINGE_UM = 1.0
 def recolored(example: Example, cells: NDArray, card: ModelCard, rng: Generator) -> Example:
     """`cells` numbers the pixels of each dotted cell from 1."""
     assert card.stains
-    field, vectors, is_cell = example.field, stain_vectors(card.stains), cell_dots(example.field, card)
-    before, kinds = field.codes[is_cell], np.flatnonzero([each.kind == "cells" for each in card.classes])
+    cutout, vectors, is_cell = example.cutout, stain_vectors(card.stains), cell_dots(example.cutout, card)
+    before, kinds = cutout.codes[is_cell], np.flatnonzero([each.kind == "cells" for each in card.classes])
     after = np.where(rng.random(len(before)) < _SHARE, rng.choice(kinds, len(before)), before)
     new_stains = rng.uniform(*_STRENGTHS, (len(after), 1)) * vectors[after]
 
-    fringe = cv2.dilate(cells.astype(np.float32), np.ones((2 * round(_FRINGE_UM / field.pixel_size_um) + 1,) * 2))
+    fringe = cv2.dilate(cells.astype(np.float32), np.ones((2 * round(_FRINGE_UM / cutout.pixel_size_um) + 1,) * 2))
     owner = np.where((cells == 0) & np.isin(example.labels, [0, UNKNOWN]), fringe, cells).astype(int)
     changes = np.append(False, after != before)[owner]
     cell = owner[changes] - 1
-    stain, counterstain = _unmixed(density_of(field)[changes], vectors[before[cell]], vectors[-1])
+    stain, counterstain = _unmixed(density_of(cutout)[changes], vectors[before[cell]], vectors[-1])
     density = stain * new_stains[cell] + counterstain * vectors[-1] + rng.normal(0, 0.015, (len(cell), 3))
 
-    pixels, labels, codes = field.pixels.copy(), example.labels.copy(), field.codes.copy()
-    pixels[changes] = np.clip((field.glass + 1) * np.exp(-density) - 0.5, 0, 255)
-    relabelled = (cells > 0) & field.labelled
+    pixels, labels, codes = cutout.pixels.copy(), example.labels.copy(), cutout.codes.copy()
+    pixels[changes] = np.clip((cutout.glass + 1) * np.exp(-density) - 0.5, 0, 255)
+    relabelled = (cells > 0) & cutout.labelled
     labels[relabelled], codes[is_cell] = after[cells[relabelled] - 1] + 1, after
-    return example._replace(field=replace(field, pixels=pixels, codes=codes), labels=labels)
+    return example._replace(cutout=replace(cutout, pixels=pixels, codes=codes), labels=labels)
 
 
 def _unmixed(density: NDArray, stains: NDArray, counterstain: NDArray) -> tuple[NDArray, NDArray]:

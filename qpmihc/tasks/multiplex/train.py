@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,26 +12,25 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from qpmihc.core.errors import InputError
-from qpmihc.core.geometry import Geometry
 from qpmihc.core.progress import say
 from qpmihc.inference.device import choose_device
+from qpmihc.inputs.dataset import Dataset
 from qpmihc.inputs.labels import LabelledImage
 from qpmihc.models.card import MAIN, ModelCard, NetworkSpec
-from qpmihc.models.folder import Model, save_model
+from qpmihc.models.folder import Model
 from qpmihc.models.network import Network, as_input
 from qpmihc.models.stains import optical_density, stain_colors
 from qpmihc.models.weights import pack, unpack
-from qpmihc.slides.slide import Slide
 from qpmihc.tasks.multiplex import TASK
 from qpmihc.tasks.multiplex.colors import estimate_stains, forms_nests
 from qpmihc.tasks.multiplex.find import Heads
 from qpmihc.tasks.multiplex.guessed_dots import guess_labels
-from qpmihc.tasks.multiplex.panel import MOST_STAINS, Panel
+from qpmihc.tasks.multiplex.panel import MOST_STAINS, Panel, read_panel
 from qpmihc.tasks.multiplex.recolor import recolored
 from qpmihc.tasks.multiplex.superpixels import PAPER_LABELS, cell_dots, grown_labels
 from qpmihc.training.augment import Crops, batches
-from qpmihc.training.dots import Lesson, Options, Outcome, dotted_classes, starting_card, starting_network, teach
-from qpmihc.training.fields import Field, read_fields
+from qpmihc.training.cutouts import Cutout, read_cutouts
+from qpmihc.training.job import TrainingJob, TrainingResult
 from qpmihc.training.loop import fit
 from qpmihc.training.targets import (
     UNKNOWN,
@@ -42,6 +42,7 @@ from qpmihc.training.targets import (
     near_undecided,
     nearest_dot,
 )
+from qpmihc.training.teaching import Lesson, dotted_classes, starting_card, starting_network, teach
 
 PIXEL_SIZE_UM = 0.5
 STEPS, FINE_TUNING_STEPS = 3000, 800
@@ -53,42 +54,49 @@ _CENTRE_WEIGHT, _STAIN_WEIGHT = 12.0, 0.5
 
 
 def train_multiplex(
-    images: Sequence[LabelledImage], options: Options, panel: Panel | None = None, paper_labels: str | None = None
-) -> Outcome:
-    """With `paper_labels` (a key of `PAPER_LABELS`), ColorAE and the paper's U-Net are trained as well."""
-    card, fields = _card_and_fields(images, options, panel or Panel())
-    rng = np.random.default_rng(options.seed)
-    examples = [example for field in fields for example in _examples(field, card, rng)]
-    steps = options.steps or (FINE_TUNING_STEPS if options.start else STEPS)
-    lesson = Lesson(examples, CROPS, partial(_loss, _pixel_weights(examples, card), _stain_matrix(card)), steps)
-    outcome = teach(card, starting_network(card, MAIN, options), lesson, images, options)
-    if paper_labels:
-        outcome = replace(outcome, model=_with_paper_networks(outcome.model, lesson, paper_labels, options))
-        save_model(outcome.model, options.out)
-    return outcome
+    data: Dataset,
+    job: TrainingJob,
+    panel: Path | None = None,
+    no_dots: bool = False,
+    paper: bool = False,
+    paper_labels: str = "superpixels",
+) -> TrainingResult:
+    """With `paper`, ColorAE and the paper's U-Net are trained as well, the latter on one of `PAPER_LABELS`."""
+    if paper_labels != "superpixels" and not paper:
+        raise InputError(f"--paper-labels {paper_labels} is for the paper's U-Net. Give --paper too.")
+    declared = read_panel(panel) if panel else Panel()
+    if no_dots:
+        declared = replace(declared, kinds=dict.fromkeys(declared.names, "cells") | declared.kinds)
+        images = guess_labels(data.sections(), declared, PIXEL_SIZE_UM, job.seed)
+        job = replace(job, dots_are_guessed=True)
+    else:
+        images = data.labelled()
+    card, cutouts = _card_and_cutouts(images, job, declared)
+    rng = np.random.default_rng(job.seed)
+    examples = [example for cutout in cutouts for example in _examples(cutout, card, rng)]
+    loss = partial(_loss, _pixel_weights(examples, card), _stain_matrix(card))
+    lesson = Lesson(examples, CROPS, loss, job.steps or (FINE_TUNING_STEPS if job.start else STEPS))
+    result = teach(card, starting_network(card, MAIN, job), lesson, images, job)
+    if not paper:
+        return result
+    job.keep(result.model)
+    return replace(result, model=_with_paper_networks(result.model, lesson, paper_labels, job))
 
 
-def train_from_colors(
-    sources: Sequence[tuple[str, Slide, Geometry]], options: Options, panel: Panel, paper_labels: str | None = None
-) -> Outcome:
-    """Train on the areas of named slides that have no dots."""
-    panel = replace(panel, kinds=dict.fromkeys(panel.names, "cells") | panel.kinds)
-    images = guess_labels(sources, panel, PIXEL_SIZE_UM, options.seed)
-    return train_multiplex(images, replace(options, dots_are_guessed=True), panel, paper_labels)
-
-
-def _card_and_fields(images: Sequence[LabelledImage], options: Options, panel: Panel) -> tuple[ModelCard, list[Field]]:
-    card, classes = starting_card(TASK.name, options), dotted_classes(images, options.start)
+def _card_and_cutouts(
+    images: Sequence[LabelledImage], job: TrainingJob, panel: Panel
+) -> tuple[ModelCard, list[Cutout]]:
+    card, classes = starting_card(TASK.name, job), dotted_classes(images, job.start)
     names = [each.name for each in classes]
     if len(names) > MOST_STAINS:
         raise InputError(
             f"The dots have {len(names)} classes ({', '.join(names)}). Merge them into {MOST_STAINS} at most."
         )
     panel = panel.spelled_as(names)
-    fields = read_fields(images, names, PIXEL_SIZE_UM)
-    stains = estimate_stains(fields, names, panel, card.stains if card else None)
+    cutouts = read_cutouts(images, names, PIXEL_SIZE_UM)
+    stains = estimate_stains(cutouts, names, panel, card.stains if card else None)
     kinds = (
-        [each.kind for each in classes] if card else np.where(forms_nests(fields, stains), "areas", "cells").tolist()
+        [each.kind for each in classes] if card else np.where(forms_nests(cutouts, stains), "areas", "cells").tolist()
     )
     classes = [
         each.model_copy(update={"kind": panel.kinds.get(each.name, kind)})
@@ -108,14 +116,14 @@ def _card_and_fields(images: Sequence[LabelledImage], options: Options, panel: P
         peak_distance_um=_CENTRES_APART_UM,
         networks={MAIN: card.networks[MAIN] if card else spec},
         thresholds=card.thresholds if card else {name: 0.3 for name in names if name not in areas},
-    ), fields
+    ), cutouts
 
 
-def _examples(field: Field, card: ModelCard, rng: Generator) -> list[Example]:
-    """The field as it is, and as often again with its cells' stains traded."""
-    distance, (labels, cells) = nearest_dot(field, cell_dots(field, card))[0], grown_labels(field, card)
+def _examples(cutout: Cutout, card: ModelCard, rng: Generator) -> list[Example]:
+    """The cutout as it is, and as often again with its cells' stains traded."""
+    distance, (labels, cells) = nearest_dot(cutout, cell_dots(cutout, card))[0], grown_labels(cutout, card)
     example = Example(
-        field, centre_heat(distance, _CENTRE_SIGMA_UM), field.labelled & ~near_undecided(field, distance), labels
+        cutout, centre_heat(distance, _CENTRE_SIGMA_UM), cutout.labelled & ~near_undecided(cutout, distance), labels
     )
     if not cells.any():
         return [example] * 2 * _COPIES
@@ -158,14 +166,14 @@ def color_loss(roots: Tensor, pixels: Tensor, labels: Tensor, stains: Tensor, st
         return F.mse_loss(rebuilt, density) + ((alone - density).square() * weights[..., None]).mean()
 
 
-def _with_paper_networks(model: Model, main: Lesson, paper_labels: str, options: Options) -> Model:
+def _with_paper_networks(model: Model, main: Lesson, paper_labels: str, job: TrainingJob) -> Model:
     count, stains = len(model.card.classes), _stain_matrix(model.card)
     specs = {
         "colorae": NetworkSpec(architecture="colorae", options={"outputs": count + 2}),
         "unet": NetworkSpec(architecture="fast-unet", options={"outputs": count + 1, "dropout": 0.2}),
     }
     card = model.card.model_copy(update={"networks": model.card.networks | specs})
-    coarse = [each._replace(labels=PAPER_LABELS[paper_labels](each.field, card)) for each in main.examples]
+    coarse = [each._replace(labels=PAPER_LABELS[paper_labels](each.cutout, card)) for each in main.examples]
     weights = _pixel_weights(coarse, card)
 
     def colorae_loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
@@ -191,15 +199,15 @@ def _with_paper_networks(model: Model, main: Lesson, paper_labels: str, options:
         ),
         "unet": Lesson(coarse, CROPS, unet_loss, main.steps // 3 + 1),
     }
-    networks, rng = {MAIN: unpack(model)}, np.random.default_rng(options.seed)
+    networks, rng = {MAIN: unpack(model)}, np.random.default_rng(job.seed)
     for name, lesson in lessons.items():
-        networks[name] = starting_network(card, name, options)
+        networks[name] = starting_network(card, name, job)
         crops = batches(lesson.examples, lesson.crops, rng)
         fit(
             [lesson.learner(networks[name])],
             crops,
             lesson.steps,
-            choose_device(options.device),
+            choose_device(job.device),
             label=f"Training {name}",
         )
     return pack(card, networks)

@@ -115,12 +115,16 @@ def _threshold(card: ModelCard, code: int, real: NDArray, predicted: NDArray) ->
     return round(max(float(np.quantile(readings(predicted), 1 - share)), stained / 4, 0.01), 4)
 
 
-def summary(card: ModelCard) -> str:
+def score_table(card: ModelCard) -> pd.DataFrame:
     rows = [
         (entry.name, card.validation[f"Pearson {channel.name}"], card.validation[f"baseline Pearson {channel.name}"])
         for entry, channel in zip(card.classes, card.channels, strict=True)
     ]
-    table = pd.DataFrame(rows, columns=["channel", "Pearson", "by colour alone"]).round(2).to_string(index=False)
+    return pd.DataFrame(rows, columns=["channel", "Pearson", "by colour alone"])
+
+
+def summary(card: ModelCard) -> str:
+    table = score_table(card).round(2).to_string(index=False)
     return (
         f"On the held-out patches:\n{table}\nA channel under {RELIABLE_PEARSON} is named unreliable. These patches "
         "chose the weights, so score the model on other slides with qpmihc evaluate."

@@ -15,23 +15,21 @@ from qpmihc.core.progress import say
 from qpmihc.inference.device import choose_device, describe_device, upload
 from qpmihc.inference.tiles import Tiler
 from qpmihc.inference.virtual_stain import as_channels
+from qpmihc.inputs.dataset import Dataset
 from qpmihc.inputs.stain_pairs import Pair
 from qpmihc.models.appearance import describe
 from qpmihc.models.card import MAIN, ModelCard, NetworkSpec, Training
-from qpmihc.models.folder import Model, require_room_for_model, save_model
 from qpmihc.models.network import Network, as_input
 from qpmihc.models.pix2pix import discriminator
 from qpmihc.models.weights import build, pack
 from qpmihc.slides.tissue import default_area
-from qpmihc.tasks.stain.channels import channel_classes, describe_channels, judged, pearson, summary
+from qpmihc.tasks.stain.channels import channel_classes, describe_channels, judged, pearson, score_table, summary
 from qpmihc.tasks.stain.patches import SIDE, Patches, aligned, batches, read_patches, split
-from qpmihc.training.dots import Options
+from qpmihc.training.job import GENTLER, LAST_SHARE, TrainingJob, TrainingResult, curve_table
 from qpmihc.training.loop import Learner, fit
 
 _FINEST_UM = 0.5
 _JUDGED_PATCHES, _STEPS_A_PATCH, _FEWEST_STEPS = 64, 35, 2000
-_LAST_SHARE, _GENTLER = 0.3, 0.3
-"""The share of the steps that runs on all patches once the held-out ones have served, and its learning rate."""
 _L1_WEIGHT = 100
 
 
@@ -48,18 +46,23 @@ FAST = Recipe("fast-unet", {"widths": [16, 32, 48, 64, 96], "depth": 1}, side=12
 PAPER = Recipe("pix2pix", {}, side=SIDE, batch=2, steps=20000)
 
 
-def train_stain(pairs: Sequence[Pair], options: Options, recipe: Recipe = FAST, target: str | None = None) -> Model:
-    """Train on registered pairs, and judge each channel on held-out cases. The best model so far is in `options.out`.
+def train_stain(data: Dataset, job: TrainingJob, target: str | None = None, paper: bool = False) -> TrainingResult:
+    """`target` names the tumour's channel, which becomes areas to measure distances to."""
+    if job.start:
+        raise InputError(f"A stain model cannot start from {job.start.name}. Train it with no model to start from.")
+    return train_on_pairs(data.pairs(), job, PAPER if paper else FAST, target)
 
-    `target` names the tumour's channel, which becomes areas to measure distances to.
-    """
-    require_room_for_model(options.out)
-    device, rng = choose_device(options.device), np.random.default_rng(options.seed)
-    card, patches = _prepare(pairs, options, recipe, target, rng)
+
+def train_on_pairs(
+    pairs: Sequence[Pair], job: TrainingJob, recipe: Recipe = FAST, target: str | None = None
+) -> TrainingResult:
+    """Train on registered pairs, and judge each channel on held-out cases."""
+    device, rng = choose_device(job.device), np.random.default_rng(job.seed)
+    card, patches = _prepare(pairs, job, recipe, target, rng)
     seen, held_out = split(patches, pairs, rng)
     held_out = held_out[:_JUDGED_PATCHES]
     say(f"Training on {describe_device(device)} with {len(seen)} patches, and judging on {len(held_out)}.")
-    torch.manual_seed(options.seed)
+    torch.manual_seed(job.seed)
     network = build(card.networks[MAIN])
     learners = _adversaries(network, len(card.channels)) if recipe.architecture == "pix2pix" else _regressor(network)
     latest = np.empty(0, np.uint8)
@@ -70,28 +73,27 @@ def train_stain(pairs: Sequence[Pair], options: Options, recipe: Recipe = FAST, 
         say(f"Held-out mean Pearson: {(mean := np.nan_to_num(pearson(held_out.values, latest)).mean()):.3f}")
         return mean
 
-    def keep(weights: Any) -> None:
+    def keep(weights: Any, step: int) -> None:
         nonlocal card
-        card = judged(card, held_out, latest)
-        save_model(pack(card, {MAIN: weights}), options.out)
+        card = judged(card, held_out, latest).after_steps(step)
+        job.keep(pack(card, {MAIN: weights}))
 
     def crops(source: Patches) -> Iterator[Sequence[NDArray]]:
         return batches(source, recipe.side, recipe.batch, network.output_stride, rng)
 
-    steps = card.training.steps
-    last_steps = int(steps * _LAST_SHARE)
-    fit(learners, crops(seen), steps - last_steps, device, score=score, keep=keep)
+    steps = card.training.planned_steps
+    last_steps = int(steps * LAST_SHARE)
+    curve = fit(learners, crops(seen), steps - last_steps, device, score=score, keep=keep)
     if last_steps:
-        gentler = [replace(each, learning_rate=each.learning_rate * _GENTLER) for each in learners]
+        gentler = [replace(each, learning_rate=each.learning_rate * GENTLER) for each in learners]
         fit(gentler, crops(patches), last_steps, device, label="Training on all patches")
-    model = pack(card, {MAIN: network})
-    save_model(model, options.out)
-    say(summary(card))
-    return model
+        card = card.after_steps(card.training.steps + last_steps)
+    learning = curve_table(curve, "held-out mean Pearson")
+    return TrainingResult(pack(card, {MAIN: network}), summary(card), learning, score_table(card))
 
 
 def _prepare(
-    pairs: Sequence[Pair], options: Options, recipe: Recipe, target: str | None, rng: np.random.Generator
+    pairs: Sequence[Pair], job: TrainingJob, recipe: Recipe, target: str | None, rng: np.random.Generator
 ) -> tuple[ModelCard, Patches]:
     """The card of a model that is yet to be judged, and its patches on the channels' own scale, in 8 bits."""
     names = pairs[0].channel_names
@@ -109,9 +111,9 @@ def _prepare(
         raise InputError(f"--target {target!r} is the nuclear channel. Name the tumour's channel, such as a keratin.")
     channels, patches = describe_channels(names, nuclear, patches)
     card = ModelCard(
-        name=options.name,
+        name=job.name,
         task="stain",
-        description=options.description or f"Predicts {', '.join(names)} from brightfield. Nothing is really stained.",
+        description=job.description or f"Predicts {', '.join(names)} from brightfield. Nothing is really stained.",
         classes=classes,
         pixel_size_um=pixel_size_um,
         channels=channels,
@@ -121,8 +123,8 @@ def _prepare(
         training=Training(
             images=len(pairs),
             cases=len({pair.case for pair in pairs}),
-            steps=options.steps or min(recipe.steps, max(_FEWEST_STEPS, _STEPS_A_PATCH * len(patches))),
-            seed=options.seed,
+            planned_steps=job.steps or min(recipe.steps, max(_FEWEST_STEPS, _STEPS_A_PATCH * len(patches))),
+            seed=job.seed,
         ),
         appearance=describe([(pair.brightfield, default_area(pair.brightfield)) for pair in pairs], pixel_size_um),
     )

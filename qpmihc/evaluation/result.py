@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import matplotlib
 import numpy as np
@@ -22,40 +21,57 @@ FORMAT_VERSION = 1
 INDEX = "evaluation.json"
 
 
-class Table(NamedTuple):
-    rows: pd.DataFrame
-    title: str | None = None
-    """A table with no title is too long for the screen, and is only saved."""
-
-
 @dataclass
-class Report:
-    tables: dict[str, Table] = field(default_factory=dict)
+class Evaluation:
+    """What `qpmihc.evaluate` returns. Printing it gives what the command prints.
+
+    Attributes
+    ----------
+    scores : pandas.DataFrame
+        The main scores, with their 95% intervals where there are enough cases.
+    tables : dict of str to pandas.DataFrame
+        Every table, by the name of its CSV file: `scores`, and such as `classes` and `images`.
+    notes : list of str
+        How the scores were taken, and what was left out.
+    """
+
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict, repr=False)
     notes: list[str] = field(default_factory=list)
-    pictures: dict[str, Callable[[], Figure]] = field(default_factory=dict)
+    titles: dict[str, str] = field(default_factory=dict, repr=False)
+    """A table with no title is too long for the screen, and is only saved."""
+    pictures: dict[str, Callable[[], Figure]] = field(default_factory=dict, repr=False)
     """Drawn only if they are saved."""
 
-    def text(self) -> str:
-        shown = [f"{title}\n{_as_text(rows)}" for rows, title in self.tables.values() if title]
+    @property
+    def scores(self) -> pd.DataFrame:
+        return self.tables["scores"]
+
+    def add(self, name: str, table: pd.DataFrame, title: str | None = None) -> None:
+        self.tables[name] = table
+        if title:
+            self.titles[name] = title
+
+    def __str__(self) -> str:
+        shown = [f"{title}\n{_as_text(self.tables[name])}" for name, title in self.titles.items()]
         return "\n\n".join([*shown, "\n".join(self.notes)])
 
     def json(self) -> str:
-        tables = {name: json.loads(table.rows.to_json(orient="records")) for name, table in self.tables.items()}
         whole = {
             "format_version": FORMAT_VERSION,
-            "tables": tables,
+            "tables": {name: json.loads(table.to_json(orient="records")) for name, table in self.tables.items()},
             "pictures": list(self.pictures),
             "notes": self.notes,
         }
         return json.dumps(whole, indent=1)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: str | Path) -> None:
         """Write NAME.csv, NAME.png and `evaluation.json`, in place of those of an earlier evaluation."""
+        folder = Path(folder)
         for stale in earlier_files(folder):
             stale.unlink()
         write_text(folder / INDEX, self.json())
         for name, table in self.tables.items():
-            write_csv(table.rows, folder / f"{name}.csv")
+            write_csv(table, folder / f"{name}.csv")
         for name, draw in self.pictures.items():
             with matplotlib.rc_context({"text.parse_math": False}), atomic(folder / f"{name}.png") as scratch:
                 draw().savefig(scratch, dpi=110)

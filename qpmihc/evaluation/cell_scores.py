@@ -1,4 +1,4 @@
-"""The report on what a model or a second reader found, against the dots and outlines of labelled images."""
+"""What a model or a second reader found, scored against the dots and outlines of labelled images."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,8 +13,8 @@ from qpmihc.core.errors import InputError
 from qpmihc.evaluation.discs import DISC_DIAMETER_UM
 from qpmihc.evaluation.matching import Outcomes, class_counts
 from qpmihc.evaluation.plots import View, agreement_plot, confusion_plot, misses_plot
-from qpmihc.evaluation.report import Report, Table, agreement_scores, interval_note
-from qpmihc.evaluation.scorer import Scorer, Tally
+from qpmihc.evaluation.result import Evaluation, agreement_scores, interval_note
+from qpmihc.evaluation.scorer import ImageCounts, Scorer
 from qpmihc.inputs.labels import LabelledImage
 from qpmihc.slides.slide import Window
 
@@ -23,19 +23,19 @@ LOW_SHARE = 20
 _WORST_IMAGES, _VIEW_UM, _VIEW_PIXELS = 6, 0.35, 600
 
 
-def report_dots(
+def score_cells(
     scorer: Scorer,
     images: Sequence[LabelledImage],
-    tallies: Sequence[Tally],
+    counted: Sequence[ImageCounts],
     finder: str,
     positive: str | None,
     seed: int,
-) -> Report:
-    """The full report on one finder. `positive` is the class whose share of the cells is compared."""
+) -> Evaluation:
+    """Every table and picture for one finder. `positive` is the class whose share of the cells is compared."""
     cases, labels, matrices = (
         [image.case for image in images],
         [*scorer.cell_names, "Background"],
-        scorer.matrices(tallies),
+        scorer.matrices(counted),
     )
     hits, extra, missed = class_counts(matrices).sum(1).T
     each_image = pd.DataFrame({"image": [image.name for image in images], "case": cases})
@@ -43,19 +43,17 @@ def report_dots(
     confusion = pd.DataFrame(matrices.sum(0), columns=[f"found {label}" for label in labels])
     confusion.insert(0, "dotted", labels)
 
-    report = Report(notes=[*_method_notes(scorer), interval_note(cases)])
-    report.tables = {
-        "scores": Table(scorer.means(tallies, cases, seed), f"{finder} against the dots of {len(images)} images"),
-        "classes": Table(scorer.by_class(tallies), "Each class"),
-        "confusion": Table(confusion, "Confusion matrix"),
-        "images": Table(each_image),
-        "misses": Table(_misses(images, tallies, labels)),
-    }
-    report.pictures["confusion"] = partial(confusion_plot, matrices.sum(0), scorer.cell_names, ("Dots", finder))
-    report.pictures["misses"] = partial(_worst_images, images, tallies, len(scorer.cell_names))
+    evaluation = Evaluation(notes=[*_method_notes(scorer), interval_note(cases)])
+    evaluation.add("scores", scorer.means(counted, cases, seed), f"{finder} against the dots of {len(images)} images")
+    evaluation.add("classes", scorer.by_class(counted), "Each class")
+    evaluation.add("confusion", confusion, "Confusion matrix")
+    evaluation.add("images", each_image)
+    evaluation.add("misses", _misses(images, counted, labels))
+    evaluation.pictures["confusion"] = partial(confusion_plot, matrices.sum(0), scorer.cell_names, ("Dots", finder))
+    evaluation.pictures["misses"] = partial(_worst_images, images, counted, len(scorer.cell_names))
     if positive:
-        _add_shares(report, matrices, scorer.cell_names.index(positive), cases, (positive, finder), seed)
-    return report
+        _add_shares(evaluation, matrices, scorer.cell_names.index(positive), cases, (positive, finder), seed)
+    return evaluation
 
 
 def _method_notes(scorer: Scorer) -> list[str]:
@@ -76,7 +74,7 @@ def positive_class(scorer: Scorer, named: str | None, usual: str | None = None) 
 
 
 def _add_shares(
-    report: Report, matrices: NDArray, code: int, cases: Sequence[str], names: tuple[str, str], seed: int
+    evaluation: Evaluation, matrices: NDArray, code: int, cases: Sequence[str], names: tuple[str, str], seed: int
 ) -> None:
     with np.errstate(invalid="ignore"):
         dotted, found = (100 * cells[:, code] / cells[:, :-1].sum(1) for cells in (matrices.sum(2), matrices.sum(1)))
@@ -86,25 +84,25 @@ def _add_shares(
     errors |= {f"error under {LOW_SHARE}%": low_error, f"absolute error under {LOW_SHARE}%": abs(low_error)}
     table = agreement_scores(dotted, found, errors, cases, seed)
     title = f"Share of {names[0]} cells in {known.sum()} images, {np.isfinite(low_error).sum()} under {LOW_SHARE}%"
-    report.tables["share"] = Table(table, title)
-    report.tables["images"] = Table(report.tables["images"].rows.assign(dotted_percent=dotted, found_percent=found))
-    report.pictures["agreement"] = partial(agreement_plot, dotted[known], found[known], ("Dots", names[1]))
+    evaluation.add("share", table, title)
+    evaluation.add("images", evaluation.tables["images"].assign(dotted_percent=dotted, found_percent=found))
+    evaluation.pictures["agreement"] = partial(agreement_plot, dotted[known], found[known], ("Dots", names[1]))
     if not known.all():
-        bare = report.tables["images"].rows["image"][~known]
-        report.notes.append(f"No share is compared where one side has no cells: {', '.join(bare)}.")
+        bare = evaluation.tables["images"]["image"][~known]
+        evaluation.notes.append(f"No share is compared where one side has no cells: {', '.join(bare)}.")
 
 
-def _misses(images: Sequence[LabelledImage], tallies: Sequence[Tally], labels: list[str]) -> pd.DataFrame:
-    xy, truth, found = (np.concatenate(part) for part in zip(*(each.outcomes for each in tallies), strict=True))
-    names = np.repeat([image.name for image in images], [len(each.outcomes.xy) for each in tallies])
+def _misses(images: Sequence[LabelledImage], counted: Sequence[ImageCounts], labels: list[str]) -> pd.DataFrame:
+    xy, truth, found = (np.concatenate(part) for part in zip(*(each.outcomes for each in counted), strict=True))
+    names = np.repeat([image.name for image in images], [len(each.outcomes.xy) for each in counted])
     columns = {"image": names, "x": xy[:, 0].round(1), "y": xy[:, 1].round(1)}
     return pd.DataFrame(columns | {"dotted": np.take(labels, truth), "found": np.take(labels, found)})[truth != found]
 
 
-def _worst_images(images: Sequence[LabelledImage], tallies: Sequence[Tally], class_count: int) -> Figure:
-    mistakes = [np.count_nonzero(each.outcomes.truth != each.outcomes.found) for each in tallies]
+def _worst_images(images: Sequence[LabelledImage], counted: Sequence[ImageCounts], class_count: int) -> Figure:
+    mistakes = [np.count_nonzero(each.outcomes.truth != each.outcomes.found) for each in counted]
     worst = np.argsort(np.negative(mistakes), kind="stable")[:_WORST_IMAGES]
-    return misses_plot([_view(images[at], tallies[at].outcomes) for at in worst], class_count)
+    return misses_plot([_view(images[at], counted[at].outcomes) for at in worst], class_count)
 
 
 def _view(image: LabelledImage, result: Outcomes) -> View:

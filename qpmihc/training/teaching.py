@@ -1,9 +1,8 @@
-"""Training from dots, as the `cells` and `multiplex` tasks share it."""
+"""Teaching a network from labelled images, as every task that learns from them does it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -22,38 +21,21 @@ from qpmihc.inference.device import choose_device, describe_device
 from qpmihc.inputs.labels import LabelledImage
 from qpmihc.models.appearance import describe
 from qpmihc.models.card import MAIN, ModelCard, Training
-from qpmihc.models.folder import Model, save_model
+from qpmihc.models.folder import Model
 from qpmihc.models.network import Network
 from qpmihc.models.weights import build, pack, unpack
 from qpmihc.slides.tissue import default_area, is_snapshot
 from qpmihc.training.augment import Crops, batches
 from qpmihc.training.held_out import Trial, dot_counts, hold_out, try_model
-from qpmihc.training.loop import Curve, Learner, fit
+from qpmihc.training.job import GENTLER, LAST_SHARE, TrainingJob, TrainingResult
+from qpmihc.training.loop import Learner, fit
+from qpmihc.training.summary import summarise
 from qpmihc.training.targets import Example
 
 Loss = Callable[..., Tensor]
 """Takes the network, then the tensors of a `Batch`."""
 
-_LAST_SHARE = 0.3
-"""The share of the steps that runs on all images, once the held-out ones have served."""
-_GENTLER, _FINE_TUNING = 0.3, 0.1
-
-
-@dataclass(frozen=True)
-class Options:
-    out: Path
-    steps: int | None = None
-    seed: int = 0
-    device: str = "auto"
-    start: Model | None = None
-    """A model to fine-tune."""
-    description: str = ""
-    dots_are_guessed: bool = False
-    """Guessed dots can teach a model, but cannot judge it."""
-
-    @property
-    def name(self) -> str:
-        return self.out.resolve().name
+_FINE_TUNING = 0.1
 
 
 @dataclass(frozen=True)
@@ -73,14 +55,6 @@ class Lesson:
         rate = self.learning_rate * gentler * (_FINE_TUNING if is_fine_tuned else 1)
         loss = partial(self.loss, network)
         return Learner(network, loss, rate, weight_decay=self.weight_decay, is_fine_tuned=is_fine_tuned)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    model: Model
-    curve: Curve
-    held_out: Sequence[LabelledImage]
-    trial: Trial | None
 
 
 def dotted_classes(images: Sequence[LabelledImage], start: Model | None) -> list[ObjectClass]:
@@ -105,74 +79,73 @@ def dotted_classes(images: Sequence[LabelledImage], start: Model | None) -> list
     return start.card.classes
 
 
-def starting_card(task: str, options: Options) -> ModelCard | None:
-    if options.start and options.start.card.task != task:
-        raise InputError(f"{options.start.name} is a {options.start.card.task} model. Give --from a {task} model.")
-    return options.start.card if options.start else None
+def starting_card(task: str, job: TrainingJob) -> ModelCard | None:
+    if job.start and job.start.card.task != task:
+        raise InputError(f"{job.start.name} is a {job.start.card.task} model. Give --from a {task} model.")
+    return job.start.card if job.start else None
 
 
-def starting_network(card: ModelCard, name: str, options: Options) -> Network:
-    torch.manual_seed(options.seed)
-    return (
-        unpack(options.start, name)
-        if options.start and name in options.start.card.networks
-        else build(card.networks[name])
-    )
+def starting_network(card: ModelCard, name: str, job: TrainingJob) -> Network:
+    torch.manual_seed(job.seed)
+    return unpack(job.start, name) if job.start and name in job.start.card.networks else build(card.networks[name])
 
 
 def teach(
-    card: ModelCard, network: Network, lesson: Lesson, images: Sequence[LabelledImage], options: Options
-) -> Outcome:
+    card: ModelCard, network: Network, lesson: Lesson, images: Sequence[LabelledImage], job: TrainingJob
+) -> TrainingResult:
     """Train the main network, choose its weights and thresholds on held-out images, then let it learn from those too.
 
-    The best model so far is always in `options.out`.
+    The best model so far is always in `job.out`.
     """
-    device, rng = choose_device(options.device), np.random.default_rng(options.seed)
-    card = _with_provenance(card, images, lesson.steps, options)
-    held_out = [] if options.dots_are_guessed else hold_out(images, card.class_names, rng)
-    seen = [example for example in lesson.examples if not any(example.field.image is image for image in held_out)]
+    device, rng = choose_device(job.device), np.random.default_rng(job.seed)
+    card = _with_provenance(card, images, lesson.steps, job)
+    held_out = [] if job.dots_are_guessed else hold_out(images, card.class_names, rng)
+    seen = [example for example in lesson.examples if not any(example.cutout.image is image for image in held_out)]
     say(f"Training on {describe_device(device)}, with {len(held_out)} of {len(images)} images held out.")
     trials: list[Trial] = []
+    best_card = card
 
     def score(weights: Network) -> float:
-        trials.append(try_model(pack(card, {MAIN: weights}), held_out, options.device))
+        trials.append(try_model(pack(card, {MAIN: weights}), held_out, job.device))
         say(f"Held-out macro F1: {trials[-1].macro_f1:.3f}")
         return trials[-1].macro_f1
 
-    def best() -> Trial | None:
+    def best_trial() -> Trial | None:
         return max(reversed(trials), key=lambda trial: trial.macro_f1, default=None)
 
-    def keep(weights: Network) -> None:
-        save_model(pack(_with_scores(card, best()), {MAIN: weights}), options.out)
+    def keep(weights: Network, step: int) -> None:
+        nonlocal best_card
+        best_card = _with_scores(card, best_trial()).after_steps(step)
+        job.keep(pack(best_card, {MAIN: weights}))
 
-    is_fine_tuned, last_steps = options.start is not None, round(lesson.steps * _LAST_SHARE) if held_out else 0
+    is_fine_tuned = job.start is not None
+    last_steps = round(lesson.steps * LAST_SHARE) if held_out else 0
     lesson.prepare(seen, 1.0, device, rng)
     learner, crops = lesson.learner(network, is_fine_tuned), batches(seen, lesson.crops, rng)
     curve = fit([learner], crops, lesson.steps - last_steps, device, score=score if held_out else None, keep=keep)
-    if options.start and trials and best() is trials[0]:
-        say(f"Nothing scored better than {options.start.name} itself, so only its thresholds were adapted.")
+    if job.start and not best_card.training.steps:
+        say(f"Nothing scored better than {job.start.name} itself, so only its thresholds were adapted.")
     elif last_steps:
-        lesson.prepare(lesson.examples, _GENTLER, device, rng)
+        lesson.prepare(lesson.examples, GENTLER, device, rng)
         everything = batches(lesson.examples, lesson.crops, rng)
-        learner = lesson.learner(network, is_fine_tuned, _GENTLER)
+        learner = lesson.learner(network, is_fine_tuned, GENTLER)
         fit([learner], everything, last_steps, device, label="Training on all images")
-    model = pack(_with_scores(card, best()), {MAIN: network})
-    save_model(model, options.out)
-    return Outcome(model, curve, held_out, best())
+        best_card = best_card.after_steps(best_card.training.steps + last_steps)
+    return summarise(pack(best_card, {MAIN: network}), curve, held_out, best_trial())
 
 
-def _with_provenance(card: ModelCard, images: Sequence[LabelledImage], steps: int, options: Options) -> ModelCard:
+def _with_provenance(card: ModelCard, images: Sequence[LabelledImage], steps: int, job: TrainingJob) -> ModelCard:
     training = Training(
         images=len(images),
         cases=len({image.case for image in images}),
         dots=dict(zip(card.class_names, dot_counts(images, card.class_names).tolist(), strict=True)),
-        steps=steps,
-        seed=options.seed,
-        dots_are_guessed=options.dots_are_guessed,
-        started_from=f"{options.start.name} {options.start.hash}" if options.start else None,
+        planned_steps=steps,
+        seed=job.seed,
+        dots_are_guessed=job.dots_are_guessed,
+        started_from=f"{job.start.name} {job.start.hash}" if job.start else None,
     )
     appearance = describe([(image.slide, _surroundings(image)) for image in images], card.pixel_size_um)
-    changes = {"name": options.name, "description": options.description, "training": training, "appearance": appearance}
+    changes = {"name": job.name, "description": job.description, "training": training, "appearance": appearance}
     return card.model_copy(update=changes | {"validation": {}, "networks": {MAIN: card.networks[MAIN]}})
 
 

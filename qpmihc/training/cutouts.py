@@ -20,7 +20,7 @@ _MOST_PIXELS = 200_000_000
 
 
 @dataclass(frozen=True)
-class Field:
+class Cutout:
     """One connected labelled area, with the context round it."""
 
     image: LabelledImage
@@ -36,7 +36,7 @@ class Field:
     """Each dot's index among the classes, or `UNDECIDED`."""
 
 
-def read_fields(images: Sequence[LabelledImage], class_names: Sequence[str], pixel_size_um: float) -> list[Field]:
+def read_cutouts(images: Sequence[LabelledImage], class_names: Sequence[str], pixel_size_um: float) -> list[Cutout]:
     parts = [(image, part) for image in images for part in polygons_of(_on_grid(image, image.area, pixel_size_um))]
     if (pixels := sum(part.envelope.area for _, part in parts)) > _MOST_PIXELS:
         raise InputError(
@@ -52,7 +52,7 @@ def _on_grid(image: LabelledImage, shapes: object, pixel_size_um: float) -> shap
     return scale(shapes, (1 / x, 1 / y))
 
 
-def _read(image: LabelledImage, part: shapely.Polygon, class_names: Sequence[str], pixel_size_um: float) -> Field:
+def _read(image: LabelledImage, part: shapely.Polygon, class_names: Sequence[str], pixel_size_um: float) -> Cutout:
     require_readable(image.slide, pixel_size_um)
     left, top, right, bottom = map(int, part.bounds)
     window = Window(left, top, right - left + 1, bottom - top + 1).grown(_CONTEXT)
@@ -64,4 +64,4 @@ def _read(image: LabelledImage, part: shapely.Polygon, class_names: Sequence[str
     inside = shapely.dwithin(part, shapely.points(xy), 0.01)
     codes = np.maximum(class_codes(image.dots, class_names), UNDECIDED)
     corner, glass = window[:2], glass_color(image.slide)
-    return Field(image, pixel_size_um, corner, pixels, labelled, glass, xy[inside] - corner, codes[inside])
+    return Cutout(image, pixel_size_um, corner, pixels, labelled, glass, xy[inside] - corner, codes[inside])
