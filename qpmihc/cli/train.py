@@ -61,10 +61,10 @@ def _annotation(option: TrainOption) -> Any:
 
 
 def _command_of(task: Task) -> Callable[..., None]:
-    def train_task(data: Path, out: Path, **chosen: Any) -> None:
+    def train_task(**chosen: Any) -> None:
         from qpmihc.study.training import CURVE, train
 
-        result = train(task.name, data, out, **chosen)
+        result, out = train(task.name, **chosen), chosen["out"]
         say(f"{result.summary}\nLearning curve: {(out / CURVE).absolute()}\nModel: {out.absolute()}")
 
     train_task.__signature__ = Signature(_parameters(task))  # type: ignore[attr-defined]

@@ -66,7 +66,7 @@ def _add_methods(evaluation: Evaluation, scorer: Scorer, counted: dict[str, list
     titles |= {"disc precision": "The paper's precision", "Dice": "Dice against the outlines"}
     for score in (score for score in titles if score in rows):
         wide = rows.pivot(index="method", columns="class", values=score).loc[list(counted), scorer.names]
-        counted = rows[score.replace("F1", "recall").replace("precision", "recall")].notna()
-        wide["mean"] = wide[rows["class"][counted].unique()].mean(axis=1)
+        is_scored = rows[score.replace("F1", "recall").replace("precision", "recall")].notna()
+        wide["mean"] = wide[rows["class"][is_scored].unique()].mean(axis=1)
         table = wide.rename_axis(columns=None).reset_index()
         evaluation.add(f"methods-{score.lower().replace(' ', '-')}", table, titles[score])
