@@ -9,9 +9,9 @@ from scipy.spatial import KDTree
 from benchmarks.common import print_table
 from benchmarks.patterns import blobs, c_shape, clustered, image_result, spaced_blobs, uniform, within
 from qpmihc.core.geometry import Geometry, union_of
-from qpmihc.results.association import chance_tally
+from qpmihc.results.arrangement import Arrangement
+from qpmihc.results.association import association_tally
 from qpmihc.results.distances import Distances
-from qpmihc.results.scene import Scene
 from qpmihc.spatial.blocks import tissue_blocks
 from qpmihc.spatial.outline import as_points
 from qpmihc.spatial.settings import SpatialSettings
@@ -25,8 +25,8 @@ RUNS = 200
 def shift_p_values(classes: dict[str, NDArray], tissue: Geometry, seed: int, shifts: int = 99) -> dict[str, float]:
     """The p-value in each zone for the first class against the second."""
     source, target = classes
-    scene = Scene(image_result(classes, tissue), SpatialSettings(shifts=shifts, seed=seed))
-    tally = chance_tally(scene, scene.pools[0], Distances(scene).signed)
+    arranged = Arrangement(image_result(classes, tissue), SpatialSettings(shifts=shifts, seed=seed))
+    tally = association_tally(arranged, arranged.pools[0], Distances(arranged).signed)
     return {key[3]: judge(tally[key].reshape(4, -1)).p_value for key in tally if key[:3] == ("shifts", source, target)}
 
 

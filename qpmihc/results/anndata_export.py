@@ -10,8 +10,8 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.files import atomic
 from qpmihc.core.objects import measurement_names
 from qpmihc.core.regions import UNCLASSIFIED
+from qpmihc.results.arrangement import Arrangement
 from qpmihc.results.distances import OUR_MEASUREMENTS
-from qpmihc.results.scene import Scene
 from qpmihc.results.store import ImageResult
 from qpmihc.spatial.outline import as_xy
 from qpmihc.spatial.settings import SpatialSettings
@@ -26,23 +26,23 @@ def write_anndata(result: ImageResult, path: Path) -> None:
     """`X` holds the cells' own measurements, `obs` their class, region and distances, and `obsm["spatial"]` µm."""
     from anndata import AnnData
 
-    scene, objects = Scene(result, SpatialSettings()), result.objects
+    arranged, objects = Arrangement(result, SpatialSettings()), result.objects
     numeric = [name for name in measurement_names(objects) if pd.api.types.is_numeric_dtype(objects[name])]
     distances = [name for name in numeric if OUR_MEASUREMENTS.fullmatch(name)]
     own = [name for name in numeric if name not in distances]
     case, region = np.full((2, len(objects)), "", object)
-    for zone in sorted(scene.regions, key=lambda zone: -scene.area_um2(zone.drawn)):
+    for zone in sorted(arranged.regions, key=lambda zone: -arranged.area_um2(zone.drawn)):
         case[zone.rows], region[zone.rows] = zone.place.case or result.info.case, zone.place.region_class
     labels = {"class": objects["class"].fillna(UNCLASSIFIED), "case": case, "region_class": region}
-    columns = {name: _categories(np.asarray(values, object)[scene.is_cell]) for name, values in labels.items()}
-    cells = objects[scene.is_cell]
+    columns = {name: _categories(np.asarray(values, object)[arranged.is_cell]) for name, values in labels.items()}
+    cells = objects[arranged.is_cell]
     # HDF5 takes a slash for a folder.
     columns |= {name.replace("/", "|"): cells[name].to_numpy(float) for name in distances}
     data = AnnData(
         cells[own].to_numpy(np.float32),
         obs=pd.DataFrame(columns, index=pd.Index(cells["id"].to_numpy(object), dtype=object)),
         var=pd.DataFrame(index=pd.Index(own, dtype=object)),
-        obsm={"spatial": as_xy(scene.points[scene.is_cell])},
+        obsm={"spatial": as_xy(arranged.points[arranged.is_cell])},
         uns={"image": result.info.name, "spatial_unit": "µm"},
     )
     with atomic(path) as scratch:

@@ -6,72 +6,80 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from qpmihc.results.scene import Scene, Zone
+from qpmihc.results.arrangement import ArrangedRegion, Arrangement
 from qpmihc.results.tallies import Tally
 from qpmihc.spatial.grid import distance_from
 from qpmihc.spatial.nearest import holders
+from qpmihc.spatial.observed_tissue import ObservedTissue
 from qpmihc.spatial.outline import Points, as_xy
 from qpmihc.spatial.shifts import Shifts
-from qpmihc.spatial.window import Window
 
 
-def chance_tally(scene: Scene, zone: Zone, signed: NDArray[np.float64]) -> Tally:
+def association_tally(arranged: Arrangement, zone: ArrangedRegion, signed: NDArray[np.float64]) -> Tally:
     """`signed` is each object's signed distance to the target."""
-    settings, area = scene.settings, scene.area_um2(zone.tissue)
+    settings, area = arranged.settings, arranged.area_um2(zone.tissue)
     if not (area and settings.shifts):
         return {}
-    window = Window(scene.tissue_of(zone), area, settings.curve_radii[-1])
-    if not window.mask.any():
+    tissue = ObservedTissue(arranged.tissue_of(zone), area, settings.curve_radii[-1])
+    if not tissue.mask.any():
         return {}
     # Each image and region has shifts of its own, so that a case's sums are of independent draws.
-    rng = np.random.default_rng([settings.seed, zlib.crc32(scene.xy[zone.rows[:1000]].round(2).tobytes())])
-    cells = {name: scene.rows_of(name, zone) for name in scene.cell_names}
-    shifts = Shifts(window, settings.shifts, max(map(len, cells.values()), default=0), rng)
-    tally = _pairs(scene, cells, window, rng) | _near_cells(scene, cells, shifts)
-    return tally | _near_target(scene, zone, cells, shifts, signed) if scene.target in scene.area_names else tally
+    rng = np.random.default_rng([settings.seed, zlib.crc32(arranged.xy[zone.rows[:1000]].round(2).tobytes())])
+    cells = {name: arranged.rows_of(name, zone) for name in arranged.cell_names}
+    shifts = Shifts(tissue, settings.shifts, max(map(len, cells.values()), default=0), rng)
+    tally = _pairs(arranged, cells, tissue, rng) | _near_cells(arranged, cells, shifts)
+    return (
+        tally | _near_target(arranged, zone, cells, shifts, signed) if arranged.target in arranged.area_names else tally
+    )
 
 
-def _pairs(scene: Scene, cells: dict[str, NDArray[np.intp]], window: Window, rng: np.random.Generator) -> Tally:
+def _pairs(
+    arranged: Arrangement, cells: dict[str, NDArray[np.intp]], tissue: ObservedTissue, rng: np.random.Generator
+) -> Tally:
     tally: Tally = {}
     for target, targets in cells.items():
-        own = np.full(len(scene.points), -1)
+        own = np.full(len(arranged.points), -1)
         own[targets] = np.arange(len(targets))
         for source, sources in cells.items():
             if (mirrored := tally.get(("pairs", target, source))) is not None:
                 tally["pairs", source, target] = mirrored
                 continue
             possible = len(sources) * len(targets) - np.count_nonzero(own[sources] >= 0)
-            radii = scene.settings.curve_radii
-            found = window.weighted_pairs(scene.points[sources], scene.points[targets], own[sources], radii, rng)
-            tally["pairs", source, target] = np.append(possible / window.area_um2, found)
+            radii = arranged.settings.curve_radii
+            found = tissue.weighted_pairs(arranged.points[sources], arranged.points[targets], own[sources], radii, rng)
+            tally["pairs", source, target] = np.append(possible / tissue.area_um2, found)
     return tally
 
 
-def _near_cells(scene: Scene, cells: dict[str, NDArray[np.intp]], shifts: Shifts) -> Tally:
-    tally, grid = Tally(), shifts.window.grid
+def _near_cells(arranged: Arrangement, cells: dict[str, NDArray[np.intp]], shifts: Shifts) -> Tally:
+    tally, grid = Tally(), shifts.tissue.grid
     for target, targets in cells.items():
-        sources = [name for name in cells if name != target and not scene.has[target][cells[name]].any()]
+        sources = [name for name in cells if name != target and not arranged.has[target][cells[name]].any()]
         if sources and len(targets):
-            field = shifts.against(grid.sum_within(grid.count(scene.points[targets]), scene.settings.test_radius_um))
+            field = shifts.against(
+                grid.sum_within(grid.count(arranged.points[targets]), arranged.settings.test_radius_um)
+            )
             for source in sources:
-                tally["shifts", source, target, "near"] = shifts.sums(scene.points[cells[source]], field).ravel()
+                tally["shifts", source, target, "near"] = shifts.sums(arranged.points[cells[source]], field).ravel()
     return tally
 
 
-def _near_target(scene: Scene, zone: Zone, cells: dict[str, NDArray], shifts: Shifts, signed: NDArray) -> Tally:
+def _near_target(
+    arranged: Arrangement, zone: ArrangedRegion, cells: dict[str, NDArray], shifts: Shifts, signed: NDArray
+) -> Tally:
     """Unshifted cells keep their exact distances: cells shun nests to within less than a pixel of the grid."""
-    assert scene.target is not None
-    grid, radius = shifts.window.grid, scene.settings.test_radius_um
-    inside = grid.fill(scene.outline(scene.cover_near(scene.target, zone)))
+    assert arranged.target is not None
+    grid, radius = shifts.tissue.grid, arranged.settings.test_radius_um
+    inside = grid.fill(arranged.outline(arranged.cover_near(arranged.target, zone)))
     on_grid = np.where(inside, np.float32(-1), (distance_from(inside) - 0.5) * np.float32(grid.pitch[0]))
-    at_probes, tally = _signed(scene, shifts.probes), Tally()
+    at_probes, tally = _signed(arranged, shifts.probes), Tally()
     for (name, field), (_, probes), (_, at_cells) in zip(
         *(_zones(distances, radius) for distances in (on_grid, at_probes, signed)), strict=True
     ):
         against = shifts.against(field, probes)
         for source, rows in cells.items():
-            tally["shifts", source, scene.target, name] = shifts.sums(
-                scene.points[rows], against, at_cells[rows]
+            tally["shifts", source, arranged.target, name] = shifts.sums(
+                arranged.points[rows], against, at_cells[rows]
             ).ravel()
     return tally
 
@@ -81,7 +89,7 @@ def _zones(signed: NDArray, radius_um: float) -> Iterator[tuple[str, NDArray[np.
     yield "near", np.where(signed < 0, np.float32(np.nan), signed <= radius_um)
 
 
-def _signed(scene: Scene, points: Points) -> NDArray[np.float64]:
-    assert scene.target is not None
-    inside = holders(as_xy(points) / scene.pixel_size_um, scene.cover(scene.target)) >= 0
-    return np.where(inside, -1, scene.edge.rough_distance(points))
+def _signed(arranged: Arrangement, points: Points) -> NDArray[np.float64]:
+    assert arranged.target is not None
+    inside = holders(as_xy(points) / arranged.pixel_size_um, arranged.cover(arranged.target)) >= 0
+    return np.where(inside, -1, arranged.edge.rough_distance(points))

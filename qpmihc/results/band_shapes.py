@@ -11,7 +11,7 @@ from qpmihc.core.classes import to_hex
 from qpmihc.core.geometry import Shapes
 from qpmihc.core.objects import Objects, make_objects, reproducible_ids
 from qpmihc.core.outlines import mask_to_polygons
-from qpmihc.results.scene import Scene
+from qpmihc.results.arrangement import Arrangement
 from qpmihc.results.store import ImageResult
 from qpmihc.slides.slide import Window
 from qpmihc.spatial.grid import Grid, distance_from
@@ -28,22 +28,24 @@ _NEAR, _FAR_OUTSIDE, _FAR_INSIDE = (255, 200, 0), (0, 90, 200), (200, 0, 0)
 
 def band_objects(result: ImageResult, settings: SpatialSettings | None = None) -> Objects:
     """One annotation for each band of finite width, within the analysed tissue."""
-    scene = Scene(result, settings or (result.tallies.header.settings if result.tallies else SpatialSettings()))
-    edges, tissue = scene.settings.edges, scene.outline(merged(result.regions["tissue"].to_numpy()))
-    if not (scene.target and len(edges) > 1 and len(tissue.vertices) and scene.has[scene.target].any()):
+    arranged = Arrangement(
+        result, settings or (result.tallies.header.settings if result.tallies else SpatialSettings())
+    )
+    edges, tissue = arranged.settings.edges, arranged.outline(merged(result.regions["tissue"].to_numpy()))
+    if not (arranged.target and len(edges) > 1 and len(tissue.vertices) and arranged.has[arranged.target].any()):
         return make_objects()
     reach = np.abs(edges).max()
     pitch = max(np.diff(edges).min() / _PIXELS_ACROSS_A_BAND, reach / _MOST_PIXELS_OF_REACH)
     low, high = tissue.extent()
     pieces = list(
-        zip(*_traced(scene, tissue, Grid.over(low, high, pitch, np.inf), int(reach / pitch) + 2), strict=True)
+        zip(*_traced(arranged, tissue, Grid.over(low, high, pitch, np.inf), int(reach / pitch) + 2), strict=True)
     )
     shapes = np.array([shapely.MultiPolygon(list(merged(np.concatenate(band)))) for band in pieces], object)
     pixel = np.array(Grid.over(low, high, pitch, np.inf).pitch)
-    shapes = shapely.transform(shapes, lambda at: (at * pixel + (low.real, low.imag)) / scene.pixel_size_um)
+    shapes = shapely.transform(shapes, lambda at: (at * pixel + (low.real, low.imag)) / arranged.pixel_size_um)
     columns = {
         "class": BAND_CLASS,
-        "name": [f"{near:g} to {far:g} µm from {scene.target}" for near, far in pairwise(edges)],
+        "name": [f"{near:g} to {far:g} µm from {arranged.target}" for near, far in pairwise(edges)],
         "color": [_color((near + far) / 2, edges) for near, far in pairwise(edges)],
         "object_type": "annotation",
         "id": reproducible_ids(shapes, "band"),
@@ -54,18 +56,18 @@ def band_objects(result: ImageResult, settings: SpatialSettings | None = None) -
     return make_objects(shapes, columns)[~shapely.is_empty(shapes)].reset_index(drop=True)
 
 
-def _traced(scene: Scene, tissue: Outline, whole: Grid, halo: int) -> Iterator[list[Shapes]]:
+def _traced(arranged: Arrangement, tissue: Outline, whole: Grid, halo: int) -> Iterator[list[Shapes]]:
     """For each tile, the polygons of each band, in the pixels of the whole grid."""
-    assert scene.target is not None
-    edges, is_area = scene.settings.edges, scene.target in scene.area_names
-    target = scene.outline(scene.cover(scene.target)) if is_area else None
-    regions = scene.outline(merged(scene.result.regions.geometry.to_numpy()))
+    assert arranged.target is not None
+    edges, is_area = arranged.settings.edges, arranged.target in arranged.area_names
+    target = arranged.outline(arranged.cover(arranged.target)) if is_area else None
+    regions = arranged.outline(merged(arranged.result.regions.geometry.to_numpy()))
     for tile in Window(0, 0, *whole.size).blocks(_TILE):
         x, y, width, height = tile.grown(halo)
         grid = Grid(whole.corner + complex(x * whole.pitch[0], y * whole.pitch[1]), whole.pitch, (width, height))
         core = np.s_[halo:-halo, halo:-halo]
         if (in_tissue := grid.fill(tissue)[core]).any():
-            inside = grid.fill(target) if target else _seeds(grid, scene.edge)
+            inside = grid.fill(target) if target else _seeds(grid, arranged.edge)
             signed = distance_from(inside) - 0.5 * is_area
             if is_area:
                 signed[inside] = 0.5 - distance_from(~inside & grid.fill(regions))[inside]

@@ -17,8 +17,8 @@ from qpmihc.results.pictures import read_pictures, write_pictures
 from qpmihc.results.report import write_report
 from qpmihc.results.statistics import composition, totals
 from qpmihc.results.store import Failure, image_folders, read_image, read_info
-from qpmihc.results.tables import TABLES, Image, Tables, name_images
-from qpmihc.results.tallies import Header, read_header, read_values, write_tallies
+from qpmihc.results.tables import TABLES, MeasuredImage, Tables, name_images
+from qpmihc.results.tallies import TallyHeader, read_header, read_values, write_tallies
 
 EXPORTED = (*(f"{name}.csv" for name in TABLES), "measurements.xlsx", "report.html")
 
@@ -32,8 +32,11 @@ _QUPATH_NAMES = {
 _FLAGS_SAID = 10
 
 
-def export(result_dir: Path, failures: Sequence[Failure] = ()) -> None:
-    """Write every table and the report. `failures` are the images that the tables must name as missing."""
+def export(result_dir: Path, failures: Sequence[Failure] = (), compare: str | None = None) -> dict[str, pd.DataFrame]:
+    """Write every table and the report, and return the tables by name.
+
+    `failures` are the images that the tables must name as missing. `compare` is a metadata key that groups the cases.
+    """
     images = name_images([(folder, read_info(folder), up_to_date(folder)) for folder in image_folders(result_dir)])
     _refuse_mixture(images, result_dir)
     tables = Tables(images, failures)
@@ -46,9 +49,10 @@ def export(result_dir: Path, failures: Sequence[Failure] = ()) -> None:
     write_excel(frames, result_dir / "measurements.xlsx")
     write_report(tables.cases, result_dir / "report.html")
     _say_flags(images)
+    return frames
 
 
-def up_to_date(folder: Path) -> Header:
+def up_to_date(folder: Path) -> TallyHeader:
     """The header of an image's tallies, which are measured again first if its corrections have changed."""
     header, edits = read_header(folder), folder / corrections.CORRECTIONS
     digest = hashlib.sha256(edits.read_bytes()).hexdigest() if edits.exists() else ""
@@ -79,8 +83,8 @@ def region_measurements(folder: Path) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", dtype=np.float64)
 
 
-def _refuse_mixture(images: Sequence[Image], result_dir: Path) -> None:
-    def recipe(image: Image) -> object:
+def _refuse_mixture(images: Sequence[MeasuredImage], result_dir: Path) -> None:
+    def recipe(image: MeasuredImage) -> object:
         return image.header.settings, image.header.target, [(one.name, one.kind) for one in image.header.classes]
 
     if odd := next((image for image in images if recipe(image) != recipe(images[0])), None):
@@ -90,7 +94,7 @@ def _refuse_mixture(images: Sequence[Image], result_dir: Path) -> None:
         )
 
 
-def _say_flags(images: Sequence[Image]) -> None:
+def _say_flags(images: Sequence[MeasuredImage]) -> None:
     """The flags that measuring raised. The others have been said by whatever raised them."""
     said = [(image, flag) for image in images for flag in image.header.flags]
     for image, flag in sorted(said, key=lambda item: item[1].code != "possible_control")[:_FLAGS_SAID]:

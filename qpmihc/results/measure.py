@@ -7,12 +7,12 @@ from functools import cache, partial
 import numpy as np
 
 from qpmihc.core.regions import plane_of
-from qpmihc.results.association import chance_tally
+from qpmihc.results.arrangement import ArrangedRegion, Arrangement
+from qpmihc.results.association import association_tally
 from qpmihc.results.checks import doubts
 from qpmihc.results.distances import OUR_MEASUREMENTS, Distances
-from qpmihc.results.scene import Scene, Zone
 from qpmihc.results.store import ImageResult
-from qpmihc.results.tallies import Header, Tallies, Tally
+from qpmihc.results.tallies import ImageTallies, Tally, TallyHeader
 from qpmihc.spatial.bands import Split, band_areas, band_counts
 from qpmihc.spatial.blocks import tissue_blocks
 from qpmihc.spatial.censoring import is_censored
@@ -24,67 +24,73 @@ from qpmihc.spatial.settings import SpatialSettings
 def measure(result: ImageResult, settings: SpatialSettings | None = None, threads: int = 1) -> ImageResult:
     """The result with distances among its objects' measurements, and with its tallies."""
     plane_of(result.objects, result.info.name)
-    scene = Scene(result, settings or SpatialSettings())
-    distances = Distances(scene, threads)
-    composition = cache(partial(_composition, scene))
+    arranged = Arrangement(result, settings or SpatialSettings())
+    distances = Distances(arranged, threads)
+    composition = cache(partial(_composition, arranged))
     with ThreadPoolExecutor(threads) as pool:
-        chance = pool.map(partial(chance_tally, scene, signed=distances.signed), scene.pools)
-        pools = [_pooled(scene, zone, distances, composition(zone)) for zone in scene.pools]
+        chance = pool.map(partial(association_tally, arranged, signed=distances.signed), arranged.pools)
+        pools = [_pooled(arranged, zone, distances, composition(zone)) for zone in arranged.pools]
     pools = [tally | tested for tally, tested in zip(pools, chance, strict=True)]
-    to_target = [pair for pair in distances.pairs if pair[1] == scene.target]
-    regions = [composition(zone) | _nearest(scene, zone, distances, to_target) for zone in scene.regions]
-    header = Header(
-        settings=scene.settings,
-        classes=scene.classes,
-        target=scene.target,
-        places=[zone.place.pooled() for zone in scene.pools] + [zone.place for zone in scene.regions],
-        flags=doubts(scene, pools),
+    to_target = [pair for pair in distances.pairs if pair[1] == arranged.target]
+    regions = [composition(zone) | _nearest(arranged, zone, distances, to_target) for zone in arranged.regions]
+    header = TallyHeader(
+        settings=arranged.settings,
+        classes=arranged.classes,
+        target=arranged.target,
+        places=[zone.place.pooled() for zone in arranged.pools] + [zone.place for zone in arranged.regions],
+        flags=doubts(arranged, pools),
     )
     objects = result.objects.drop(columns=[name for name in result.objects if OUR_MEASUREMENTS.fullmatch(name)])
     return replace(
-        result, objects=objects.assign(**distances.columns()), tallies=Tallies(header, pools + regions), scene=scene
+        result,
+        objects=objects.assign(**distances.columns()),
+        tallies=ImageTallies(header, pools + regions),
+        arranged=arranged,
     )
 
 
-def _pooled(scene: Scene, zone: Zone, distances: Distances, composition: Tally) -> Tally:
-    tally = composition | _nearest(scene, zone, distances, distances.pairs)
-    if scene.target:
-        tally |= _bands(scene, zone, distances, composition)
-    if scene.result.info.scores_a_share and composition["area",][1] > 0:
-        tally |= _whereabouts(scene, zone)
+def _pooled(arranged: Arrangement, zone: ArrangedRegion, distances: Distances, composition: Tally) -> Tally:
+    tally = composition | _nearest(arranged, zone, distances, distances.pairs)
+    if arranged.target:
+        tally |= _bands(arranged, zone, distances, composition)
+    if arranged.result.info.scores_a_share and composition["area",][1] > 0:
+        tally |= _whereabouts(arranged, zone)
     return tally
 
 
-def _composition(scene: Scene, zone: Zone) -> Tally:
-    tissue_um2, cells = scene.area_um2(zone.tissue), zone.rows[scene.is_cell[zone.rows]]
-    blocks = tissue_blocks(scene.points[cells], tissue_um2)
+def _composition(arranged: Arrangement, zone: ArrangedRegion) -> Tally:
+    tissue_um2, cells = arranged.area_um2(zone.tissue), zone.rows[arranged.is_cell[zone.rows]]
+    blocks = tissue_blocks(arranged.points[cells], tissue_um2)
     return {
-        ("area",): np.array([scene.area_um2(zone.drawn), tissue_um2]),
+        ("area",): np.array([arranged.area_um2(zone.drawn), tissue_um2]),
         ("blocks",): np.bincount(blocks).astype(float),
-        **{("blocks", name): np.bincount(blocks, scene.has[name][cells]).astype(float) for name in scene.cell_names},
-        **{("covered", name): np.array([scene.covered_um2(name, zone)]) for name in scene.area_names},
+        **{
+            ("blocks", name): np.bincount(blocks, arranged.has[name][cells]).astype(float)
+            for name in arranged.cell_names
+        },
+        **{("covered", name): np.array([arranged.covered_um2(name, zone)]) for name in arranged.area_names},
     }
 
 
-def _nearest(scene: Scene, zone: Zone, distances: Distances, pairs: list[tuple[str, str]]) -> Tally:
-    rows = {source: scene.rows_of(source, zone) for source, _ in pairs}
+def _nearest(arranged: Arrangement, zone: ArrangedRegion, distances: Distances, pairs: list[tuple[str, str]]) -> Tally:
+    rows = {source: arranged.rows_of(source, zone) for source, _ in pairs}
     return {("border", source): distances.border[some] for source, some in rows.items()} | {
         ("distance", source, target): distances.to[target][rows[source]] for source, target in pairs
     }
 
 
-def _bands(scene: Scene, zone: Zone, distances: Distances, composition: Tally) -> Tally:
-    assert scene.target is not None
-    edges, tissue_um2, target = scene.settings.edges, composition["area",][1], scene.target
-    inside, inside_um2 = Outline.of_points(scene.points[:0]), 0.0
-    if target in scene.area_names:
-        inside, inside_um2 = scene.outline(scene.cover_near(target, zone)), composition["covered", target][0]
-    areas = band_areas(Split(scene.tissue_of(zone), tissue_um2, inside, inside_um2, scene.edge), edges)
+def _bands(arranged: Arrangement, zone: ArrangedRegion, distances: Distances, composition: Tally) -> Tally:
+    assert arranged.target is not None
+    edges, tissue_um2, target = arranged.settings.edges, composition["area",][1], arranged.target
+    inside, inside_um2 = Outline.of_points(arranged.points[:0]), 0.0
+    if target in arranged.area_names:
+        inside, inside_um2 = arranged.outline(arranged.cover_near(target, zone)), composition["covered", target][0]
+    areas = band_areas(Split(arranged.tissue_of(zone), tissue_um2, inside, inside_um2, arranged.edge), edges)
     tally: Tally = {("band_areas",): areas}
-    for name in scene.cell_names:
+    for name in arranged.cell_names:
         if name != target:
-            rows = scene.rows_of(name, zone)
-            rows = rows[~scene.has[target][rows]]
+            rows = arranged.rows_of(name, zone)
+            rows = rows[~arranged.has[target][rows]]
             signed, outline = distances.signed[rows], distances.to[target][rows]
             counts = [
                 band_counts(signed, edges),
@@ -96,14 +102,14 @@ def _bands(scene: Scene, zone: Zone, distances: Distances, composition: Tally) -
     return tally
 
 
-def _whereabouts(scene: Scene, zone: Zone) -> Tally:
-    cells = zone.rows[scene.is_cell[zone.rows]]
-    tissue = TissueMap(scene.tissue_of(zone), scene.area_um2(zone.tissue), scene.points[cells])
+def _whereabouts(arranged: Arrangement, zone: ArrangedRegion) -> Tally:
+    cells = zone.rows[arranged.is_cell[zone.rows]]
+    tissue = TissueMap(arranged.tissue_of(zone), arranged.area_um2(zone.tissue), arranged.points[cells])
     of_cell, areas, centres = tissue.fragments()
     totals = np.bincount(of_cell, minlength=len(areas))
     tally: Tally = {("fragments",): np.column_stack([areas, as_xy(centres), totals]).ravel()}
-    for name in scene.cell_names:
-        wanted = scene.has[name][cells]
+    for name in arranged.cell_names:
+        wanted = arranged.has[name][cells]
         centre, in_field, field_um2 = tissue.hottest_field(wanted)
         tally["fragments", name] = np.bincount(of_cell, wanted, len(areas)).astype(float)
         tally["field", name] = np.array([wanted[in_field].sum(), in_field.sum(), field_um2, centre.real, centre.imag])

@@ -15,8 +15,8 @@ from qpmihc.core.classes import to_rgb
 from qpmihc.core.files import write_text
 from qpmihc.core.geometry import Shapes
 from qpmihc.inputs.formats import write_objects
+from qpmihc.results.arrangement import Arrangement
 from qpmihc.results.checks import featured_class
-from qpmihc.results.scene import Scene
 from qpmihc.results.store import ImageResult
 from qpmihc.results.tallies import Tally
 from qpmihc.slides.slide import Slide, Window
@@ -65,19 +65,21 @@ _STORED = TypeAdapter(list[Picture])
 def write_pictures(folder: Path, result: ImageResult, pixels: Slide | list[Picture] | None) -> None:
     """Draw a measured result over its slide, or over earlier pictures of it. A `cells` result gets its points too."""
     assert result.tallies
-    scene: Scene = result.scene
+    arranged: Arrangement = result.arranged
     if isinstance(pixels, Slide):
-        photos = [_overview(pixels), *_crops(scene, pixels)]
+        photos = [_overview(pixels), *_crops(arranged, pixels)]
     else:
         photos = [picture for picture in pixels or () if picture.kind != "map"]
-    pictures = [_with_objects(photo, scene) if photo.kind == "crop" else photo for photo in photos]
-    if result.info.scores_a_share and scene.cell_names:
-        pictures.append(_density_map(scene, result.tallies.values))
+    pictures = [_with_objects(photo, arranged) if photo.kind == "crop" else photo for photo in photos]
+    if result.info.scores_a_share and arranged.cell_names:
+        pictures.append(_density_map(arranged, result.tallies.values))
         write_objects(result.objects, folder / POINTS)
     elif not photos:
-        pictures.append(_with_regions(_object_map(scene), scene, []))
+        pictures.append(_with_regions(_object_map(arranged), arranged, []))
     crops = [picture for picture in pictures if picture.kind == "crop"]
-    pictures = [_with_regions(picture, scene, crops) if picture.kind == "overview" else picture for picture in pictures]
+    pictures = [
+        _with_regions(picture, arranged, crops) if picture.kind == "overview" else picture for picture in pictures
+    ]
     write_text(folder / PICTURES, _STORED.dump_json(pictures, exclude_defaults=True).decode())
 
 
@@ -97,31 +99,31 @@ def _overview(slide: Slide) -> Picture:
     )
 
 
-def _crops(scene: Scene, slide: Slide) -> Iterator[Picture]:
+def _crops(arranged: Arrangement, slide: Slide) -> Iterator[Picture]:
     """Each lies round a random object of another class, the commonest first, so none is picked for looking well."""
-    rng, cases = np.random.default_rng(0), dict.fromkeys(zone.place.case for zone in scene.regions)
+    rng, cases = np.random.default_rng(0), dict.fromkeys(zone.place.case for zone in arranged.regions)
     side = np.minimum(_CROP_SIDE, slide.size)
     for case in cases:
-        rows = np.concatenate([zone.rows for zone in scene.regions if zone.place.case == case])
-        names = sorted(scene.cell_names or scene.area_names, key=lambda name: -scene.has[name][rows].sum())
+        rows = np.concatenate([zone.rows for zone in arranged.regions if zone.place.case == case])
+        names = sorted(arranged.cell_names or arranged.area_names, key=lambda name: -arranged.has[name][rows].sum())
         for name in (names * _CROPS)[: _CROPS if len(cases) == 1 else 1]:
             if len(rows):
-                row = rng.choice(some if len(some := rows[scene.has[name][rows]]) else rows)
-                x, y = (scene.xy[row] - side / 2).clip(0, slide.size - side).astype(int).tolist()
-                rows = rows[(np.abs(scene.xy[rows] - (x, y) - side / 2) > side * 0.75).any(axis=1)]
+                row = rng.choice(some if len(some := rows[arranged.has[name][rows]]) else rows)
+                x, y = (arranged.xy[row] - side / 2).clip(0, slide.size - side).astype(int).tolist()
+                rows = rows[(np.abs(arranged.xy[rows] - (x, y) - side / 2) > side * 0.75).any(axis=1)]
                 window = Window(x, y, *side.tolist())
-                place = "x = {:,.0f} µm, y = {:,.0f} µm".format(*scene.xy[row] * scene.pixel_size_um)
+                place = "x = {:,.0f} µm, y = {:,.0f} µm".format(*arranged.xy[row] * arranged.pixel_size_um)
                 crop = _picture("crop", window, _as_rgb(slide.read_scaled(window).pixels, slide), place)
                 yield crop.model_copy(update={"case": case})
 
 
-def _with_objects(crop: Picture, scene: Scene) -> Picture:
+def _with_objects(crop: Picture, arranged: Arrangement) -> Picture:
     x, y, width, height = crop.box
-    bounds = scene.bounds
+    bounds = arranged.bounds
     near = (bounds[:, 0] < x + width) & (bounds[:, 2] > x) & (bounds[:, 1] < y + height) & (bounds[:, 3] > y)
     marks = []
-    for one in scene.result.info.classes:
-        shapes = scene.shapes[near & scene.has[one.name]]
+    for one in arranged.result.info.classes:
+        shapes = arranged.shapes[near & arranged.has[one.name]]
         is_dot = shapely.get_dimensions(shapes) == 0
         dots = "".join(f"M{a:.0f} {b:.0f}h0" for a, b in crop.placed(shapely.get_coordinates(shapes[is_dot])))
         lines = shapely.clip_by_rect(shapely.boundary(shapes[~is_dot]), x - 2, y - 2, x + width + 2, y + height + 2)
@@ -129,10 +131,10 @@ def _with_objects(crop: Picture, scene: Scene) -> Picture:
     return crop.model_copy(update={"marks": [mark for mark in marks if mark.path]})
 
 
-def _with_regions(picture: Picture, scene: Scene, crops: list[Picture]) -> Picture:
+def _with_regions(picture: Picture, arranged: Arrangement, crops: list[Picture]) -> Picture:
     marks = [
         Mark(color=_REGION_COLOR, path=_path(shapely.boundary(zone.drawn), picture), case=zone.place.case)
-        for zone in scene.regions
+        for zone in arranged.regions
     ]
     for crop in crops:
         corners = picture.placed(np.cumsum(np.reshape(crop.box, (2, 2)), axis=0))
@@ -142,55 +144,57 @@ def _with_regions(picture: Picture, scene: Scene, crops: list[Picture]) -> Pictu
     return picture.model_copy(update={"marks": marks})
 
 
-def _object_map(scene: Scene) -> Picture:
-    grid, tissue = _map_grid(scene, _OVERVIEW_SIDE)
+def _object_map(arranged: Arrangement) -> Picture:
+    grid, tissue = _map_grid(arranged, _OVERVIEW_SIDE)
     pixels = np.where(tissue[..., None], 238, np.full(3, 255)).astype(np.uint8)
-    classes = sorted(scene.result.info.classes, key=lambda one: (one.kind == "cells", -scene.has[one.name].sum()))
+    classes = sorted(arranged.result.info.classes, key=lambda one: (one.kind == "cells", -arranged.has[one.name].sum()))
     for one in classes:
         if one.kind == "areas":
-            pixels[grid.fill(scene.outline(scene.cover(one.name)))] = np.add(to_rgb(one.color), 255) // 2
+            pixels[grid.fill(arranged.outline(arranged.cover(one.name)))] = np.add(to_rgb(one.color), 255) // 2
         else:
-            dots = grid.count(scene.points[scene.has[one.name]]).astype(bool).view(np.uint8)
-            is_sparse = scene.is_cell.sum() < tissue.sum() / 8
+            dots = grid.count(arranged.points[arranged.has[one.name]]).astype(bool).view(np.uint8)
+            is_sparse = arranged.is_cell.sum() < tissue.sum() / 8
             pixels[cv2.dilate(dots, np.ones((3, 3) if is_sparse else (1, 1))) > 0] = to_rgb(one.color)
-    return _picture("map", _box(grid, scene), pixels, "Regions and objects (the slide's pixels were not at hand)")
+    return _picture("map", _box(grid, arranged), pixels, "Regions and objects (the slide's pixels were not at hand)")
 
 
-def _density_map(scene: Scene, tallies: list[Tally]) -> Picture:
-    name, (grid, tissue) = featured_class(scene.cell_names), _map_grid(scene, _MAP_SIDE)
+def _density_map(arranged: Arrangement, tallies: list[Tally]) -> Picture:
+    name, (grid, tissue) = featured_class(arranged.cell_names), _map_grid(arranged, _MAP_SIDE)
     sigma = np.clip(_SMOOTHING_UM / grid.pitch[0], 1.5, _MAP_SIDE / 16)
     counts, cover = (
         cv2.GaussianBlur(values.astype(np.float32), (0, 0), sigma)
-        for values in (grid.count(scene.points[scene.has[name]]), tissue)
+        for values in (grid.count(arranged.points[arranged.has[name]]), tissue)
     )
     density = counts / cover.clip(min=0.25) / grid.pixel_um2 * 1e6
     top = max(float(density.max(where=tissue, initial=0)), 1)
     colors = cv2.applyColorMap((density.clip(max=top) * 255 / top).astype(np.uint8), cv2.COLORMAP_VIRIDIS)[..., ::-1]
     caption = f"{name} cells a mm², from 0 (purple) to {top:,.0f} (yellow); the hottest field is ringed"
-    picture = _picture("map", _box(grid, scene), np.where(tissue[..., None], colors, 255), caption)
+    picture = _picture("map", _box(grid, arranged), np.where(tissue[..., None], colors, 255), caption)
     for tally in (tally for tally in tallies if ("field", name) in tally):
         ring = shapely.Point(tally["field", name][3:]).buffer(FIELD_DIAMETER_UM / 2).exterior
-        ring = shapely.transform(ring, lambda xy: xy / scene.pixel_size_um)
+        ring = shapely.transform(ring, lambda xy: xy / arranged.pixel_size_um)
         picture.marks.append(Mark(color="#ff3030", path=_path(np.array([ring]), picture)))
-        centres = picture.placed(tally["fragments",].reshape(-1, 4)[:_MOST_FRAGMENT_LABELS, 1:3] / scene.pixel_size_um)
+        centres = picture.placed(
+            tally["fragments",].reshape(-1, 4)[:_MOST_FRAGMENT_LABELS, 1:3] / arranged.pixel_size_um
+        )
         for number, (x, y) in enumerate(centres if len(centres) > 1 else (), 1):
             picture.marks.append(Mark(kind="label", color="#000000", text=str(number), at=(round(x), round(y))))
     return picture
 
 
-def _map_grid(scene: Scene, side: int) -> tuple[Grid, NDArray[np.bool_]]:
+def _map_grid(arranged: Arrangement, side: int) -> tuple[Grid, NDArray[np.bool_]]:
     """A grid over the regions, and which of its pixels are tissue."""
-    corners = np.nan_to_num(scene.result.regions.total_bounds).reshape(2, 2) * scene.pixel_size_um
+    corners = np.nan_to_num(arranged.result.regions.total_bounds).reshape(2, 2) * arranged.pixel_size_um
     low, high = complex(*corners[0]), complex(*corners[1])
     pitch = max((high - low).real, (high - low).imag, 1) / side
     grid = Grid.over(low - pitch * (2 + 2j), high + pitch * (2 + 2j), pitch, np.inf)
-    outlines = map(scene.tissue_of, scene.regions)
+    outlines = map(arranged.tissue_of, arranged.regions)
     return grid, np.any([np.zeros(grid.size[::-1], bool), *map(grid.fill, outlines)], axis=0)
 
 
-def _box(grid: Grid, scene: Scene) -> tuple[float, ...]:
+def _box(grid: Grid, arranged: Arrangement) -> tuple[float, ...]:
     in_um = [(grid.corner.real, grid.corner.imag), np.multiply(grid.pitch, grid.size)]
-    return tuple((np.array(in_um) / scene.pixel_size_um).ravel().tolist())
+    return tuple((np.array(in_um) / arranged.pixel_size_um).ravel().tolist())
 
 
 def _picture(kind: str, box: tuple[float, ...], rgb: NDArray, caption: str) -> Picture:

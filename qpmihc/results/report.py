@@ -11,8 +11,8 @@ from qpmihc.results.charts import Axis, Chart, Series, strip_chart
 from qpmihc.results.checks import featured_class
 from qpmihc.results.pictures import Picture, read_pictures
 from qpmihc.results.statistics import Row, Summary
-from qpmihc.results.tables import Case, Image
-from qpmihc.results.tallies import Header
+from qpmihc.results.tables import Case, MeasuredImage
+from qpmihc.results.tallies import TallyHeader
 
 _OPEN_CASES = 10
 """In a larger cohort, the cases start folded."""
@@ -56,12 +56,12 @@ def write_report(cases: Sequence[Case], path: Path) -> None:
         file.writelines(page)
 
 
-def _pictures(case: Case, most: int) -> list[tuple[Image, list[Picture]]]:
+def _pictures(case: Case, most: int) -> list[tuple[MeasuredImage, list[Picture]]]:
     shown = sorted(case.images, key=lambda image: (not image.is_excluded, not image.flags))[:most]
     return [(image, [one for one in read_pictures(image.folder) if one.case in ("", case.name)]) for image in shown]
 
 
-def _case_charts(summary: Summary, header: Header) -> Iterator[Chart]:
+def _case_charts(summary: Summary, header: TallyHeader) -> Iterator[Chart]:
     colors, target = {one.name: one.color for one in header.classes}, header.target
     lines = [
         Series(name, colors[name], radii, [100 * share for share in shares])
@@ -95,7 +95,7 @@ def _profiles(bands: list[Row], colors: dict[str, str], value: Callable[[Row], f
     ]
 
 
-def _cohort_charts(cases: Sequence[Case], region_class: str, header: Header) -> Iterator[Chart]:
+def _cohort_charts(cases: Sequence[Case], region_class: str, header: TallyHeader) -> Iterator[Chart]:
     summaries = {case.name: case.summaries[region_class] for case in cases if region_class in case.summaries}
     composition = [(case, row["class"], row) for case, one in summaries.items() for row in one.composition]
     to_target = [

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qpmihc.results.checks import FEWEST_CELLS
-from qpmihc.results.tallies import Header, Tally
+from qpmihc.results.tallies import Tally, TallyHeader
 from qpmihc.spatial.censoring import estimated_median, estimated_shares, is_censored, kaplan_meier
 from qpmihc.spatial.shares import between_field_interval, field_interval
 from qpmihc.spatial.shifts import judge
@@ -31,7 +31,7 @@ class Summary(NamedTuple):
     """For the report: radii, and the share of each class within them."""
 
 
-def summarise(tally: Tally, header: Header) -> Summary:
+def summarise(tally: Tally, header: TallyHeader) -> Summary:
     tables = (list(rows(tally, header)) for rows in (composition, nearest, bands, curves, tests, fragments))
     return Summary._make([totals(tally), *tables, dict(_cumulative(tally, header))])
 
@@ -41,7 +41,7 @@ def totals(tally: Tally) -> Row:
     return {"drawn_area_mm2": drawn, "tissue_area_mm2": tissue, "cell_count": _seen(tally["blocks",].sum(), tissue)}
 
 
-def composition(tally: Tally, header: Header) -> Iterator[Row]:
+def composition(tally: Tally, header: TallyHeader) -> Iterator[Row]:
     """A row for each class."""
     tissue, blocks = tally["area",][1] / _UM2_IN_A_MM2, tally["blocks",]
     for one in header.classes:
@@ -62,7 +62,7 @@ def composition(tally: Tally, header: Header) -> Iterator[Row]:
         }
 
 
-def nearest(tally: Tally, header: Header) -> Iterator[Row]:
+def nearest(tally: Tally, header: TallyHeader) -> Iterator[Row]:
     """A row for each pair of classes."""
     tissue = tally["area",][1]
     for source, target in _of_kind(tally, "distance"):
@@ -87,7 +87,7 @@ def nearest(tally: Tally, header: Header) -> Iterator[Row]:
         }
 
 
-def bands(tally: Tally, header: Header) -> Iterator[Row]:
+def bands(tally: Tally, header: TallyHeader) -> Iterator[Row]:
     """A row for each class and band."""
     limits = list(pairwise([-np.inf, *header.settings.band_edges_um, np.inf]))
     for (name,) in _of_kind(tally, "bands"):
@@ -116,7 +116,7 @@ def band_name(low: float, high: float) -> str:
     return f"{side}_beyond_{near:g}um" if np.isinf(far) else f"{side}_{near:g}_to_{far:g}um"
 
 
-def curves(tally: Tally, header: Header) -> Iterator[Row]:
+def curves(tally: Tally, header: TallyHeader) -> Iterator[Row]:
     """A row for each pair of classes and radius. K and L are between cells only."""
     radii = header.settings.curve_radii
     for source, target in _of_kind(tally, "distance") if header.settings.shifts else ():
@@ -128,7 +128,7 @@ def curves(tally: Tally, header: Header) -> Iterator[Row]:
             yield pair | {"g": share, "k_um2": k, "l_um": np.sqrt(k / np.pi)}
 
 
-def tests(tally: Tally, header: Header) -> Iterator[Row]:
+def tests(tally: Tally, header: TallyHeader) -> Iterator[Row]:
     """A row for each pair of classes and zone."""
     for source, target, zone in _of_kind(tally, "shifts"):
         sums = tally["shifts", source, target, zone].reshape(4, -1)
@@ -145,7 +145,7 @@ def tests(tally: Tally, header: Header) -> Iterator[Row]:
         }
 
 
-def fragments(tally: Tally, header: Header) -> Iterator[Row]:
+def fragments(tally: Tally, header: TallyHeader) -> Iterator[Row]:
     """A row for each fragment and class."""
     for number, (area_um2, x_um, y_um, cells) in enumerate(tally.get(("fragments",), np.empty(0)).reshape(-1, 4)):
         for one in header.cell_classes:
@@ -165,7 +165,7 @@ def fragments(tally: Tally, header: Header) -> Iterator[Row]:
             }
 
 
-def _cumulative(tally: Tally, header: Header) -> Iterator[tuple[str, tuple[list[float], list[float]]]]:
+def _cumulative(tally: Tally, header: TallyHeader) -> Iterator[tuple[str, tuple[list[float], list[float]]]]:
     radii = np.linspace(0, max(header.settings.band_edges_um[-1], *header.settings.radii_um), _CHART_STEPS + 1)
     for name in (one.name for one in header.cell_classes):
         distance = tally.get(("distance", name, header.target or name), np.empty(0))

@@ -21,7 +21,7 @@ from qpmihc.core.units import PixelSize
 from qpmihc.inputs.formats import read_objects, write_objects
 from qpmihc.inputs.survey import Survey
 from qpmihc.models.task import task_named
-from qpmihc.results.tallies import TALLIES, Tallies, write_tallies
+from qpmihc.results.tallies import TALLIES, ImageTallies, write_tallies
 from qpmihc.slides.tissue import is_snapshot
 
 FORMAT_VERSION = 1
@@ -87,9 +87,9 @@ class ImageResult:
     """The tissue outside every region."""
     unreadable: Mapping[str, Geometry] = field(default_factory=dict)
     """What lies in the regions and could not be read, by kind. It is no part of their tissue."""
-    tallies: Tallies | None = None
+    tallies: ImageTallies | None = None
     """What `measure` found."""
-    scene: Any = field(default=None, repr=False)
+    arranged: Any = field(default=None, repr=False)
     """How `measure` arranged the objects, kept so that drawing them need not do it again."""
 
 

@@ -12,7 +12,7 @@ from qpmihc.core.flags import Flag
 from qpmihc.results.columns import Column, dictionary
 from qpmihc.results.statistics import Row, Summary, summarise
 from qpmihc.results.store import Failure, ImageInfo
-from qpmihc.results.tallies import Header, Place, Tally, pool, read_values
+from qpmihc.results.tallies import RegionLabel, Tally, TallyHeader, pool, read_values
 
 LONG_TABLES = ("distances", "bands", "curves", "tests", "fragments")
 TABLES = ("cases", "images", "regions", *LONG_TABLES, "columns")
@@ -23,10 +23,10 @@ _WideRow = dict[Column, object]
 
 
 @dataclass(frozen=True, eq=False)
-class Image:
+class MeasuredImage:
     folder: Path
     info: ImageInfo
-    header: Header
+    header: TallyHeader
     name: str
     """Tells it from any other image of the same name."""
     summaries: dict[str, Summary] = field(default_factory=dict)
@@ -48,20 +48,22 @@ class Image:
 @dataclass
 class Case:
     name: str
-    images: list[Image] = field(default_factory=list)
+    images: list[MeasuredImage] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     summaries: dict[str, Summary] = field(default_factory=dict)
     """One for each class of region."""
 
     @property
-    def flags(self) -> list[tuple[Image, Flag]]:
+    def flags(self) -> list[tuple[MeasuredImage, Flag]]:
         return [(image, flag) for image in self.images for flag in image.flags]
 
 
-def name_images(found: Sequence[tuple[Path, ImageInfo, Header]]) -> list[Image]:
+def name_images(found: Sequence[tuple[Path, ImageInfo, TallyHeader]]) -> list[MeasuredImage]:
     names = Counter(info.name for _, info, _ in found)
     return [
-        Image(folder, info, header.in_case(info.case), info.name if names[info.name] == 1 else _namesake(folder, info))
+        MeasuredImage(
+            folder, info, header.in_case(info.case), info.name if names[info.name] == 1 else _namesake(folder, info)
+        )
         for folder, info, header in found
     ]
 
@@ -71,7 +73,7 @@ def _namesake(folder: Path, info: ImageInfo) -> str:
 
 
 class Tables:
-    def __init__(self, images: Sequence[Image], failures: Sequence[Failure]) -> None:
+    def __init__(self, images: Sequence[MeasuredImage], failures: Sequence[Failure]) -> None:
         self.cases = _group(images, failures)
         self._long: dict[str, list[Row]] = defaultdict(list)
         self._wide: dict[str, list[_WideRow]] = {"cases": [], "images": [], "regions": []}
@@ -93,7 +95,7 @@ class Tables:
                 tables[name] = [Column(column) for column in frame], frame
         return {name: frame for name, (_, frame) in tables.items()} | {"columns": dictionary(tables)}
 
-    def _add_image(self, image: Image) -> None:
+    def _add_image(self, image: MeasuredImage) -> None:
         image.summaries.update(summaries := self._summarise([image], None))
         about = {"case": "; ".join(image.cases), "image": image.name}
         row = about | {"folder": image.folder.name, "status": "excluded" if image.is_excluded else "done"}
@@ -126,7 +128,7 @@ class Tables:
         self._wide["cases"].append(_labels(row, metadata) | measured)
         self._add_long({"level": "case", "case": case.name, "image": ""}, case.summaries, LONG_TABLES[:-1])
 
-    def _summarise(self, images: Sequence[Image], case: str | None) -> dict[str, Summary]:
+    def _summarise(self, images: Sequence[MeasuredImage], case: str | None) -> dict[str, Summary]:
         by_class: dict[str, list[Tally]] = defaultdict(list)
         for image in images:
             for place, tally in zip(image.header.places, self._values(image), strict=True):
@@ -135,7 +137,7 @@ class Tables:
         return {name: summarise(pool(by_class[name]), images[0].header) for name in sorted(by_class)}
 
     def _add_long(
-        self, about: Row, summaries: dict[str, Summary], tables: Iterable[str], image: Image | None = None
+        self, about: Row, summaries: dict[str, Summary], tables: Iterable[str], image: MeasuredImage | None = None
     ) -> None:
         flags = {"excluded": int(bool(image and image.is_excluded))}
         for region_class, summary in summaries.items():
@@ -144,7 +146,7 @@ class Tables:
                 self._long[table] += [{**about, "region_class": region_class, **row, **flags} for row in rows]
 
 
-def _group(images: Sequence[Image], failures: Sequence[Failure]) -> list[Case]:
+def _group(images: Sequence[MeasuredImage], failures: Sequence[Failure]) -> list[Case]:
     names = {name for image in images for name in image.cases} | {name for one in failures for name in one.cases}
     cases = {name: Case(name) for name in sorted(names)}
     for image in images:
@@ -156,7 +158,7 @@ def _group(images: Sequence[Image], failures: Sequence[Failure]) -> list[Case]:
     return list(cases.values())
 
 
-def _provenance(images: Sequence[Image]) -> Row:
+def _provenance(images: Sequence[MeasuredImage]) -> Row:
     row: Row = {
         "flags": _joined(flag.code for image in images for flag in image.flags),
         "model": _joined(image.info.model for image in images),
@@ -174,7 +176,7 @@ def _failed_row(failure: Failure) -> _WideRow:
     return _labels({**about, "status": status, "message": failure.reason}, [])
 
 
-def _region_row(image: Image, place: Place, tally: Tally) -> _WideRow:
+def _region_row(image: MeasuredImage, place: RegionLabel, tally: Tally) -> _WideRow:
     row = {
         "case": place.case,
         "image": image.name,
@@ -195,7 +197,7 @@ def _labels(row: Row, metadata: Sequence[dict[str, str]]) -> _WideRow:
     return {Column(name): value for name, value in row.items()} | carried
 
 
-def _measurements(summaries: dict[str, Summary], header: Header, everything: bool = False) -> _WideRow:
+def _measurements(summaries: dict[str, Summary], header: TallyHeader, everything: bool = False) -> _WideRow:
     return {
         Column(statistic, (region_class, *subject) if region_class else subject): value
         for region_class, summary in summaries.items()
@@ -204,7 +206,7 @@ def _measurements(summaries: dict[str, Summary], header: Header, everything: boo
     }
 
 
-def _subjects(summary: Summary, header: Header, everything: bool) -> Iterator[tuple[tuple[str, ...], Row]]:
+def _subjects(summary: Summary, header: TallyHeader, everything: bool) -> Iterator[tuple[tuple[str, ...], Row]]:
     yield (), summary.totals
     for row in summary.composition:
         yield (row["class"],), _without(row, "class")

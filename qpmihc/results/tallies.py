@@ -40,7 +40,7 @@ Tally = dict[tuple[str, ...], NDArray[np.float64]]
 _JOINED = {"blocks", "distance", "border", "fragments", "field"}
 
 
-class Place(BaseModel):
+class RegionLabel(BaseModel):
     """One region, or all of an image's regions of one class and case."""
 
     case: str = ""
@@ -51,23 +51,23 @@ class Place(BaseModel):
     object_type: str = ""
     metadata: dict[str, str] = {}
 
-    def pooled(self) -> "Place":
-        return Place(case=self.case, region_class=self.region_class)
+    def pooled(self) -> "RegionLabel":
+        return RegionLabel(case=self.case, region_class=self.region_class)
 
 
-class Header(BaseModel):
+class TallyHeader(BaseModel):
     settings: SpatialSettings
     classes: list[ObjectClass]
     """The image's classes, then the groups of them."""
     target: str | None
-    places: list[Place]
+    places: list[RegionLabel]
     flags: list[Flag] = []
     corrections: str = ""
     """A digest of the corrections that were applied."""
     corrected: dict[str, int] = {}
     """How many objects they reclassified, deleted and added."""
 
-    def in_case(self, case: str) -> "Header":
+    def in_case(self, case: str) -> "TallyHeader":
         """With the image's case in every place that has none of its own."""
         places = [place.model_copy(update={"case": place.case or case}) for place in self.places]
         return self.model_copy(update={"places": places})
@@ -82,8 +82,8 @@ class Header(BaseModel):
 
 
 @dataclass(frozen=True)
-class Tallies:
-    header: Header
+class ImageTallies:
+    header: TallyHeader
     values: list[Tally]
     """One for each of the header's places."""
 
@@ -96,7 +96,7 @@ def pool(tallies: Iterable[Tally]) -> Tally:
     return {key: np.concatenate(some) if key[0] in _JOINED else np.sum(some, axis=0) for key, some in parts.items()}
 
 
-def write_tallies(folder: Path, tallies: Tallies) -> None:
+def write_tallies(folder: Path, tallies: ImageTallies) -> None:
     rows = [(at, key, values) for at, tally in enumerate(tallies.values) for key, values in tally.items()]
     flat = np.concatenate([np.empty(0), *(row[2] for row in rows)])
     columns = {
@@ -109,16 +109,16 @@ def write_tallies(folder: Path, tallies: Tallies) -> None:
         pq.write_table(table, scratch, use_dictionary=False, write_statistics=False)
 
 
-def read_header(folder: Path) -> Header | None:
+def read_header(folder: Path) -> TallyHeader | None:
     """None if the tallies are missing or damaged: they can be measured again."""
     try:
         with pq.ParquetFile(folder / TALLIES) as stored:
-            return Header.model_validate_json(stored.schema_arrow.metadata[b"qpmihc"])
+            return TallyHeader.model_validate_json(stored.schema_arrow.metadata[b"qpmihc"])
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
-def read_values(folder: Path, header: Header) -> list[Tally]:
+def read_values(folder: Path, header: TallyHeader) -> list[Tally]:
     with pq.ParquetFile(folder / TALLIES) as stored:
         table = stored.read(use_threads=False)
     values: list[Tally] = [{} for _ in header.places]

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qpmihc.spatial.blocks import tissue_blocks
+from qpmihc.spatial.observed_tissue import ObservedTissue
 from qpmihc.spatial.outline import Points
-from qpmihc.spatial.window import Window
 
 _MOST_CELLS = 30_000
 _FEWEST_PROBES, _MOST_PROBES = 5_000, 100_000
@@ -22,7 +22,7 @@ _FEWEST_CELLS = 10
 _BLOCK_CUTS = 6
 
 
-class Verdict(NamedTuple):
+class Association(NamedTuple):
     ratio: float
     """The effect size: observed over expected."""
     p_value: float
@@ -30,32 +30,32 @@ class Verdict(NamedTuple):
 
 
 class Shifts:
-    """Random shifts that suit a window, and the random places in it that show what chance would give."""
+    """Random shifts that suit a tissue, and the random places in it that show what chance would give."""
 
-    def __init__(self, window: Window, count: int, cells: int, rng: np.random.Generator) -> None:
-        self.window, self._rng = window, rng
+    def __init__(self, tissue: ObservedTissue, count: int, cells: int, rng: np.random.Generator) -> None:
+        self.tissue, self._rng = tissue, rng
         # Half the step between two places in the tissue keeps most of it in view, whatever its shape.
-        steps = (np.array(window.sample(count, rng)) - window.sample(count, rng)).T // 2
+        steps = (np.array(tissue.sample(count, rng)) - tissue.sample(count, rng)).T // 2
         self._steps = np.vstack([(0, 0), steps])
-        self._probes = window.sample(int(np.clip(5 * cells, _FEWEST_PROBES, _MOST_PROBES)), rng)
+        self._probes = tissue.sample(int(np.clip(5 * cells, _FEWEST_PROBES, _MOST_PROBES)), rng)
 
     @property
     def probes(self) -> Points:
-        return self.window.grid.centres(*self._probes)
+        return self.tissue.grid.centres(*self._probes)
 
-    def against(self, field: NDArray, at_probes: NDArray | None = None) -> "Field":
-        """A field on the window's grid, NaN where cells do not count. Exact values may stand in where not shifted."""
-        padded = np.pad(np.where(self.window.mask, field, np.nan).astype(np.float32), 1, constant_values=np.nan)
+    def against(self, field: NDArray, at_probes: NDArray | None = None) -> "Exposure":
+        """A field on the tissue's grid, NaN where cells do not count. Exact values may stand in where not shifted."""
+        padded = np.pad(np.where(self.tissue.mask, field, np.nan).astype(np.float32), 1, constant_values=np.nan)
         expected = np.zeros(len(self._steps))
         for shift in range(len(self._steps)):
             values = self.look_up(padded, self._probes, shift) if shift or at_probes is None else at_probes
             expected[shift] = np.nansum(values) / (np.count_nonzero(~np.isnan(values)) or 1)
-        return Field(padded, expected)
+        return Exposure(padded, expected)
 
-    def sums(self, cells: Points, field: "Field", at_cells: NDArray | None = None) -> NDArray[np.float64]:
+    def sums(self, cells: Points, field: "Exposure", at_cells: NDArray | None = None) -> NDArray[np.float64]:
         """Observed, expected, variance and cells (rows) for no shift and then each shift. They add up over images."""
         chosen = np.sort(self._rng.permutation(len(cells))[:_MOST_CELLS])
-        pixels, blocks = self.window.grid.locate(cells[chosen]), tissue_blocks(cells[chosen], np.inf, _BLOCK_CUTS)
+        pixels, blocks = self.tissue.grid.locate(cells[chosen]), tissue_blocks(cells[chosen], np.inf, _BLOCK_CUTS)
         sums = np.zeros((4, len(self._steps)))
         for shift, mean in enumerate(field.expected):
             values = self.look_up(field.values, pixels, shift) if shift or at_cells is None else at_cells[chosen]
@@ -71,18 +71,18 @@ class Shifts:
         return padded.take((pixels[0] + down).clip(0, rows - 1) * columns + (pixels[1] + right).clip(0, columns - 1))
 
 
-class Field(NamedTuple):
+class Exposure(NamedTuple):
     values: NDArray[np.float32]
     """With a border of NaN, one pixel wide."""
     expected: NDArray[np.float64]
     """The mean over the part that is still in view after each shift."""
 
 
-def judge(sums: NDArray[np.float64]) -> Verdict:
+def judge(sums: NDArray[np.float64]) -> Association:
     """The verdict on `Shifts.sums`, of one image or added over several. With under 10 cells there is no p-value."""
     observed, expected, variance, cells = sums
     if not expected[0] > 0:
-        return Verdict(np.nan, np.nan)
+        return Association(np.nan, np.nan)
     scores = np.abs(observed - expected)[variance > 0] / np.sqrt(variance[variance > 0])
     testable = cells[0] >= _FEWEST_CELLS and variance[0] > 0
-    return Verdict(observed[0] / expected[0], float(np.mean(scores >= scores[0] - 1e-9)) if testable else np.nan)
+    return Association(observed[0] / expected[0], float(np.mean(scores >= scores[0] - 1e-9)) if testable else np.nan)

@@ -7,9 +7,9 @@ from shapely.affinity import translate
 from benchmarks.patterns import c_shape, clustered, image_result, spaced_blobs, uniform
 from benchmarks.spatial_validity import coverage, shift_p_values, shuffled_p_value
 from qpmihc.core.geometry import union_of
+from qpmihc.spatial.observed_tissue import ObservedTissue
 from qpmihc.spatial.outline import Outline, as_points
 from qpmihc.spatial.settings import SpatialSettings
-from qpmihc.spatial.window import Window
 from tests.spatial.common import FRAME, exported, row, table
 
 TESTED = SpatialSettings(all_pairs=True, shifts=99)
@@ -19,7 +19,7 @@ def test_k_equals_spatstats_with_translation_correction(shared):
     cells = pd.read_csv(shared / "data/inform/sample_nn_spatstat.csv")
     expected, frame = pd.read_csv(shared / "data/inform/sample_K_spatstat.csv"), box(0, 0, 934, 700)
     points, radii = as_points(cells[["x", "y"]].to_numpy()), expected["r"].to_numpy()
-    window, rng = Window(Outline.of(frame), frame.area, radii[-1]), np.random.default_rng(0)
+    window, rng = ObservedTissue(Outline.of(frame), frame.area, radii[-1]), np.random.default_rng(0)
     every = window.weighted_pairs(points, points, np.arange(len(points)), radii, rng)
     np.testing.assert_allclose(every * frame.area / len(points) / (len(points) - 1), expected["K_translate"], rtol=1e-5)
     cd8, ck = points[cells["type"] == "CD8+"], points[cells["type"] == "CK+"]
@@ -29,7 +29,7 @@ def test_k_equals_spatstats_with_translation_correction(shared):
 
 def test_the_edge_correction_follows_the_true_shape():
     region = c_shape() | box(1200, 0, 1400, 300)
-    window = Window(Outline.of(region), region.area, 100)
+    window = ObservedTissue(Outline.of(region), region.area, 100)
     found = window.weighted_pairs(
         np.array([100 + 100j]), np.array([160 + 30j]), np.array([-1]), np.array([100.0]), np.random.default_rng(0)
     )

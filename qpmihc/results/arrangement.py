@@ -12,7 +12,7 @@ from qpmihc.core.classes import ObjectClass
 from qpmihc.core.geometry import Geometry, Shapes, centroids, scale
 from qpmihc.core.regions import CASE_ID, UNCLASSIFIED
 from qpmihc.results.store import ImageResult
-from qpmihc.results.tallies import Place
+from qpmihc.results.tallies import RegionLabel
 from qpmihc.spatial.classes import reported_classes
 from qpmihc.spatial.merging import merged
 from qpmihc.spatial.outline import Outline, as_points, shared_area
@@ -24,16 +24,16 @@ _NUDGE = (1.0e-6, 1.3e-6)
 
 
 @dataclass(frozen=True, eq=False)
-class Zone:
+class ArrangedRegion:
     """A region, or the union of several, and the objects that belong to it."""
 
-    place: Place
+    place: RegionLabel
     drawn: Shapes
     tissue: Shapes
     rows: NDArray[np.intp]
 
 
-class Scene:
+class Arrangement:
     def __init__(self, result: ImageResult, settings: SpatialSettings) -> None:
         self.result, self.settings, self.pixel_size_um = result, settings, result.info.pixel_size_um
         self.pixel_um2 = self.pixel_size_um[0] * self.pixel_size_um[1]
@@ -59,12 +59,12 @@ class Scene:
         self.xy[self.is_area] = centroids(shapely.point_on_surface(self.shapes[self.is_area]))
         self.points = as_points(self.xy * self.pixel_size_um)
         self._covers: dict[str, Shapes] = {}
-        self._tissue: dict[Zone, Outline] = {}
+        self._tissue: dict[ArrangedRegion, Outline] = {}
 
     def any_of(self, names: list[str]) -> NDArray[np.bool_]:
         return np.any([np.zeros(len(self.shapes), bool), *(self.has[name] for name in names)], axis=0)
 
-    def rows_of(self, name: str, zone: Zone) -> NDArray[np.intp]:
+    def rows_of(self, name: str, zone: ArrangedRegion) -> NDArray[np.intp]:
         return zone.rows[self.has[name][zone.rows]]
 
     def cover(self, name: str) -> Shapes:
@@ -73,12 +73,12 @@ class Scene:
             self._covers[name] = merged(self.shapes[self.has[name]])
         return self._covers[name]
 
-    def cover_near(self, name: str, zone: Zone) -> Shapes:
+    def cover_near(self, name: str, zone: ArrangedRegion) -> Shapes:
         """The part of `cover` that may reach into a zone."""
         bounds, box = shapely.bounds(self.cover(name)), shapely.total_bounds(zone.drawn)
         return self.cover(name)[((bounds[:, :2] <= box[2:]) & (bounds[:, 2:] >= box[:2])).all(axis=1)]
 
-    def tissue_of(self, zone: Zone) -> Outline:
+    def tissue_of(self, zone: ArrangedRegion) -> Outline:
         if zone not in self._tissue:
             self._tissue[zone] = self.outline(zone.tissue)
         return self._tissue[zone]
@@ -89,7 +89,7 @@ class Scene:
     def area_um2(self, shapes: Shapes) -> float:
         return float(shapely.area(shapes).sum()) * self.pixel_um2
 
-    def covered_um2(self, name: str, zone: Zone) -> float:
+    def covered_um2(self, name: str, zone: ArrangedRegion) -> float:
         near = self.cover_near(name, zone)
         return shared_area(self.outline(near), self.area_um2(near), self.tissue_of(zone))
 
@@ -109,14 +109,14 @@ class Scene:
         return whole.without(shapely.multipolygons(merged(shapely.buffer(border, _CUT_UM, quad_segs=1))))
 
     @cached_property
-    def regions(self) -> list[Zone]:
+    def regions(self) -> list[ArrangedRegion]:
         regions = self.result.regions
         drawn, tissue = regions.geometry.to_numpy(), regions["tissue"].to_numpy()
         about = regions[["class", "id", "name", "object_type", "metadata"]].to_numpy(object, na_value="")
         zones = []
         for at, rows in enumerate(_members(self.xy, drawn)):
             region_class, region_id, name, object_type, metadata = about[at]
-            place = Place(
+            place = RegionLabel(
                 case=(metadata or {}).get(CASE_ID, ""),
                 region_class=region_class or UNCLASSIFIED,
                 region_id=region_id,
@@ -124,11 +124,11 @@ class Scene:
                 object_type=object_type,
                 metadata=metadata or {},
             )
-            zones.append(Zone(place, drawn[at : at + 1], tissue[at : at + 1], rows))
+            zones.append(ArrangedRegion(place, drawn[at : at + 1], tissue[at : at + 1], rows))
         return zones
 
     @cached_property
-    def pools(self) -> list[Zone]:
+    def pools(self) -> list[ArrangedRegion]:
         """The union of the regions of each class and case."""
         alike = defaultdict(list)
         for zone in self.regions:
@@ -136,9 +136,9 @@ class Scene:
         return [zones[0] if len(zones) == 1 else _union(zones) for zones in alike.values()]
 
 
-def _union(zones: list[Zone]) -> Zone:
+def _union(zones: list[ArrangedRegion]) -> ArrangedRegion:
     drawn, tissue, rows = map(np.concatenate, zip(*((one.drawn, one.tissue, one.rows) for one in zones), strict=True))
-    return Zone(zones[0].place.pooled(), merged(drawn), merged(tissue), np.unique(rows))
+    return ArrangedRegion(zones[0].place.pooled(), merged(drawn), merged(tissue), np.unique(rows))
 
 
 def _members(xy: NDArray[np.float64], regions: Shapes) -> list[NDArray[np.intp]]:

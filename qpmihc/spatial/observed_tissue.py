@@ -15,7 +15,7 @@ _PAIRS_IN_A_BATCH = 1_000_000
 _LARGEST_WEIGHT = 100.0
 
 
-class Window:
+class ObservedTissue:
     def __init__(self, tissue: Outline, area_um2: float, reach_um: float) -> None:
         """`reach_um` is the largest radius at which pairs will be counted."""
         low, high = tissue.extent()
@@ -31,7 +31,7 @@ class Window:
     def weighted_pairs(
         self, sources: Points, targets: Points, own: NDArray[np.intp], radii_um: NDArray, rng: np.random.Generator
     ) -> NDArray[np.float64]:
-        """Pairs within each radius, each weighted up by the share of such pairs that the window hides.
+        """Pairs within each radius, each weighted up by the share of such pairs that the tissue hides.
 
         This is Ohser's translation correction. Divided by `sources × targets ÷ area`, it is Ripley's K. `own` is each
         source's position among the targets, or -1. Past 20 million pairs, a sample of the sources stands for all.
@@ -65,7 +65,7 @@ class Window:
 
     @cached_property
     def _overlap(self) -> NDArray[np.float64]:
-        """The share of the window that it still covers when moved by each whole number of pixels up to the reach."""
+        """The share of the tissue that it still covers when moved by each whole number of pixels up to the reach."""
         from scipy import fft
 
         lags = [int(self.reach_um / pitch) + 2 for pitch in self.grid.pitch[::-1]]
