@@ -17,7 +17,8 @@ from qpmihc.qupath.builders import Builder, Stored
 from qpmihc.qupath.cache import cached
 from qpmihc.qupath.damage import parsing
 from qpmihc.qupath.locations import locate
-from qpmihc.qupath.qpdata import read_qpdata
+from qpmihc.qupath.qpdata import read_qpdata, read_stains
+from qpmihc.qupath.stains import Stains
 from qpmihc.slides.slide import Slide
 
 MAX_BYTES = 2**28
@@ -80,6 +81,10 @@ class Entry:
         if not self.is_saved():
             return make_objects()
         return cached(self.data_path, "annotations", lambda path: read_qpdata(path, annotations_only=True).objects)
+
+    def stains(self) -> Stains | None:
+        """The stain vectors and background, or None if the image was never saved or its type has no stains."""
+        return read_stains(self.data_path) if self.is_saved() else None
 
     def slide(self, z: int = 0, t: int = 0, pixel_size_um: PixelSizeLike | None = None) -> Slide:
         """One plane, in the frame that QuPath shows."""

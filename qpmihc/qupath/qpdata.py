@@ -13,16 +13,18 @@ from qpmihc.core.geometry import Shapes
 from qpmihc.core.objects import Objects
 from qpmihc.qupath.colors import unpack
 from qpmihc.qupath.damage import parsing
-from qpmihc.qupath.java import JavaClass, JavaObject
+from qpmihc.qupath.java import JavaClass, JavaObject, JavaStream
 from qpmihc.qupath.repeated_objects import LookAlike, SkimmingStream, Slot
 from qpmihc.qupath.rois import roi_shapes
 from qpmihc.qupath.rows import ANNOTATION_TYPES, MISSING_CORE, OBJECT_TYPES, build_objects
+from qpmihc.qupath.stains import Stains, parse_stains
 
 STAND_IN_PREFIX = "00000000-0000-8000-8000-"
 """Before QuPath 0.4 objects had no ids, and the hierarchy needs them."""
 MAX_BYTES = 2**33
 _NEWEST_FORMAT = 3
 _AT_ONCE = 50_000
+_LONGEST_HEADING = 2**24
 _GREATEST_EXPANSION = 50
 """Objects may share a part. A file whose objects add up to this many times its size is not QuPath's work."""
 
@@ -44,6 +46,16 @@ def read_qpdata(path: Path, annotations_only: bool = False) -> ImageData:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is over {MAX_BYTES / 2**30:g} GB")
         return parse_qpdata(path.read_bytes(), annotations_only)
+
+
+def read_stains(path: Path) -> Stains | None:
+    """None if the image's type has no stains. They come before the objects, which are not read."""
+    with parsing(path, "a QuPath data file", _REMEDY), path.open("rb") as file:
+        stream = JavaStream(file.read(_LONGEST_HEADING))
+        items = (item for item in iter(stream.read, "EOF") if isinstance(item, JavaObject))
+        next(item for item in items if _short_name(item) == "ImageData$ImageType")
+        stains = stream.read()
+        return parse_stains(stains.contents[1]) if stains else None
 
 
 def parse_qpdata(data: bytes, annotations_only: bool = False) -> ImageData:

@@ -131,3 +131,13 @@ def test_every_file_of_qupaths_users_opens(shared):
     assert np.allclose(saved.area, exported.area, rtol=2e-3)
     names = measurement_names(saved)
     assert np.allclose(saved[names], exported[names], equal_nan=True)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_default_stains_are_not_taken_for_the_users(version):
+    stains = open_project(GOLDEN / f"qupath-{version}/project").images[0].stains()
+    assert list(stains.vectors) == ["Hematoxylin", "DAB"]
+    assert stains.vectors["DAB"] == pytest.approx((0.269, 0.568, 0.778), abs=1e-3)
+    assert not stains.own_vectors and not stains.own_background
+    assert stains._replace(vectors={"DAB": (0.3, 0.57, 0.765)}).own_vectors
+    assert stains._replace(background=(240, 241, 245)).own_background
