@@ -85,7 +85,10 @@ def between_field_interval(positives: ArrayLike, totals: ArrayLike) -> tuple[flo
 
 
 def verdict(low: float, high: float, cutoff: float, fields: int | None = None) -> Verdict:
-    """Where an interval lies. `above` includes the cutoff itself. Give `fields` for a pooled share."""
+    """Where an interval lies against a cutoff in the same unit. `above` includes the cutoff itself.
+
+    Give `fields`, their number, for a share that is to stand for a whole section.
+    """
     if fields is not None and fields < MIN_FIELDS:
         return "too_few_fields"
     if high < cutoff:

@@ -11,12 +11,15 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import centroids, union_of
 from qpmihc.core.units import PixelSize, as_pixel_size
 from qpmihc.models.appearance import check
-from qpmihc.slides.slide import Slide, Window
+from qpmihc.models.readable import require_readable
+from qpmihc.models.traits import measure
+from qpmihc.slides.array import ArraySlide
+from qpmihc.slides.slide import Window
 from qpmihc.slides.snapshot import Upload, snapshot_from_bytes
 from qpmihc.web.catalog import Catalog
 from qpmihc.web.counting import tally
-from qpmihc.web.identity import fingerprint_of, likeness_of
 from qpmihc.web.limits import Limits
+from qpmihc.web.repeats import fingerprint_of, likeness_of
 from qpmihc.web.schema import Cells, Detection, Snapshot
 
 _NAME = "This file"
@@ -38,15 +41,17 @@ def picture_of(data: bytes, limits: Limits) -> Picture:
 
 
 def detect_in(data: bytes, catalog: Catalog, model_name: str, pixel_size_um: PixelSize, limits: Limits) -> Detection:
+    """The cells and tissue in an uploaded file, the doubts about it, and its tally before any correction."""
     model = catalog.info(model_name)
     slide = _open(data, pixel_size_um, limits)
-    _require_a_field(slide, limits)
+    check_scale(slide.size, pixel_size_um, catalog, model_name, limits)
     frame = shapely.box(0, 0, *slide.size)
     findings = catalog.detectors[model.name].find(slide, frame)
     card, objects = catalog.models[model.name].card, findings.objects
     area_classes = model.named("areas")
     cells = objects[~objects["class"].isin(area_classes)]
     x, y = centroids(cells.geometry).T
+    traits = measure(slide, findings.tissue, card.pixel_size_um)
     snapshot = Snapshot(
         fingerprint=fingerprint_of(slide.pixels),
         likeness=likeness_of(slide.pixels),
@@ -57,6 +62,7 @@ def detect_in(data: bytes, catalog: Catalog, model_name: str, pixel_size_um: Pix
         cells=Cells(x=x.tolist(), y=y.tolist(), classes=cells["class"].tolist()),
         areas={name: _exact_wkt(objects.geometry[objects["class"] == name].to_numpy()) for name in area_classes},
         tissue=_exact_wkt(findings.tissue),
+        sharpness=traits.sharpness if traits else 0,
         flags=check(card.appearance, slide, findings.tissue) if card.appearance else [],
     )
     outlines = shapely.to_wkt(cells.geometry.to_numpy(), 1).tolist() if card.traits.geometry == "outlines" else None
@@ -64,10 +70,26 @@ def detect_in(data: bytes, catalog: Catalog, model_name: str, pixel_size_um: Pix
 
 
 def read_scale(text: str) -> PixelSize:
+    """µm a pixel along x and y, from what the user typed."""
     try:
         return as_pixel_size(text)
     except InputError:
         raise InputError(f"{text!r} is not a scale. Give µm a pixel: 0.25, or 0.25x0.5 where x and y differ.") from None
+
+
+def check_scale(
+    size: tuple[int, int], pixel_size_um: PixelSize, catalog: Catalog, model_name: str, limits: Limits
+) -> None:
+    """Refuse a scale at which a snapshot of this size in pixels would show too much, or no cells."""
+    width_mm, height_mm = np.multiply(size, pixel_size_um) / 1000
+    # The work grows with the area shown, and not with the file.
+    if max(width_mm, 1) * max(height_mm, 1) > limits.area_mm2:
+        raise InputError(
+            f"At {pixel_size_um[0]:g} µm a pixel this snapshot would show {width_mm:.3g} × {height_mm:.3g} mm, and "
+            f"the limit is {limits.area_mm2:g} mm². Check the scale. Use qpmihc run for scans."
+        )
+    stand_in = ArraySlide(np.zeros((1, 1, 3), np.uint8), pixel_size_um, "This snapshot")
+    require_readable(stand_in, catalog.model(model_name).card.pixel_size_um)
 
 
 def _open(data: bytes, pixel_size_um: PixelSize | None, limits: Limits) -> Upload:
@@ -81,17 +103,6 @@ def _open(data: bytes, pixel_size_um: PixelSize | None, limits: Limits) -> Uploa
             "Use qpmihc run for scans."
         )
     return slide
-
-
-def _require_a_field(slide: Slide, limits: Limits) -> None:
-    """The work grows with the area shown, and not with the file."""
-    (width, height), (size_x, size_y) = slide.size, slide.require_pixel_size()
-    width_mm, height_mm = width * size_x / 1000, height * size_y / 1000
-    if max(width_mm, 1) * max(height_mm, 1) > limits.area_mm2:
-        raise InputError(
-            f"At {size_x:g} µm a pixel this snapshot would show {width_mm:.3g} × {height_mm:.3g} mm, and the limit is "
-            f"{limits.area_mm2:g} mm². Check the scale. Use qpmihc run for scans."
-        )
 
 
 def _exact_wkt(shapes: NDArray) -> str:

@@ -10,11 +10,12 @@ from fastapi.responses import HTMLResponse
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.spreadsheets import csv_text
+from qpmihc.core.units import PixelSize
 from qpmihc.qupath.geojson_writer import write_geojson
 from qpmihc.web import analysis, counting, downloads
 from qpmihc.web.catalog import Catalog
 from qpmihc.web.limits import Limits
-from qpmihc.web.schema import Case, Detection, ModelInfo, Offer, PrintedCase, Refusal, Snapshot, Summary, Tally
+from qpmihc.web.schema import Case, Detection, ModelInfo, Offer, PrintedCase, Refusal, Side, Snapshot, Summary, Tally
 from qpmihc.web.summary import summarise
 
 router = APIRouter(prefix="/api", responses={422: {"model": Refusal, "description": "What is wrong, and the remedy."}})
@@ -54,6 +55,8 @@ async def _service(request: Request) -> Service:
 
 
 Shared = Annotated[Service, Depends(_service)]
+ModelName = Annotated[str, Query(description="A name from /api/models.", max_length=300)]
+Scale = Annotated[str, Query(description="0.25, or 0.25x0.5 where x and y differ.", max_length=60)]
 
 
 @router.get("/models")
@@ -62,13 +65,16 @@ def models(service: Shared) -> Offer:
     return Offer(models=[service.catalog.info(name) for name in service.catalog.models], limits=service.limits)
 
 
+@router.get("/scale")
+def scale(service: Shared, model: ModelName, pixel_size_um: Scale, width: Side, height: Side) -> PixelSize:
+    """The scale as µm a pixel in x and y, or the refusal that /api/detect would give a snapshot of this size."""
+    size = analysis.read_scale(pixel_size_um)
+    analysis.check_scale((width, height), size, service.catalog, model, service.limits)
+    return size
+
+
 @router.post("/detect", openapi_extra=_TAKES_A_FILE)
-async def detect(
-    request: Request,
-    service: Shared,
-    model: Annotated[str, Query(description="A name from /api/models.", max_length=300)],
-    pixel_size_um: Annotated[str, Query(description="0.25, or 0.25x0.5 where x and y differ.", max_length=60)],
-) -> Detection:
+async def detect(request: Request, service: Shared, model: ModelName, pixel_size_um: Scale) -> Detection:
     """Find the cells in a JPEG, PNG, TIFF or BMP file, sent as the body."""
     size = analysis.read_scale(pixel_size_um)
     return await service.in_turn(

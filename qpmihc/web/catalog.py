@@ -30,14 +30,19 @@ class Catalog:
         self.detectors = {name: Detector(model, device) for name, model in self.models.items()}
 
     def warm_up(self) -> None:
+        """Run each network once, so that no user waits for it to load."""
         noise = np.random.default_rng(0).integers(60, 200, (128, 128, 3), np.uint8)
         for detector in self.detectors.values():
             detector.find(ArraySlide(noise, 0.5), shapely.box(0, 0, 128, 128))
 
-    def info(self, name: str) -> ModelInfo:
+    def model(self, name: str) -> Model:
         if name not in self.models:
             raise InputError(f"There is no model named {name!r} here. Choose one of: {', '.join(self.models)}.")
-        model = self.models[name]
+        return self.models[name]
+
+    def info(self, name: str) -> ModelInfo:
+        """What the page needs to know of a model."""
+        model = self.model(name)
         return ModelInfo(
             name=name,
             hash=model.hash,

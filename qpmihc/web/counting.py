@@ -12,6 +12,7 @@ from qpmihc.core.repair import repair
 from qpmihc.spatial.blocks import tissue_blocks
 from qpmihc.spatial.outline import as_points
 from qpmihc.web.limits import MAX_CROSSINGS, MAX_DRAWN_POINTS
+from qpmihc.web.repeats import packed
 from qpmihc.web.schema import ModelInfo, Snapshot, Tally
 
 _SEGMENTS_A_QUERY = 50
@@ -35,6 +36,8 @@ def tally(snapshot: Snapshot, model: ModelInfo) -> Tally:
         },
         areas_mm2={name: shape.area * mm2_a_pixel for name, shape in _areas_in(area, snapshot, model).items()},
         tissue_mm2=tissue_mm2,
+        centres=packed(xy * snapshot.pixel_size_um),
+        sharpness=snapshot.sharpness,
         flags=snapshot.flags,
     )
 

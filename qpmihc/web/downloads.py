@@ -20,7 +20,9 @@ def table(case: Case, summary: Summary) -> pd.DataFrame:
         {"level": "snapshot", "snapshot": numbers.name, **_row(numbers, summary), **_record(member)}
         for numbers, member in zip(summary.snapshots, case.snapshots, strict=True)
     ]
-    frame = pd.DataFrame([*rows, {"level": "case", **_row(summary.case, summary)}]).astype({"corrections": "Int64"})
+    whole_numbers = ["corrections", "cells", *(f"count_{name}" for name in summary.case.counts)]
+    frame = pd.DataFrame([*rows, {"level": "case", **_row(summary.case, summary)}])
+    frame = frame.astype(dict.fromkeys(whole_numbers, "Int64"))
     frame.insert(0, "case", case.name)
     return frame.assign(model=summary.model, model_hash=summary.model_hash)
 
@@ -40,6 +42,8 @@ def _row(numbers: Numbers, summary: Summary) -> dict[str, object]:
         "tissue_mm2": numbers.tissue_mm2,
         **{f"per_mm2_{name}": density for name, density in numbers.per_mm2.items()},
         **{f"percent_of_tissue_{name}": percent for name, percent in numbers.percent_of_tissue.items()},
+        "withheld_by": "; ".join(numbers.withheld_by),
+        "accepted_flags": "; ".join(numbers.accepted),
         "notes": " ".join(numbers.notes),
     }
 
@@ -50,5 +54,6 @@ def _record(member: Member) -> dict[str, object]:
 
 
 def printable_page(case: PrintedCase, summary: Summary, model: ModelInfo) -> str:
+    """One self-contained HTML page, with the numbers, the notes and the marked pictures."""
     made = f"{datetime.now():%Y-%m-%d %H:%M} by qpmihc {version('qpmihc')}"
     return _TEMPLATES.get_template("printable.html").render(case=case, summary=summary, model=model, made=made)

@@ -19,6 +19,15 @@ Area = Annotated[float, Field(ge=0, le=1e12)]
 Likeness = Annotated[
     str, Field(pattern="^[0-9a-f]{512}$", description="A tiny thumbnail, to tell a repeated field by.")
 ]
+Centres = Annotated[
+    str,
+    Field(
+        pattern="^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$",
+        max_length=6 * MAX_CELLS,
+        description="The counted cells' places, packed, to tell overlapping fields by.",
+    ),
+]
+Sharpness = Annotated[float, Field(ge=0, description="Of two takes of one field, the sharper counts.")]
 Count = Annotated[int, Field(ge=0, le=MAX_CELLS)]
 Cutoff = Annotated[float, Field(gt=0, lt=100)]
 
@@ -35,7 +44,7 @@ class ModelInfo(_Strict):
     classes: list[ObjectClass]
     positive: str | None = Field(description="The class whose share is reported unless another is chosen.")
     denominator: str = Field(description="Which cells the share is taken among.")
-    cutoffs_percent: list[float] = Field(description="The cutoffs that apply unless others are given.")
+    cutoffs_percent: list[float] = Field(description="The cutoffs of that class's share, unless others are given.")
 
     def named(self, kind: Literal["cells", "areas"]) -> list[str]:
         return [entry.name for entry in self.classes if entry.kind == kind]
@@ -76,6 +85,7 @@ class Snapshot(_Strict):
         default={}, description="For each class that has an area and no count, its outline as WKT."
     )
     tissue: Wkt = Field(description="The tissue as WKT. Densities are over it.")
+    sharpness: Sharpness = 0
     flags: list[Flag] = []
     regions: list[Ring] = Field(
         default=[], description="Where to count, each as its corners. With none, the whole snapshot."
@@ -96,6 +106,8 @@ class Tally(_Strict):
     )
     areas_mm2: dict[Name, Area]
     tissue_mm2: Area
+    centres: Centres = ""
+    sharpness: Sharpness = 0
     flags: list[Flag]
 
 
@@ -112,8 +124,14 @@ class Member(_Strict):
     tally: Tally
     corrections: Count = Field(default=0, description="How many edits were made, for the record.")
     included: bool | None = Field(
-        None,
-        description="Whether it is pooled. By default it is, unless it seems a repeat, or of another stain or scale.",
+        default=None,
+        description="By default it is pooled, unless a flag withholds its numbers or it repeats another's cells. "
+        "False leaves it out. True accepts every such doubt.",
+    )
+    accept: list[Name] = Field(
+        default=[],
+        max_length=32,
+        description="The codes of flags that the user has checked and accepts, as with qpmihc run --accept.",
     )
 
 
@@ -121,7 +139,9 @@ class Case(_Strict):
     name: Name = ""
     snapshots: list[Member] = Field(min_length=1, max_length=MAX_SNAPSHOTS)
     positive: Name | None = Field(default=None, description="The class whose share is wanted. By default, the model's.")
-    cutoffs_percent: list[Cutoff] | None = Field(default=None, max_length=8, description="By default, the model's.")
+    cutoffs_percent: list[Cutoff] | None = Field(
+        default=None, max_length=8, description="By default the model's, if the class is its own."
+    )
 
 
 class PrintedCase(Case):
@@ -136,23 +156,33 @@ class Position(_Strict):
     text: str
 
 
+class Repeat(_Strict):
+    """Why a snapshot is left out: it shows cells that are counted in another."""
+
+    of: int = Field(description="The other snapshot's place in the case, from 0.")
+    outline: Ring | None = Field(description="Round the shared cells, if the rest is worth counting: an exclusion.")
+
+
 class Numbers(_Strict):
-    """Of one snapshot, or pooled. A value that cannot be known is null."""
+    """Of one snapshot, or pooled. A value that cannot be known, or is withheld, is null."""
 
     name: str
     included: bool
     fields: int = Field(description="How many snapshots with cells the numbers rest on.")
-    counts: dict[str, int]
-    cells: int
-    tissue_mm2: float
+    counts: dict[str, int | None]
+    cells: int | None
+    tissue_mm2: float | None
     per_mm2: dict[str, float | None]
     percent_of_tissue: dict[str, float | None] = Field(description="For each class that has an area and no count.")
     positive_percent: float | None
     interval_percent: tuple[float, float] | None = Field(
-        description="95%, from the variation between a snapshot's blocks, or between the case's fields."
+        description="95%, from the variation between the fields or, if there is only one, between its blocks."
     )
     positions: list[Position]
     notes: list[str]
+    withheld_by: list[str] = Field(default=[], description="The codes of the flags that withhold numbers here.")
+    accepted: list[str] = Field(default=[], description="The codes of the flags that the user has accepted.")
+    repeat: Repeat | None = None
 
 
 class Summary(_Strict):

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qpmihc.core.errors import InputError
-from qpmihc.spatial.shares import MIN_FIELDS, between_field_interval, verdict
+from qpmihc.spatial.shares import MIN_FIELDS, Share, pooled_share, verdict
+from qpmihc.web.admission import Admission, admit
 from qpmihc.web.counting import require_classes
-from qpmihc.web.identity import are_alike
-from qpmihc.web.schema import Case, Member, ModelInfo, Numbers, Position, Summary, Tally
+from qpmihc.web.schema import Case, ModelInfo, Numbers, Position, Summary, Tally
 
+_FEWEST_CELLS = 20
+"""A field with fewer says next to nothing about the share, and does not count towards a verdict."""
 _WORDS = {
     "below": "Below {}%",
     "above": "At or above {}%",
@@ -19,34 +22,30 @@ _WORDS = {
 
 
 def summarise(case: Case, model: ModelInfo) -> Summary:
+    """Each snapshot's numbers, and those of the pooled cells and areas of the snapshots that count."""
     positive = case.positive or model.positive
-    cutoffs = sorted(set(model.cutoffs_percent if case.cutoffs_percent is None else case.cutoffs_percent))
-    _require_one_model([member.tally for member in case.snapshots], model, positive)
-    tallies: list[Tally] = []
+    own_cutoffs = model.cutoffs_percent if positive == model.positive else []
+    cutoffs = sorted(set(own_cutoffs if case.cutoffs_percent is None else case.cutoffs_percent))
+    tallies = [member.tally for member in case.snapshots]
+    _require_one_model(tallies, model, positive)
+    admissions = admit(case.snapshots)
+
     rows = []
-    for member in case.snapshots:
-        row = _numbers(member.name, [member.tally], model, positive, cutoffs, is_pooled=False)
-        row.included, doubts = _admission(member, tallies)
-        row.notes += doubts
-        rows.append(row)
-        tallies += [member.tally] if row.included else []
-    whole = _numbers(case.name, tallies, model, positive, cutoffs, is_pooled=True)
-    whole.notes += _case_notes(whole, tallies, left_out=len(rows) - len(tallies))
-    model_hash = case.snapshots[0].tally.model_hash
-    return Summary(model=model.name, model_hash=model_hash, positive=positive, case=whole, snapshots=rows)
+    for member, admission in zip(case.snapshots, admissions, strict=True):
+        row = _numbers(member.name, [member.tally], model, positive)
+        row.positions = _positions(row, cutoffs)
+        rows.append(_as_admitted(row, admission))
 
-
-def _admission(member: Member, pooled: Sequence[Tally]) -> tuple[bool, list[str]]:
-    """Whether a snapshot joins those already pooled, and the doubts about it. Only a copy cannot be insisted on."""
-    tally = member.tally
-    doubts = [flag.message for flag in tally.flags]
-    if any(tally.fingerprint == other.fingerprint for other in pooled):
-        return False, [*doubts, "This is the same picture as an earlier snapshot, so it counts once."]
-    if is_repeat := any(are_alike(tally.likeness, other.likeness) for other in pooled):
-        doubts.append("This seems to be the same field as an earlier snapshot. A field should count once.")
-    # A scanner's file states its scale. Here it is chosen from a list, and the last objective's is easily left on.
-    is_fit = not is_repeat and not any(flag.excludes or flag.code == "other_scale" for flag in tally.flags)
-    return is_fit if member.included is None else member.included, doubts
+    pooled = [tally for tally, admission in zip(tallies, admissions, strict=True) if admission.is_pooled]
+    whole = _numbers(case.name, pooled, model, positive)
+    sizeable_fields = sum(_block_totals(tally).sum() >= _FEWEST_CELLS for tally in pooled)
+    whole.positions = _positions(whole, cutoffs, sizeable_fields)
+    whole.accepted = sorted({code for each in admissions if each.is_pooled for code in each.accepted})
+    whole.notes += _case_notes(whole, rows, sizeable_fields)
+    if not pooled:
+        whole = _without_values(whole)
+        whole.withheld_by = sorted({code for each in admissions for code in each.unsettled})
+    return Summary(model=model.name, model_hash=tallies[0].model_hash, positive=positive, case=whole, snapshots=rows)
 
 
 def _require_one_model(tallies: Sequence[Tally], model: ModelInfo, positive: str | None) -> None:
@@ -59,48 +58,76 @@ def _require_one_model(tallies: Sequence[Tally], model: ModelInfo, positive: str
             raise InputError(f"A tally does not fit the classes of {model.name}. Send it as the server gave it.")
 
 
-def _numbers(
-    name: str, tallies: Sequence[Tally], model: ModelInfo, positive: str | None, cutoffs: list[float], is_pooled: bool
-) -> Numbers:
-    by_field = {key: [sum(tally.blocks[key]) for tally in tallies] for key in model.named("cells")}
-    counts = {key: sum(each) for key, each in by_field.items()}
-    areas = {key: sum(tally.areas_mm2[key] for tally in tallies) for key in model.named("areas")}
-    tissue = sum(tally.tissue_mm2 for tally in tallies)
-    fields = sum(map(any, zip(*by_field.values(), strict=True)))
-    percent, interval, positions = None, None, []
+def _block_totals(tally: Tally) -> NDArray[np.int64]:
+    return np.sum(list(tally.blocks.values()), axis=0, dtype=np.int64)
+
+
+def _share(tallies: Sequence[Tally], positive: str) -> Share:
+    positives = [count for tally in tallies for count in tally.blocks[positive]]
+    totals = [count for tally in tallies for count in _block_totals(tally)]
+    snapshots = [number for number, tally in enumerate(tallies) for _ in tally.blocks[positive]]
+    return pooled_share(positives, totals, snapshots)
+
+
+def _numbers(name: str, tallies: Sequence[Tally], model: ModelInfo, positive: str | None) -> Numbers:
+    counts = {key: sum(sum(tally.blocks[key]) for tally in tallies) for key in model.named("cells")}
+    areas_mm2 = {key: sum(tally.areas_mm2[key] for tally in tallies) for key in model.named("areas")}
+    tissue_mm2 = sum(tally.tissue_mm2 for tally in tallies)
+    fields = sum(_block_totals(tally).any() for tally in tallies)
+    percent, interval = None, None
     if positive and fields:
-        parts = by_field if is_pooled else tallies[0].blocks
-        low, high = between_field_interval(parts[positive], np.sum(list(parts.values()), axis=0))
-        percent = 100 * counts[positive] / sum(counts.values())
-        interval = None if np.isnan(low) else (100 * low, 100 * high)
-        positions = [_position(low, high, cutoff, fields if is_pooled else None) for cutoff in cutoffs]
+        share = _share(tallies, positive)
+        percent = 100 * share.value
+        interval = None if np.isnan(share.low) else (100 * share.low, 100 * share.high)
     return Numbers(
         name=name,
         included=True,
         fields=fields,
-        counts=counts,
+        counts=dict(counts),
         cells=sum(counts.values()),
-        tissue_mm2=tissue,
-        per_mm2={key: count / tissue if tissue else None for key, count in counts.items()},
-        percent_of_tissue={key: 100 * area / tissue if tissue else None for key, area in areas.items()},
+        tissue_mm2=tissue_mm2,
+        per_mm2={key: count / tissue_mm2 if tissue_mm2 else None for key, count in counts.items()},
+        percent_of_tissue={key: 100 * area / tissue_mm2 if tissue_mm2 else None for key, area in areas_mm2.items()},
         positive_percent=percent,
         interval_percent=interval,
-        positions=positions,
+        positions=[],
         notes=["No cells were counted."] if tallies and not fields else [],
     )
 
 
-def _position(low: float, high: float, cutoff_percent: float, fields: int | None) -> Position:
-    side = verdict(low, high, cutoff_percent / 100, fields)
-    return Position(cutoff_percent=cutoff_percent, verdict=side, text=_WORDS[side].format(f"{cutoff_percent:g}"))
+def _positions(numbers: Numbers, cutoffs_percent: list[float], fields: int | None = None) -> list[Position]:
+    """Where the interval lies against each cutoff. Give `fields` for a case."""
+    if numbers.positive_percent is None:
+        return []
+    low, high = numbers.interval_percent or (np.nan, np.nan)
+    sides = {cutoff: verdict(low, high, cutoff, fields) for cutoff in cutoffs_percent}
+    return [
+        Position(cutoff_percent=cutoff, verdict=side, text=_WORDS[side].format(f"{cutoff:g}"))
+        for cutoff, side in sides.items()
+    ]
 
 
-def _case_notes(whole: Numbers, tallies: Sequence[Tally], left_out: int) -> list[str]:
+def _as_admitted(row: Numbers, admission: Admission) -> Numbers:
+    row = _without_values(row) if admission.unsettled else row
+    row.included, row.repeat = admission.is_pooled, admission.repeat
+    row.withheld_by, row.accepted = admission.unsettled, admission.accepted
+    row.notes += admission.notes
+    return row
+
+
+def _without_values(numbers: Numbers) -> Numbers:
+    emptied = dict.fromkeys(["cells", "tissue_mm2", "positive_percent", "interval_percent"])
+    by_class = {key: dict.fromkeys(getattr(numbers, key)) for key in ("counts", "per_mm2", "percent_of_tissue")}
+    return numbers.model_copy(update={**emptied, **by_class, "positions": []})
+
+
+def _case_notes(whole: Numbers, rows: Sequence[Numbers], sizeable_fields: int) -> list[str]:
     notes = []
     if any(each.verdict == "too_few_fields" for each in whole.positions):
-        notes.append(f"A verdict needs {MIN_FIELDS} fields with cells. Add {MIN_FIELDS - whole.fields} more.")
-    if left_out:
+        missing = MIN_FIELDS - sizeable_fields
+        notes.append(f"A verdict needs {MIN_FIELDS} fields of {_FEWEST_CELLS} cells or more. Add {missing} more.")
+    if left_out := sum(not row.included for row in rows):
         notes.append(f"Snapshots left out of the case: {left_out}.")
-    if flagged := sum(bool(tally.flags) for tally in tallies):
-        notes.append(f"Flagged snapshots that are counted in the case: {flagged}.")
+    if whole.accepted:
+        notes.append(f"Flags that the user accepted: {', '.join(whole.accepted)}.")
     return notes

@@ -1,9 +1,13 @@
 import pytest
 from fastapi.testclient import TestClient
+from playwright.sync_api import expect
 
 from qpmihc.web.app import create_app
 from qpmihc.web.catalog import Catalog
+from tests.web.servers import BROWSER, chromium, serving
 from tests.web.snapshots import encoded, marrow
+
+PATIENCE_MS = 30_000
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +33,34 @@ def detect(client):
 def found(detect):
     """What the server finds in one synthetic field."""
     return detect(encoded(marrow())).json()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if BROWSER is None:
+        pytest.skip("needs Chromium or Chrome on the PATH")
+    expect.set_options(PATIENCE_MS)
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def address(catalog):
+    with serving(create_app(catalog)) as address:
+        yield address
+
+
+@pytest.fixture
+def page(browser, address):
+    """The app, freshly opened. A script error, or a request to another host, fails the test."""
+    faults = []
+    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+        page.on("request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url))
+        page.goto(address)
+        expect(page.locator("#welcome")).to_be_visible()
+        yield page
+    assert faults == []

@@ -1,8 +1,6 @@
 """The page, in a real headless browser."""
 
 import io
-import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,94 +9,11 @@ from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
 from qpmihc.web.app import create_app
-from tests.web.servers import BROWSER, chromium, serving
+from tests.web.pages import SEND_FILE, analysed, dots, download, expect_counts, pick, place, shown, use
+from tests.web.servers import serving
 from tests.web.snapshots import encoded, marrow, multiplex, turned
 
-pytestmark = pytest.mark.skipif(BROWSER is None, reason="needs Chromium or Chrome on the PATH")
-
-PATIENCE_MS = 30_000
 YELLOW, SKY = (240, 228, 66), (86, 180, 233)
-expect.set_options(PATIENCE_MS)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
-def address(catalog):
-    with serving(create_app(catalog)) as address:
-        yield address
-
-
-@pytest.fixture
-def page(browser, address):
-    """The app, freshly opened. A script error, or a request to another host, fails the test."""
-    faults = []
-    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        page.on("request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url))
-        page.goto(address)
-        expect(page.locator("#welcome")).to_be_visible()
-        yield page
-    assert faults == []
-
-
-def pick(page, files):
-    page.set_input_files("#files", [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()])
-
-
-def give_scale(page, text="0,5"):
-    page.get_by_label("µm per pixel").fill(text)
-    page.keyboard.press("Enter")
-
-
-def analysed(page, name="field.png", data=None):
-    pick(page, {name: data or encoded(marrow())})
-    give_scale(page)
-    page.get_by_label("Count in the case").check()  # A synthetic field may be flagged as unlike real marrow.
-    expect(page.locator("#case-result")).to_contain_text("1 field")
-
-
-def expect_counts(page, negative, positive):
-    expect(page.locator("#snapshot-result .counts td:nth-child(2)").nth(0)).to_have_text(str(negative))
-    expect(page.locator("#snapshot-result .counts td:nth-child(2)").nth(1)).to_have_text(str(positive))
-
-
-def place(page, x, y, size=(400, 300), canvas="#view"):
-    """Where a pixel of the upright, fitted picture lies in the window."""
-    box = page.locator(canvas).bounding_box()
-    zoom = min(box["width"] / size[0], box["height"] / size[1])
-    return box["x"] + box["width"] / 2 + (x - size[0] / 2) * zoom, box["y"] + box["height"] / 2 + (
-        y - size[1] / 2
-    ) * zoom
-
-
-def shown(page):
-    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    return Image.open(io.BytesIO(page.screenshot())).convert("RGB")
-
-
-def download(page, label):
-    with page.expect_download() as started:
-        page.get_by_role("button", name=label, exact=True).click()
-    return started.value.suggested_filename, Path(started.value.path()).read_bytes()
-
-
-def dots(page, class_name):
-    name, content = download(page, "Dots")
-    assert name.endswith(".geojson")
-    sets = {each["properties"]["classification"]["name"]: each["geometry"] for each in json.loads(content)["features"]}
-    return sets[class_name]["coordinates"]
-
-
-def use(page, tool):
-    page.locator("#tools").get_by_role("button", name=tool).click()
 
 
 @pytest.fixture(scope="module")
@@ -201,14 +116,6 @@ def test_the_keyboard_alone_corrects_a_cell_and_a_new_model_asks_before_discardi
     expect_counts(page, negative - 1, positive)
 
 
-SEND_FILE = """([type, bytes]) => {
-    const files = new DataTransfer();
-    files.items.add(new File([new Uint8Array(bytes)], "image.png"));
-    const Kind = type === "paste" ? ClipboardEvent : DragEvent;
-    document.body.dispatchEvent(new Kind(type, { bubbles: true, clipboardData: files, dataTransfer: files }));
-}"""
-
-
 def test_a_measured_scale_is_remembered_for_its_camera_alone(page):
     pick(page, {"bar.png": encoded(marrow()), "notes.png": b"not an image"})
     expect(page.locator("#scale-dialog")).to_be_visible()
@@ -273,14 +180,6 @@ def test_a_multiplex_model_shows_outlines(page):
     with_nests = np.asarray(shown(page))
     page.locator("#legend").get_by_label("K17").uncheck()
     assert (with_nests != np.asarray(shown(page))).any(axis=2).sum() > 2000
-
-
-def test_a_second_tab_takes_the_case(page, address):
-    analysed(page)
-    second = page.context.new_page()
-    second.goto(address)
-    expect(second.locator("#snapshots .name")).to_have_text("field.png")
-    expect(page.get_by_role("dialog")).to_contain_text("Open in another tab")
 
 
 def test_a_token_is_asked_for_or_taken_from_the_link_and_the_api_page_works(page, catalog):

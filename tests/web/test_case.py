@@ -5,11 +5,10 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
 
 from qpmihc.inputs.labels import read_labelled
 from qpmihc.spatial.shares import between_field_interval
-from tests.web.snapshots import encoded, marrow, through_eyepiece
+from tests.web.snapshots import encoded, marrow
 
 LEFT = [[-50, -50], [200, -50], [200, 350], [-50, 350]]
 TOP = [[0, 0], [400, 0], [400, 150], [0, 150]]
@@ -26,6 +25,7 @@ def snapshot(found):
 def member(found):
     def make(number, positive, negative, **changes):
         own = {"fingerprint": str(number), "likeness": np.random.default_rng(number).bytes(256).hex(), "flags": []}
+        own["centres"] = ""
         blocks = {"Positive": [positive // 2, positive - positive // 2], "Negative": [negative // 2] * 2}
         return {"name": f"{number}.png", "tally": found["tally"] | own | {"blocks": blocks} | changes}
 
@@ -95,9 +95,14 @@ def test_a_verdict_needs_five_fields_with_cells(summarise, member):
     members = [member(number, 300 + 10 * number, 700) for number in range(5)]
     assert verdicts(summarise(members)["case"]) == ["above", "below"]
     assert verdicts(summarise(members, cutoffs_percent=[31])["case"]) == ["undecided"]
-    assert verdicts(summarise(members, positive="Negative")["case"]) == ["above", "above"]
-    assert verdicts(summarise([*members[:4], member(9, 0, 0)])["case"]) == ["too_few_fields"] * 2
-    assert summarise(members[:1])["case"]["interval_percent"] is None
+    for nearly_empty in (member(9, 0, 0), member(9, 1, 2)):
+        assert verdicts(summarise([*members[:4], nearly_empty])["case"]) == ["too_few_fields"] * 2
+
+
+def test_the_plasma_cell_cutoffs_judge_no_other_class(summarise, member):
+    members = [member(number, 300 + 10 * number, 700) for number in range(5)]
+    assert verdicts(summarise(members, positive="Negative")["case"]) == []
+    assert verdicts(summarise(members, positive="Negative", cutoffs_percent=[60])["case"]) == ["above"]
 
 
 def test_a_copy_counts_once_even_if_insisted_on(summarise, member):
@@ -106,21 +111,29 @@ def test_a_copy_counts_once_even_if_insisted_on(summarise, member):
     assert "counts once" in summary["snapshots"][1]["notes"][0]
 
 
-def test_a_field_saved_again_counts_once_but_another_in_the_same_eyepiece_counts(summarise, detect):
-    first, second = (through_eyepiece(marrow(seed))[0] for seed in (0, 1))
-    files = [encoded(first), encoded(Image.fromarray(first).resize((404, 303)), "JPEG"), encoded(second)]
-    members = [{"tally": detect(data).json()["tally"] | {"flags": []}} for data in files]
-    assert [row["included"] for row in summarise(members)["snapshots"]] == [True, False, True]
+@pytest.mark.parametrize("code", ["other_stain", "other_scale", "blurred"])
+def test_a_flag_withholds_a_snapshots_numbers_until_it_is_accepted(client, summarise, member, code):
+    clean = member(0, 10, 90)
+    doubtful = member(1, 50, 0, flags=[{"code": code, "message": "A doubt.", "excludes": code == "other_stain"}])
+    for other in (doubtful, doubtful | {"accept": ["another_flag"]}):
+        summary = summarise([clean, other])
+        row = summary["snapshots"][1]
+        assert (row["positive_percent"], row["counts"]["Positive"], row["per_mm2"]["Positive"]) == (None,) * 3
+        assert (row["positions"], row["withheld_by"], summary["case"]["cells"]) == ([], [code], 100)
+    alone = summarise([doubtful])["case"]
+    assert (alone["counts"]["Positive"], alone["withheld_by"]) == (None, [code])
+
+    for accepted in (doubtful | {"accept": [code]}, doubtful | {"included": True}):
+        case = {"snapshots": [clean, accepted]}
+        table = pd.read_csv(io.BytesIO(client.post("/api/table", json=case).content), keep_default_na=False)
+        assert table["cells"].tolist() == [100, 50, 150]
+        assert table["accepted_flags"].tolist() == ["", code, code]
+        assert f"Flags that the user accepted: {code}." in client.post("/api/page", json=case).text
 
 
-@pytest.mark.parametrize("flag", [{"code": "other_stain", "excludes": True}, {"code": "other_scale"}])
-def test_a_flag_keeps_a_snapshot_out_until_the_user_counts_it(summarise, member, flag):
-    other = member(1, 50, 0, flags=[flag | {"message": "A doubt."}])
-    assert summarise([member(0, 10, 90), other])["case"]["cells"] == 100
-    insisted = summarise([member(0, 10, 90), other | {"included": True}])["case"]
-    assert insisted["cells"] == 150
-    assert "Flagged snapshots that are counted in the case: 1." in insisted["notes"]
-    assert summarise([other])["case"]["positive_percent"] is None
+def test_a_negative_case_keeps_its_zero(summarise, member):
+    case = summarise([member(number, 0, 800) for number in range(5)])["case"]
+    assert (case["positive_percent"], case["counts"]["Positive"], verdicts(case)) == (0, 0, ["below", "below"])
 
 
 def test_two_models_are_never_pooled(summarise, member):

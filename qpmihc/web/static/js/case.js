@@ -3,18 +3,30 @@
 import { json } from "./api.js";
 import { isDrawing } from "./edits.js";
 import { plural } from "./format.js";
-import { ask, notify } from "./messages.js";
+import { ask, dismiss, notify } from "./messages.js";
 import { recount, tallies } from "./numbers.js";
 import { preferences, remember } from "./preferences.js";
-import { changed, model, state } from "./state.js";
+import { changed, emptyCase, model, settings, state } from "./state.js";
 import * as storage from "./storage.js";
+
+const OPEN_MINUTES = 30;
 
 let analyses = Promise.resolve();
 
-function saveCase() {
-  const { name, started, modelName } = state;
-  storage.put("case", { name, started, modelName, ids: state.snapshots.map(({ id }) => id) });
+export function saveCase() {
+  const { name, started, modelName, positive, snapshots, selected, arriving } = state;
+  const ids = snapshots.map(({ id }) => id);
+  const unread = arriving.map(({ file }) => file.name);
+  storage.put("case", { name, started, modelName, positive, ids, selectedId: selected?.id, unread });
 }
+
+// While a case is open, new files join it without a question. That outlives a reload, but not the tab.
+export const keepOpen = () => sessionStorage.setItem("openUntil", Date.now() + OPEN_MINUTES * 60_000);
+export const markFinished = () => sessionStorage.removeItem("openUntil");
+export const mayBeFinished = () => state.snapshots.length > 0 && Date.now() > sessionStorage.getItem("openUntil");
+
+export const startedText = () =>
+  new Date(state.started).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
 export function update(snapshot, changes) {
   if (!state.snapshots.includes(snapshot)) return;
@@ -25,19 +37,23 @@ export function update(snapshot, changes) {
 
 export async function restore() {
   const stored = await storage.readAll();
-  const { ids = [], ...saved } = stored.get("case") ?? {};
+  const { ids = [], selectedId, unread = [], ...saved } = stored.get("case") ?? {};
   const load = (id) => ({ ...stored.get(`snapshot ${id}`), files: stored.get(`files ${id}`) });
   const snapshots = ids.map(load).filter(({ id, files }) => id && files);
-  Object.assign(state, { modelName: preferences.model, ...saved, snapshots, selected: snapshots[0] ?? null });
+  const selected = snapshots.find(({ id }) => id === selectedId) ?? snapshots[0] ?? null;
+  Object.assign(state, { modelName: preferences.model, ...saved, snapshots, selected });
   if (!model()) {
     const text = `This case was analysed with ${state.modelName}, which the server no longer offers. To keep the case,
       start the server with that model and reload this page.`;
     if (snapshots.length) await ask("The model is missing", text, "Discard the case", { cancel: false });
     state.modelName = state.models[0].name;
-    empty();
-  } else if (snapshots.length) {
-    const started = new Date(state.started).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-    notify(`This is the case that you began on ${started}. For another patient, choose New case.`, "info");
+    return clear();
+  }
+  if (snapshots.length) {
+    notify(`This is the case that you began on ${startedText()}. For another patient, choose New case.`, "info");
+  }
+  if (unread.length) {
+    notify(`These files were still being read when the page was left. Add them again: ${unread.join(", ")}`, "intake");
   }
   snapshots.filter(({ detection }) => !detection).forEach(analyse);
   recount();
@@ -53,6 +69,7 @@ export function add(snapshot) {
 
 export function select(snapshot) {
   state.selected = snapshot;
+  saveCase();
   changed();
 }
 
@@ -62,10 +79,12 @@ export function rename(name) {
   recount();
 }
 
-/** Find the snapshot's cells afresh, after those ahead of it. What was drawn stays. */
+/** Find the snapshot's cells afresh, after those ahead of it. What was drawn or unticked stays. */
 export function analyse(snapshot) {
   const edits = snapshot.edits.filter(isDrawing);
-  update(snapshot, { detection: null, error: null, edits, undone: [], included: null });
+  const included = snapshot.included === false ? false : null;
+  // The user accepted the flags of the last analysis, and has not seen those of the next.
+  update(snapshot, { detection: null, error: null, edits, undone: [], included, accept: [] });
   const isWanted = () => snapshot.scale && snapshot.edits === edits && state.snapshots.includes(snapshot);
   analyses = analyses.then(async () => {
     if (!isWanted()) return;
@@ -89,7 +108,7 @@ export async function mayAnalyseAgain(snapshots) {
 
 export async function chooseModel(name) {
   if (!(await mayAnalyseAgain(state.snapshots))) return changed();
-  Object.assign(state, { modelName: name, numbers: null, hidden: new Set() });
+  Object.assign(state, { modelName: name, positive: null, numbers: null, hidden: new Set() });
   remember({ model: name });
   state.snapshots.forEach((snapshot) => (snapshot.detection = null));
   state.snapshots.forEach(analyse);
@@ -97,10 +116,22 @@ export async function chooseModel(name) {
   changed();
 }
 
-export function changeSettings(changes) {
-  const { settings } = preferences;
-  remember({ settings: { ...settings, [state.modelName]: { ...settings[state.modelName], ...changes } } });
+export function chooseClass(positive) {
+  state.positive = positive;
+  saveCase();
   recount();
+}
+
+export function chooseCutoffs(cutoffs) {
+  remember({ settings: { ...preferences.settings, [settings().key]: { cutoffs } } });
+  recount();
+}
+
+/** Count a snapshot in the case: in spite of the flags that its row shows, and instead of a field that it repeats. */
+export function include(snapshot, row) {
+  const twin = state.snapshots.find(({ id }) => id === row.twinId);
+  if (twin) update(twin, { included: false });
+  update(snapshot, { included: null, accept: [...(snapshot.accept ?? []), ...row.withheld_by] });
 }
 
 export function edit(snapshot, change) {
@@ -121,6 +152,7 @@ export async function remove(snapshot) {
   const text = `${snapshot.name} has ${plural(snapshot.edits.length, "correction")}, which will be lost.`;
   if (snapshot.edits.length && !(await ask("Remove this snapshot?", text, "Remove"))) return;
   const index = state.snapshots.indexOf(snapshot);
+  if (index < 0) return;
   state.snapshots.splice(index, 1);
   state.selected = state.snapshots[Math.max(index - 1, 0)] ?? null;
   saveCase();
@@ -130,16 +162,17 @@ export async function remove(snapshot) {
   recount();
 }
 
-/** Resolves to whether the user agreed to it. */
 export async function startNew() {
-  const text = `This clears ${plural(state.snapshots.length, "snapshot")} and any corrections from this browser.`;
-  if (state.snapshots.length && !(await ask("Start a new case?", text, "Clear and start"))) return false;
-  empty();
-  recount();
-  return true;
+  const count = state.snapshots.length + state.arriving.length;
+  const text = `This clears ${plural(count, "snapshot")} and any corrections from this browser.`;
+  if (!count || (await ask("Start a new case?", text, "Clear and start"))) clear();
 }
 
-function empty() {
-  Object.assign(state, { name: "", started: null, snapshots: [], selected: null, numbers: null });
+/** Forget the case. Work still under way finds its file or snapshot gone, and drops its result. */
+export function clear() {
+  Object.assign(state, emptyCase());
   storage.clear();
+  markFinished();
+  dismiss();
+  recount();
 }

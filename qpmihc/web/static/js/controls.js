@@ -1,6 +1,6 @@
 // The case's name, the model, the scale, and what the share is of.
 
-import { changeSettings, chooseModel, rename, startNew } from "./case.js";
+import { chooseClass, chooseCutoffs, chooseModel, markFinished, rename, startNew } from "./case.js";
 import { byId, setOptions } from "./dom.js";
 import { readNumber } from "./format.js";
 import { preferences, remember } from "./preferences.js";
@@ -10,11 +10,13 @@ const cutoffInputs = [...byId("cutoffs").elements];
 
 export function startControls() {
   byId("case-name").oninput = (event) => rename(event.target.value);
+  // Typing over a name may be meant as going on to the next patient.
+  byId("case-name").onfocus = (event) => (event.target.onchange = state.name ? markFinished : null);
   byId("model").onchange = (event) => chooseModel(event.target.value);
   byId("scale").onchange = (event) => remember({ scale: event.target.value });
-  byId("positive").onchange = (event) => changeSettings({ positive: event.target.value });
+  byId("positive").onchange = (event) => chooseClass(event.target.value);
   byId("cutoffs").onchange = readCutoffs;
-  byId("new-case").onclick = async () => (await startNew()) && byId("notices").replaceChildren();
+  byId("new-case").onclick = startNew;
   byId("show-keys").onclick = () => byId("keys-dialog").showModal();
   const { upload_bytes: bytes, pixels } = state.limits;
   byId("limits").textContent = `up to ${bytes / 1e6} MB and ${pixels / 1e6} megapixels each`;
@@ -27,7 +29,7 @@ function readCutoffs() {
   const wrong = filled.find((_, index) => !(cutoffs[index] > 0 && cutoffs[index] < 100));
   for (const input of cutoffInputs) input.setCustomValidity(input === wrong ? "Give a number between 0 and 100." : "");
   if (wrong) wrong.reportValidity();
-  else changeSettings({ cutoffs });
+  else chooseCutoffs(cutoffs);
 }
 
 function render() {
@@ -48,6 +50,7 @@ function render() {
   );
   setOptions(byId("scale"), [["", "Ask me"], ...scales], preferences.scale);
   setOptions(byId("positive"), [...(model().positive ? [] : [["", "No class"]]), ...classes], positive ?? "");
+  byId("cutoffs").disabled = !positive;
   if (byId("cutoffs").contains(document.activeElement)) return;
   cutoffInputs.forEach((input, index) => Object.assign(input, { value: cutoffs[index] ?? "" }).setCustomValidity(""));
 }

@@ -1,12 +1,12 @@
 // Snapshots that are dropped, picked or pasted.
 
 import { request } from "./api.js";
-import { add, select } from "./case.js";
+import { add, clear, keepOpen, mayBeFinished, saveCase, select, startedText } from "./case.js";
 import { byId } from "./dom.js";
-import { stem } from "./format.js";
-import { notify } from "./messages.js";
+import { plural, stem } from "./format.js";
+import { ask, dismiss, isAsking, notify } from "./messages.js";
 import { bitmapOf, thumbnailOf } from "./pictures.js";
-import { scaleFor } from "./preferences.js";
+import { chosenScale, sameSize } from "./preferences.js";
 import { chooseScale } from "./scale-dialog.js";
 import { changed, state } from "./state.js";
 
@@ -32,26 +32,42 @@ export function listenForFiles() {
   });
 }
 
-function take(fileList) {
-  const files = [...fileList];
-  state.arriving += files.length;
+/** The files' case and scale are those chosen now, however long they wait to be read. */
+async function take(fileList) {
+  const arrivals = [...fileList].map((file) => ({ file, scale: chosenScale() }));
+  if (!arrivals.length) return;
+  dismiss("intake");
+  if (isAsking()) return notify("Nothing was added. Answer the question first, then add the files again.", "intake");
+  if (mayBeFinished() && !(await settleWhoseFiles(arrivals.length))) return;
+  keepOpen();
+  state.arriving.push(...arrivals);
+  saveCase();
   changed();
-  batches = batches.then(() => takeBatch(files));
+  batches = batches.then(() => takeBatch(arrivals));
 }
 
-async function takeBatch(files) {
-  // A new case has a new list: the rest of the last patient's files must not arrive in it.
-  const destination = state.snapshots;
+/** Resolves to whether the files are still wanted. If they are another patient's, the case is cleared first. */
+async function settleWhoseFiles(count) {
+  const [same, other] = ["Add to this case", "Clear it and start anew"];
+  const text = `${state.name || "This case"} was begun on ${startedText()}, and has
+    ${plural(state.snapshots.length, "snapshot")}. You are adding ${plural(count, "file")}.`;
+  const choice = await ask("The same patient?", text, [same, other]);
+  if (choice === other) clear();
+  return Boolean(choice);
+}
+
+async function takeBatch(arrivals) {
+  const isAwaited = (arrival) => state.arriving.includes(arrival);
   const added = [];
-  for (const file of files) {
-    try {
-      const snapshot = await read(file);
-      if (state.snapshots === destination && admit(snapshot)) added.push(snapshot);
-      if (added[0] === snapshot) select(snapshot);
-    } catch (error) {
-      notify(`${file.name} was not added. ${error.message}`);
-    }
-    state.arriving -= 1;
+  for (const arrival of arrivals) {
+    if (!isAwaited(arrival)) return;
+    const snapshot = await read(arrival.file).catch((error) => error);
+    if (!isAwaited(arrival)) return;
+    state.arriving = state.arriving.filter((each) => each !== arrival);
+    if (snapshot instanceof Error) notify(`${arrival.file.name} was not added. ${snapshot.message}`, "intake");
+    else if (admit(snapshot, arrival.scale)) added.push(snapshot);
+    if (added[0] === snapshot) select(snapshot);
+    saveCase();
     changed();
   }
   for (const snapshot of added) {
@@ -72,10 +88,12 @@ async function read(file) {
   return { id: response.headers.get("X-Fingerprint"), name: file.name, ...frame, files };
 }
 
-function admit(snapshot) {
+function admit(snapshot, chosen) {
   const twin = state.snapshots.find(({ id }) => id === snapshot.id);
+  // A snapshot of another size has another camera or binning, or was resized.
+  const scale = chosen && sameSize(chosen, snapshot) ? chosen : null;
   if (twin) notify(`${snapshot.name} is already in this case, as ${twin.name}. It counts once.`, "info");
-  else add(Object.assign(snapshot, { name: unusedName(snapshot.name), scale: scaleFor(snapshot), edits: [] }));
+  else add(Object.assign(snapshot, { name: unusedName(snapshot.name), scale, edits: [] }));
   return !twin;
 }
 

@@ -22,16 +22,14 @@ const OTHERS = [
 ];
 export const EDGE = "#10151c";
 
-export function markerOf(name) {
-  const { classes, positive } = model();
+export function markerOf({ classes, positive }, name) {
   if (name === positive) return POSITIVE;
   const markers = OTHERS.filter((marker) => !positive || marker !== POSITIVE);
   const index = classes.filter((each) => each.name !== positive).findIndex((each) => each.name === name);
   return markers.at(index % markers.length);
 }
 
-export function drawMarkers(context, name, points, radius) {
-  const { color, corners } = markerOf(name);
+export function drawMarkers(context, { color, corners }, points, radius) {
   Object.assign(context, { fillStyle: color, strokeStyle: EDGE, lineWidth: radius / 2, lineJoin: "round" });
   for (const { x, y } of points) {
     context.beginPath();
@@ -44,6 +42,6 @@ export function drawMarkers(context, name, points, radius) {
 
 export function swatch(name) {
   const canvas = element("canvas", { width: 32, height: 32, className: "swatch" });
-  drawMarkers(canvas.getContext("2d"), name, [{ x: 16, y: 16 }], 9.5);
+  drawMarkers(canvas.getContext("2d"), markerOf(model(), name), [{ x: 16, y: 16 }], 9.5);
   return canvas;
 }

@@ -2,28 +2,37 @@
 
 import { byId, element } from "./dom.js";
 
-/** A message that stays until it is dismissed. */
-export function notify(text, kind = "error") {
+/** A message that stays until it is dismissed. Its topic is "info", or else the kind of work that failed. */
+export function notify(text, topic = "error") {
   const notices = byId("notices");
   if ([...notices.children].some((notice) => notice.firstChild.textContent === text)) return;
-  const dismiss = element("button", { className: "link", onclick: () => dismiss.parentNode.remove() }, "Dismiss");
-  notices.append(element("p", { className: `notice ${kind}` }, element("span", {}, text), dismiss));
+  const close = element("button", { className: "link", onclick: () => notice.remove() }, "Dismiss");
+  const notice = element("p", { className: "notice" }, element("span", {}, text), close);
+  notice.dataset.topic = topic;
+  notices.append(notice);
 }
 
-/** Resolves to whether the user agreed. With `cancel: false`, agreeing is the only way on. */
-export function ask(title, text, action, { cancel = true, extra = null } = {}) {
+/** Take away the messages on one topic, or all. */
+export function dismiss(topic) {
+  for (const notice of [...byId("notices").children]) if (!topic || notice.dataset.topic === topic) notice.remove();
+}
+
+export const isAsking = () => Boolean(document.querySelector("dialog.question"));
+
+/** Resolves to the text of the action that the user chose, or to "". With `cancel: false`, one must be chosen. */
+export function ask(title, text, actions, { cancel = true, extra = null } = {}) {
   const no = element("button", { type: "button", autofocus: true, onclick: () => dialog.close() }, "Cancel");
-  const yes = element("button", { className: "primary", value: "yes" }, action);
-  const actions = element("div", { className: "actions" }, cancel && no, yes);
-  const form = element("form", { method: "dialog" }, element("h2", {}, title), element("p", {}, text), extra, actions);
-  const dialog = element("dialog", { ariaLabel: title }, form);
+  const choices = [actions].flat().map((value) => element("button", { className: "primary", value }, value));
+  const buttons = element("div", { className: "actions" }, cancel && no, choices);
+  const form = element("form", { method: "dialog" }, element("h2", {}, title), element("p", {}, text), extra, buttons);
+  const dialog = element("dialog", { className: "question", ariaLabel: title }, form);
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) => {
     dialog.onclose = () => {
-      if (!cancel && dialog.returnValue !== "yes") return dialog.showModal();
+      if (!cancel && !dialog.returnValue) return dialog.showModal();
       dialog.remove();
-      resolve(dialog.returnValue === "yes");
+      resolve(dialog.returnValue);
     };
   });
 }

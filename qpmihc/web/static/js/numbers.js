@@ -2,7 +2,7 @@
 
 import { json } from "./api.js";
 import { forServer } from "./edits.js";
-import { changed, settings, state } from "./state.js";
+import { changed, frozenCase, state } from "./state.js";
 
 /** By a snapshot's list of edits, which is new after each change. */
 export const tallies = new WeakMap();
@@ -19,33 +19,30 @@ export function recount() {
 
 export const isCounting = () => running !== null;
 
-export async function currentNumbers() {
-  await running;
-  return state.numbers;
-}
-
 async function catchUp() {
   let numbers;
   while (isStale) {
     isStale = false;
-    numbers = await fetchNumbers().catch((error) => ({ error: error.message }));
+    numbers = await numbersOf(frozenCase()).catch((error) => ({ error: error.message }));
   }
   state.numbers = numbers;
   running = null;
   changed();
 }
 
-async function fetchNumbers() {
-  const analysed = state.snapshots.filter(({ detection }) => detection).map((snapshot) => ({ ...snapshot }));
+/** The numbers of a frozen case's analysed snapshots, or null if it has none. `rows` has them by snapshot's id. */
+export async function numbersOf({ name: caseName, snapshots, positive, cutoffs }) {
+  const analysed = snapshots.filter(({ detection }) => detection);
   if (!analysed.length) return null;
-  const { positive, cutoffs } = settings();
-  const request = { name: state.name, positive, cutoffs_percent: cutoffs, snapshots: [] };
+  const request = { name: caseName, positive, cutoffs_percent: cutoffs, snapshots: [] };
   for (const snapshot of analysed) {
-    const { name, edits, included } = snapshot;
+    const { name, edits, included, accept } = snapshot;
     const refuse = (error) => Promise.reject(new Error(`${name} cannot be counted. ${error.message}`));
     if (!tallies.has(edits)) tallies.set(edits, await json("count", forServer(snapshot)).catch(refuse));
-    request.snapshots.push({ name, included, tally: tallies.get(edits), corrections: edits.length });
+    request.snapshots.push({ name, included, accept, tally: tallies.get(edits), corrections: edits.length });
   }
   const summary = await json("case", request);
-  return { request, summary, rows: new Map(analysed.map(({ id }, index) => [id, summary.snapshots[index]])) };
+  const ids = analysed.map(({ id }) => id);
+  const rows = summary.snapshots.map((row, index) => [ids[index], { ...row, twinId: ids[row.repeat?.of] }]);
+  return { request, summary, rows: new Map(rows) };
 }

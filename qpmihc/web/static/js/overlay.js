@@ -8,6 +8,9 @@ import { model } from "./state.js";
 const MARKER_UM = 1.3;
 const outlineCache = new WeakMap();
 
+/** The model that found a snapshot's cells. Another may have been chosen since a download began. */
+export const modelOf = (snapshot) => model(snapshot.detection.snapshot.model);
+
 /** The innermost brackets of WKT hold rings, in a form that SVG paths share. */
 const pathOfWkt = (wkt) =>
   new Path2D(
@@ -35,7 +38,8 @@ function outlinesOf(snapshot) {
   if (!outlineCache.has(view)) {
     const { areas } = snapshot.detection.snapshot;
     const wkt = (name) => areas[name] ?? view.cells.filter((cell) => cell.name === name).map((cell) => cell.outline);
-    outlineCache.set(view, new Map(model().classes.map(({ name }) => [name, pathOfWkt(String(wkt(name)))])));
+    const paths = modelOf(snapshot).classes.map(({ name }) => [name, pathOfWkt(String(wkt(name)))]);
+    outlineCache.set(view, new Map(paths));
   }
   return outlineCache.get(view);
 }
@@ -46,11 +50,12 @@ export function drawOverlay(context, snapshot, matrix, hidden, unit = 1) {
   const { outlines, snapshot: found } = snapshot.detection;
   const pixelsPerUm = zoomOf(matrix) / found.pixel_size_um[0];
   const radius = Math.min(Math.max(MARKER_UM * pixelsPerUm * (outlines ? 0.6 : 1), 1.8 * unit), 6 * unit);
-  for (const { name } of model().classes.filter((each) => !hidden.has(each.name))) {
+  for (const { name } of modelOf(snapshot).classes.filter((each) => !hidden.has(each.name))) {
+    const marker = markerOf(modelOf(snapshot), name);
     const outline = moved(outlinesOf(snapshot).get(name), matrix);
-    strokeWithEdge(context, outline, markerOf(name).color, Math.min(Math.max(radius * 0.7, 1.6 * unit), 2.5 * unit));
+    strokeWithEdge(context, outline, marker.color, Math.min(Math.max(radius * 0.7, 1.6 * unit), 2.5 * unit));
     const points = cells.filter((cell) => cell.name === name).map(({ x, y }) => matrix.transformPoint({ x, y }));
-    drawMarkers(context, name, points, radius);
+    drawMarkers(context, marker, points, radius);
   }
   const onScreen = (rings) => rings.map((ring) => moved(pathOfPoints(ring), matrix));
   if (regions.length || exclusions.length) shade(context, onScreen(regions), onScreen(exclusions));

@@ -1,4 +1,4 @@
-// What the browser remembers from case to case: scales, the model, and each model's settings.
+// What the browser remembers from case to case: scales, the model, and the cutoffs of each model and class.
 
 const DEFAULTS = { scales: [], scale: "", model: "", settings: {} };
 
@@ -9,9 +9,16 @@ export function remember(changes) {
 }
 
 /** A scale is { label, um, size }: µm a pixel as it was typed, and the size of the snapshots that it is for. */
+export const chosenScale = () => preferences.scales.find(({ label }) => label === preferences.scale) ?? null;
+
+export const knownScale = ({ label, um }) => preferences.scales.find((each) => each.label === label && each.um === um);
+
+/** Choose this scale for new snapshots. A known one that was only lent to a picture of another size stays as it is. */
 export function rememberScale(scale) {
-  forgetScale(scale);
-  remember({ scales: [...preferences.scales, scale], scale: scale.label });
+  const known = knownScale(scale);
+  if (known && !sameSize(known, scale)) return;
+  const others = preferences.scales.filter(({ label }) => label !== scale.label);
+  remember({ scales: [...others, scale], scale: scale.label });
 }
 
 export function forgetScale({ label }) {
@@ -20,8 +27,3 @@ export function forgetScale({ label }) {
 }
 
 export const sameSize = (a, b) => String(a.size.toSorted()) === String(b.size.toSorted());
-
-/** The chosen scale, unless the snapshot has another size: then it has another camera or binning, or was resized. */
-export function scaleFor(snapshot) {
-  return preferences.scales.find((scale) => scale.label === preferences.scale && sameSize(scale, snapshot)) ?? null;
-}

@@ -6,8 +6,10 @@ import { percent, plural } from "./format.js";
 import { state } from "./state.js";
 
 export function renderRail() {
-  const arriving =
-    state.arriving && element("li", { className: "quiet" }, `Reading ${plural(state.arriving, "file")}…`);
+  const { length: count } = state.arriving;
+  const reading = count ? `Reading ${plural(count, "file")}…` : "";
+  byId("reading").textContent = reading;
+  const arriving = reading && element("li", { className: "quiet" }, reading);
   fill(byId("snapshots"), state.snapshots.map(entry), arriving);
 }
 
@@ -28,6 +30,7 @@ function status({ id, scale, error, detection }) {
   if (!scale) return ["Needs a scale", "warning"];
   if (error) return ["Failed", "warning"];
   if (!row) return [detection ? "…" : "Analysing…", ""];
+  if (row.withheld_by.length) return ["Withheld", "warning"];
   if (!row.included) return ["Left out", "warning"];
   const text = row.positive_percent === null ? plural(row.cells, "cell") : percent(row.positive_percent);
   return detection.tally.flags.length ? [`${text}, flagged`, "warning"] : [text, ""];

@@ -1,6 +1,6 @@
 // The server's numbers, for the case and for the open snapshot.
 
-import { analyse, mayAnalyseAgain, remove, update } from "./case.js";
+import { analyse, edit, include, mayAnalyseAgain, remove, update } from "./case.js";
 import { byId, element, fill } from "./dom.js";
 import { percent, plural, whole } from "./format.js";
 import { swatch } from "./markers.js";
@@ -26,8 +26,8 @@ function caseCard() {
   if (!summary) return [heading("Case", ""), quiet("No snapshot is analysed yet.")];
   const numbers = summary.case;
   return [
-    heading("Case", `${plural(numbers.fields, "field")}, ${plural(numbers.cells, "cell")}`),
-    ...share(numbers, summary.positive, "between fields"),
+    heading("Case", `${plural(numbers.fields, "field")}, ${plural(numbers.cells ?? 0, "cell")}`),
+    ...share(numbers, summary.positive, numbers.fields > 1 ? "between fields" : "within the one field"),
     numbers.positive_percent !== null && gauge(numbers),
     verdicts(numbers),
     unanalysed() && note(`Not counted yet: ${plural(unanalysed(), "snapshot")}.`),
@@ -42,7 +42,7 @@ function snapshotCard(snapshot) {
   const numbers = detection && state.numbers?.rows?.get(snapshot.id);
   const again = link("again", "Analyse again", async () => (await mayAnalyseAgain([snapshot])) && analyse(snapshot));
   const isOutdated = detection && detection.snapshot.model_hash !== model().hash;
-  const onchange = (event) => update(snapshot, { included: event.target.checked });
+  const onchange = ({ target }) => (target.checked ? include(snapshot, numbers) : update(snapshot, { included: false }));
   const box = numbers && element("input", { type: "checkbox", id: "included", checked: numbers.included, onchange });
   const setScale = link("set-scale", scale ? "Change" : "Give the scale", () => chooseScale(snapshot));
   return [
@@ -50,7 +50,7 @@ function snapshotCard(snapshot) {
     error && note(error, again),
     isOutdated && note("The server's model has changed since this was analysed.", again),
     scale && !detection && !error && quiet("Analysing…"),
-    ...(numbers ? fieldNumbers(numbers) : []),
+    ...(numbers ? fieldNumbers(snapshot, numbers) : []),
     scale
       ? quiet(`${plural(edits.length, "correction")}. Scale ${scale.um} µm/px. `, setScale)
       : note("The scale is not known.", setScale),
@@ -63,10 +63,32 @@ function snapshotCard(snapshot) {
   ];
 }
 
-function fieldNumbers(numbers) {
-  const positive = state.numbers.summary.positive;
-  const notes = numbers.notes.map((text) => note(text));
-  return [...notes, ...share(numbers, positive, "within this field"), verdicts(numbers), counts(numbers)];
+function fieldNumbers(snapshot, numbers) {
+  const { positive } = state.numbers.summary;
+  return [
+    ...numbers.notes.map((text) => note(text)),
+    remedies(snapshot, numbers),
+    ...share(numbers, positive, "within this field"),
+    verdicts(numbers),
+    counts(numbers),
+  ];
+}
+
+/** What the user can do about a flag or a repeated field. */
+function remedies(snapshot, numbers) {
+  const { withheld_by: doubts, accepted, repeat } = numbers;
+  // The numbers on show are out of date while new ones are counted, so a second click must do nothing.
+  const button = (id, text, onclick) => element("button", { id, onclick, disabled: isCounting() }, text);
+  const accept = () => update(snapshot, { accept: [...(snapshot.accept ?? []), ...doubts] });
+  const withhold = () => update(snapshot, { accept: [], included: snapshot.included === false ? false : null });
+  const cutOut = () => edit(snapshot, { type: "exclusion", ring: repeat.outline });
+  const buttons = [
+    doubts.length && button("accept", "I have checked it: accept", accept),
+    accepted.length && button("withhold", "Withhold again", withhold),
+    repeat?.outline && button("cut-out", "Leave out the shared part", cutOut),
+    repeat && button("instead", "Count this one instead", () => include(snapshot, numbers)),
+  ].filter(Boolean);
+  return buttons.length && element("div", { className: "remedies" }, buttons);
 }
 
 function share({ positive_percent: value, interval_percent: interval }, positive, source) {
@@ -105,5 +127,6 @@ function counts(numbers) {
   const areas = Object.entries(numbers.percent_of_tissue).map(([name, value]) =>
     row([swatch(name), name], percent(value), "of the tissue"),
   );
-  return element("table", { className: "counts" }, cells, areas, row("Tissue", numbers.tissue_mm2.toFixed(3), "mm²"));
+  const tissue = row("Tissue", numbers.tissue_mm2?.toFixed(3) ?? "–", "mm²");
+  return element("table", { className: "counts" }, cells, areas, tissue);
 }

@@ -1,20 +1,21 @@
 // Asking for a snapshot's scale: a remembered one, a typed one, or one measured on a scale bar.
 
+import { json } from "./api.js";
 import { analyse, mayAnalyseAgain } from "./case.js";
 import { byId, element, fill } from "./dom.js";
-import { plural, readNumber } from "./format.js";
+import { isAmbiguous, plural, readLength } from "./format.js";
 import { strokeWithEdge } from "./overlay.js";
-import { forgetScale, preferences, rememberScale, sameSize } from "./preferences.js";
+import { forgetScale, knownScale, preferences, remember, rememberScale, sameSize } from "./preferences.js";
 import { changed, state } from "./state.js";
 import { Viewer, distance } from "./viewer.js";
 
-const MICRONS = /[µμu]m(\/(px|pixel))?/i;
 const SHORTEST_BAR_PIXELS = 20;
 
 const dialog = byId("scale-dialog");
 const form = dialog.querySelector("form");
 const inputs = form.elements;
 let ends = [];
+let subject = null;
 
 const viewer = new Viewer(byId("scale-view"), {
   click(point) {
@@ -30,7 +31,7 @@ const viewer = new Viewer(byId("scale-view"), {
   },
 });
 
-const typedSizes = () => inputs.um.value.split(/[x×]/i).map((part) => readNumber(part, MICRONS));
+const typedSizes = () => inputs.um.value.split(/(?<![pi])[x×]/i).map(readLength);
 
 function validate() {
   const isScale = typedSizes().length <= 2 && typedSizes().every((um) => um > 0);
@@ -38,18 +39,29 @@ function validate() {
   // Another value is another objective: it must not take over a remembered name unless that is typed again.
   const isOutdated = ({ label, um }) => label === inputs.label.value && um !== inputs.um.value;
   if (preferences.scales.some(isOutdated)) inputs.label.value = "";
+  const known = knownScale({ label: inputs.label.value, um: inputs.um.value });
+  const warning = "This picture has another size. The scale holds if it was cropped, but not if it was resized.";
+  byId("scale-note").textContent = known && !sameSize(known, subject) ? warning : "";
 }
 
 function measure() {
   const pixels = ends.length === 2 ? distance(...ends) : 0;
-  const um = readNumber(inputs.bar.value, MICRONS);
-  const steps = ["", "Now click the other end.", `The line is ${pixels.toFixed(1)} pixels long.`];
-  const isShort = ends.length === 2 && pixels < SHORTEST_BAR_PIXELS;
-  byId("measured").textContent = isShort ? "That line is too short to measure. Click both ends." : steps[ends.length];
+  const um = readLength(inputs.bar.value);
+  const fault = faultOf(pixels, um);
+  const length = um ? `${um} µm, and ` : "";
+  const steps = ["", "Now click the other end.", `The line is ${length}${pixels.toFixed(1)} pixels long.`];
+  byId("measured").textContent = fault || steps[ends.length];
   // Half a measurement must not leave the last one's value standing.
-  if (inputs.bar.value) inputs.um.value = pixels && !isShort && um ? (um / pixels).toPrecision(4) : "";
+  if (inputs.bar.value) inputs.um.value = pixels && !fault ? (um / pixels).toPrecision(4) : "";
   validate();
   viewer.redraw();
+}
+
+function faultOf(pixels, um) {
+  const typed = inputs.bar.value.trim();
+  if (isAmbiguous(inputs.bar.value)) return `${typed} can be read in two ways. Type it with no comma or point, as in 1000.`;
+  if (inputs.bar.value && !(um > 0)) return "Give the length as a number, such as 50, 50 µm or 0.05 mm.";
+  return ends.length === 2 && pixels < SHORTEST_BAR_PIXELS ? "That line is too short to measure. Click both ends." : "";
 }
 
 function listKnown() {
@@ -79,10 +91,11 @@ function listKnown() {
   fill(byId("known-scales"), preferences.scales.map(row));
 }
 
-/** Resolves to the scale that the user gave, or to null. */
+/** Resolves to the scale that the user gave and the server can use, or to null. */
 function askForScale(snapshot, peerCount) {
   form.reset();
   ends = [];
+  subject = snapshot;
   measure();
   listKnown();
   byId("scale-subject").textContent = `${snapshot.name}, ${snapshot.size.join(" × ")} pixels`;
@@ -93,14 +106,20 @@ function askForScale(snapshot, peerCount) {
   viewer.show(snapshot);
   return new Promise((resolve) => {
     let scale = null;
-    form.onsubmit = (event) => {
+    form.onsubmit = async (event) => {
       event.preventDefault();
+      const { size } = snapshot;
       const um = typedSizes().join("x");
-      scale = {
-        label: inputs.label.value.trim() || `${um} µm/px, ${snapshot.size.join(" × ")}`,
-        um,
-        size: snapshot.size,
-      };
+      const label = inputs.label.value.trim() || `${um} µm/px, ${size.join(" × ")}`;
+      const query = new URLSearchParams({ model: state.modelName, pixel_size_um: um, width: size[0], height: size[1] });
+      const refusal = await json(`scale?${query}`).then(
+        () => "",
+        (error) => error.message,
+      );
+      if (subject !== snapshot) return;
+      byId("scale-note").textContent = refusal;
+      if (refusal) return;
+      scale = { label, um, size };
       dialog.close();
     };
     dialog.onclose = () => {
@@ -121,6 +140,8 @@ export async function chooseScale(snapshot) {
   if (!(await mayAnalyseAgain(chosen))) return false;
   rememberScale(scale);
   for (const each of chosen) analyse(Object.assign(each, { scale }));
+  // One snapshot was put right while others keep their scale, so nothing says which the next will have.
+  if (peers.some((peer) => peer.scale && peer.scale.um !== scale.um)) remember({ scale: "" });
   changed();
   return true;
 }

@@ -2,36 +2,49 @@
 
 import { preferences } from "./preferences.js";
 
-export const state = {
-  models: [],
-  limits: null,
+/** All that belongs to one patient. A new case replaces it whole, so that nothing is carried over. */
+export const emptyCase = () => ({
   name: "",
   started: null,
-  modelName: "",
-  /** Each has id, name, size, orientation, files, scale, detection, edits, undone, included, and perhaps an error. */
+  /** Each has id, name, size, orientation, files, scale, detection, edits, undone, included, accept, and error. */
   snapshots: [],
   selected: null,
-  /** How many dropped files are still to be read. */
-  arriving: 0,
+  /** The dropped files that are still to be read, each as { file, scale }. */
+  arriving: [],
+  /** The class whose share is shown, if it is not the model's own. */
+  positive: null,
   /** The server's numbers, as { request, summary, rows }, or { error }. Null until there are some. */
   numbers: null,
   hidden: new Set(),
-};
+});
+
+export const state = { models: [], limits: null, modelName: "", ...emptyCase() };
 
 const listeners = [];
 export const onChange = (listener) => listeners.push(listener);
 export const changed = () => listeners.forEach((listener) => listener());
 
-export const model = () => state.models.find(({ name }) => name === state.modelName);
+export const model = (wanted = state.modelName) => state.models.find(({ name }) => name === wanted);
 export const cellClasses = () =>
   model()
     .classes.filter(({ kind }) => kind === "cells")
     .map(({ name }) => name);
 
-/** The class whose share is shown, and the cutoffs: the user's for this model, or else the model's. */
+/** The class whose share is shown and its cutoffs, with the key under which the user's own cutoffs are remembered. */
 export function settings() {
-  const { positive, cutoffs = model().cutoffs_percent } = preferences.settings[state.modelName] ?? {};
-  return { positive: cellClasses().includes(positive) ? positive : model().positive, cutoffs };
+  const positive = cellClasses().includes(state.positive) ? state.positive : model().positive;
+  const isOwnClass = positive === model().positive;
+  const key = isOwnClass ? state.modelName : `${state.modelName}: ${positive}`;
+  const cutoffs = preferences.settings[key]?.cutoffs ?? (isOwnClass ? model().cutoffs_percent : []);
+  return { positive, cutoffs, key };
 }
 
-export const unanalysed = () => state.arriving + state.snapshots.filter(({ detection }) => !detection).length;
+export const unanalysed = () => state.arriving.length + state.snapshots.filter(({ detection }) => !detection).length;
+
+/** The case as it is now, for work that takes a while: no later edit, name, model or patient shows in it. */
+export function frozenCase() {
+  const snapshots = state.snapshots.map((snapshot) => ({ ...snapshot }));
+  const selected = snapshots[state.snapshots.indexOf(state.selected)];
+  const hidden = new Set(state.hidden);
+  return { name: state.name, snapshots, selected, hidden, unanalysed: unanalysed(), ...settings() };
+}

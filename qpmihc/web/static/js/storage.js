@@ -1,6 +1,6 @@
 // The case in the browser's database, so that a reload loses nothing.
 
-import { ask, notify } from "./messages.js";
+import { notify } from "./messages.js";
 
 const STORE = "case";
 let unsaved = 0;
@@ -52,9 +52,11 @@ addEventListener("beforeunload", (event) => unsaved && isOurs && event.preventDe
 // Two tabs would overwrite each other's corrections, so the newest takes the case.
 const tabs = new BroadcastChannel("qpmihc");
 tabs.postMessage("opened");
-tabs.onmessage = async () => {
-  if (!isOurs) return;
-  isOurs = false;
-  await ask("Open in another tab", "The case can be open in one tab at a time.", "Use it here", { cancel: false });
-  location.reload();
-};
+
+/** Resolves when another tab has taken the case. From then on this one stores nothing. */
+export const takenOver = new Promise((resolve) => {
+  tabs.onmessage = () => {
+    isOurs = false;
+    resolve();
+  };
+});
