@@ -6,14 +6,19 @@ from typing import Any
 # Each public name loads on first use, so that importing the package costs nothing.
 _HOMES = {
     "InputError": "core.errors",
+    "Result": "results.result",
     "detect": "inference.engine",
+    "evaluate": "evaluation.evaluate",
     "load_model": "models.folder",
     "load_registration": "alignment.result",
+    "measure": "study.api",
     "nearest_distances": "spatial.nearest",
     "open_project": "qupath.project",
     "open_slide": "slides.open",
     "read_objects": "inputs.formats",
     "register": "alignment.register",
+    "run": "study.api",
+    "train": "study.training",
     "write_objects": "inputs.formats",
 }
 __all__ = list(_HOMES)

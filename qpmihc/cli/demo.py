@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+import qpmihc
 from qpmihc.cli.run import summarise
 from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
@@ -20,12 +21,8 @@ def command(
     ] = Path("qpmihc-demo"),
 ) -> None:
     """Run the bundled six-stain model on a small synthetic QuPath project."""
-    from qpmihc.inputs.images import open_inputs
-    from qpmihc.inputs.settings import Settings
-    from qpmihc.models.folder import load_model
     from qpmihc.results.folder import claim
     from qpmihc.results.record import Record, write_record
-    from qpmihc.study.commands import run
 
     project = out.absolute() / "project" / "project.qpproj"
     with claim(out) as earlier:
@@ -35,10 +32,10 @@ def command(
         if not project.exists():
             _copy_project(project.parent, out / "work" / "project")
     say(f"The demo's images are synthetic. Its QuPath project is {project}")
-    record = run(open_inputs(project), load_model(MODEL), out, Settings(case_key=CASE_KEY))
-    summarise(record, out)
+    result = qpmihc.run(project, MODEL, out, case_key=CASE_KEY)
+    summarise(result)
     say(f"For your own project: qpmihc run PROJECT --model {MODEL} --case-key {CASE_KEY} --out results")
-    raise Exit(record.exit_status)
+    raise Exit(result.record.exit_status)
 
 
 def _copy_project(folder: Path, scratch: Path) -> None:

@@ -56,3 +56,10 @@ Seed = Annotated[int, Option("--seed", metavar="N", min=0, help="Seed for everyt
 Steps = Annotated[
     int | None, Option("--steps", metavar="N", min=1, help="How long to train. The default suits most data.")
 ]
+Accept = Annotated[
+    list[str] | None,
+    Option("--accept", metavar="FLAG", help="You have checked this flag: give the numbers it withholds. Repeatable."),
+]
+Compare = Annotated[
+    str | None, Option("--compare", metavar="KEY", help="Compare the groups of cases that this metadata key makes.")
+]

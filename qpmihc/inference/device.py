@@ -13,8 +13,10 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from qpmihc.core.errors import InputError
 from qpmihc.inference.int8 import Int8UNet, has_int8
+from qpmihc.models.card import ModelCard
 from qpmihc.models.network import Network, as_input
 from qpmihc.models.unet import FastUNet
+from qpmihc.models.weights import ARCHITECTURES
 
 _MOST_CORES = torch.get_num_threads()
 
@@ -48,10 +50,21 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
+def precision_of(card: ModelCard, device: torch.device) -> str:
+    """What `prepare` makes a model's networks compute in, such as `int8` or `float32`."""
+    floats = str(fast_dtype(device)).removeprefix("torch.")
+    kinds = [ARCHITECTURES[spec.architecture] for spec in card.networks.values() if spec.architecture in ARCHITECTURES]
+    return " and ".join(sorted({"int8" if _is_int8(kind, device) else floats for kind in kinds}))
+
+
+def _is_int8(architecture: object, device: torch.device) -> bool:
+    return architecture is FastUNet and device.type == "cpu" and has_int8()
+
+
 def prepare(network: Network, device: torch.device) -> Callable[[Tensor], Tensor]:
     """The network as a function of 8-bit (batch, height, width, 3), in the fastest form that the device has."""
     network = copy.deepcopy(network).eval().requires_grad_(False)
-    if isinstance(network, FastUNet) and device.type == "cpu" and has_int8():
+    if isinstance(network, FastUNet) and _is_int8(FastUNet, device):
         return Int8UNet(network)
     for block in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
         for index in range(len(block) - 1):

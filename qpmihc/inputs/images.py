@@ -148,6 +148,13 @@ def find_project(path: Path) -> Path | None:
     return found[0] if found else None
 
 
+def images_beside(image: ImageInput) -> dict[str, ImageInput]:
+    """All the images of this one's project or folder, by their keys."""
+    if image.project:
+        return {each.key: each for each in _in_project(image.project)}
+    return {file.name: ImageInput(file.name, file) for file in (_files_in(image.path.parent) if image.path else [])}
+
+
 def _in_project(project: Path) -> list[ImageInput]:
     entries = open_project(project).images
     names = Counter(entry.name for entry in entries)

@@ -1,10 +1,19 @@
 """What the user chose for a run."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, field_validator, model_validator
 
 from qpmihc.core.errors import InputError
+from qpmihc.core.flags import parse_accepted
+
+Names = str | Sequence[str] | None
+"""What an option that may be repeated is in Python."""
+
+
+def as_names(given: Names) -> tuple[str, ...]:
+    return (str(given),) if isinstance(given, str | int) else tuple(map(str, given or ()))
 
 
 class Settings(BaseModel, frozen=True):
@@ -13,6 +22,8 @@ class Settings(BaseModel, frozen=True):
     whole_image: bool = False
     tissue: bool = False
     case_key: str | None = None
+    accept: tuple[str, ...] = ()
+    compare: str | None = None
     method: str | None = None
     tile_size: int | None = None
     device: str = "auto"
@@ -24,6 +35,11 @@ class Settings(BaseModel, frozen=True):
         classes = {"roi_classes": roi_class or (), "exclude_classes": exclude_class or ()}
         return cls.model_validate({**classes, "whole_image": whole_image, "tissue": tissue, **rest})
 
+    @field_validator("accept")
+    @classmethod
+    def _known_flags(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        return parse_accepted(texts)
+
     @model_validator(mode="after")
     def _one_kind_of_region(self) -> Self:
         chosen = {"--roi-class": self.roi_classes, "--whole-image": self.whole_image, "--tissue": self.tissue}
@@ -31,7 +47,11 @@ class Settings(BaseModel, frozen=True):
             raise InputError(f"{' and '.join(given)} each say what the regions are. Give one of them.")
         return self
 
+    @property
+    def chooses_no_regions(self) -> bool:
+        return not (self.roi_classes or self.exclude_classes or self.whole_image or self.tissue)
+
     def same_results(self, other: "Settings") -> bool:
-        """Whether the two differ at most in where and in what portions the work is done."""
-        speed_only = {"tile_size", "device"}
-        return self.model_dump(exclude=speed_only) == other.model_dump(exclude=speed_only)
+        """Whether the two differ at most in how the work is spread, and in what the tables show of it."""
+        harmless = {"tile_size", "device", "accept", "compare"}
+        return self.model_dump(exclude=harmless) == other.model_dump(exclude=harmless)

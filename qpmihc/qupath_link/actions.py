@@ -21,13 +21,13 @@ from qpmihc.qupath_link.link import Link, entry_of
 from qpmihc.qupath_link.outcome import deliver, deliver_run, finish, where_to_look
 from qpmihc.qupath_link.regions import as_regions, check_regions, drawn_ids, pair_results, require_record
 from qpmihc.results import corrections
-from qpmihc.results.export import export
-from qpmihc.results.folder import claim, slug
+from qpmihc.results.folder import claim, slug, write_tables
 from qpmihc.results.record import read_record
 from qpmihc.results.store import read_info, read_regions
 from qpmihc.study.choices import Choices
-from qpmihc.study.commands import run
-from qpmihc.study.measuring import analyse
+from qpmihc.study.detecting import ModelSource
+from qpmihc.study.measuring import ObjectsSource, OthersObjects
+from qpmihc.study.runner import run_study
 from qpmihc.tasks import TASKS
 
 _REGIONS = {
@@ -68,7 +68,7 @@ def run_model(link: Link) -> None:
     if link.state.batch_size > 1 and _has_no_region(images[0], settings):
         return say(f"Skipped: {images[0].label} has no region to analyse.")
     check_classes(images, settings)
-    record = run(images, model, out, settings, partial=chosen["scope"] != "project")
+    record = run_study(ModelSource(images, model, settings), out, partial=chosen["scope"] != "project").record
     deliver_run(link, out, record, images, chosen["bands"] == "yes", selected)
 
 
@@ -88,7 +88,8 @@ def measure_distances(link: Link) -> None:
     if link.state.batch_size > 1 and objects is not None and detections_of(objects).empty:
         return say(f"Skipped: {images[0].label} has no detections.")
     choices = Choices(Settings(case_key=chosen["case-key"] or None), target=chosen["target"])
-    record = analyse(from_images(images), out, choices, partial=chosen["scope"] != "project")
+    source = ObjectsSource([OthersObjects(each) for each in from_images(images)], choices)
+    record = run_study(source, out, partial=chosen["scope"] != "project").record
     deliver_run(link, out, record, images, chosen["bands"] == "yes")
 
 
@@ -124,7 +125,7 @@ def export_tables(link: Link) -> None:
             if entry_of(image).pixel_size_um not in (None, read_info(folder).pixel_size_um):
                 raise InputError(f"The pixel size of {image.label} is not the one that it was analysed at. Run again.")
             corrections.collect(folder, entry_of(image))
-        export(results, failures=record.failures())
+        write_tables(results, record)
     counts = [corrections.counts(folder) for folder, _ in pairs]
     counted = ", ".join(f"{sum(own[kind] for own in counts):,} {kind}" for kind in corrections.KINDS)
     notes = [f"Only some of the regions were analysed in: {', '.join(partly)}."] * bool(partly)

@@ -2,22 +2,27 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import visible_in
+from qpmihc.core.flags import parse_accepted
 from qpmihc.results.corrections import CORRECTIONS, is_of
-from qpmihc.results.export import EXPORTED
-from qpmihc.results.record import Record, read_record
-from qpmihc.results.store import INFO, ImageInfo
+from qpmihc.results.export import EXPORTED, export
+from qpmihc.results.record import ImageRecord, Record, read_record, write_record
+from qpmihc.results.result import Result
+from qpmihc.results.store import DETECTIONS, INFO, REGIONS, ImageInfo, read_info, write_info
 from qpmihc.slides.open import IMAGE_SUFFIXES
 
+FOR_QUPATH, BANDS, ANNDATA = "detections.geojson", "bands.geojson", "cells.h5ad"
+
 _SET_ASIDE = "image.outdated.json"
-_OPTIONAL = ("detections*.geojson", "bands.geojson", "points.tsv")
+_OPTIONAL = ("detections*.geojson", BANDS, ANNDATA, "points.tsv")
 """Files that one result has and the next may not."""
 _LONGEST_SLUG = 40
 """Windows allows a whole path only 260 characters."""
@@ -60,7 +65,8 @@ def _refuse_other_content(out: Path) -> None:
     if not out.exists() or read_record(out):
         return
     held = _names_in(out)
-    if (out / "work").is_dir() and _names_in(out / "work") <= {"lock", "model"}:
+    foreign = {name for name in _names_in(out / "work") if not name.endswith(".log")} - {"lock", "model", "images"}
+    if (out / "work").is_dir() and not foreign:
         held -= {"work"}
     if held:
         raise InputError(
@@ -83,8 +89,21 @@ def slug(name: str, taken: Iterable[str] = ()) -> str:
     return next(candidate for candidate in candidates if candidate.casefold() not in used)
 
 
+def image_folder(out: Path, row: ImageRecord) -> Path:
+    return out / "images" / row.folder
+
+
 def earlier_info(folder: Path) -> ImageInfo | None:
-    """What an image's folder holds, be it in the tables or set aside."""
+    """What an image's folder holds, be it in the tables or set aside. None if a file of it is lost or cut short."""
+    try:
+        for name in (DETECTIONS, REGIONS):
+            pq.read_metadata(folder / name)
+    except (OSError, ValueError):
+        return None
+    return _stored_info(folder) if any(folder.glob("detections*.geojson")) else None
+
+
+def _stored_info(folder: Path) -> ImageInfo | None:
     for name in (INFO, _SET_ASIDE):
         if (folder / name).exists():
             try:
@@ -96,6 +115,35 @@ def earlier_info(folder: Path) -> ImageInfo | None:
 
 def is_in_tables(folder: Path) -> bool:
     return (folder / INFO).exists()
+
+
+def write_tables(out: Path, record: Record) -> Result:
+    """Write the tables and the report of a folder that is claimed. Only images that the record calls done count."""
+    done = {row.folder for row in record.having("done")}
+    for path in out.glob("images/*"):
+        # Some of a Mac's drives list an accented letter as two characters.
+        if unicodedata.normalize("NFC", path.name) not in done:
+            set_aside(path)
+    if lost := [row.name for row in record.having("done") if not is_in_tables(image_folder(out, row))]:
+        raise InputError(f"{out} has lost the result of {', '.join(lost)}. Give the command that made it again.")
+    return Result(out, record, export(out, record.failures(), record.settings.compare))
+
+
+def renew_tables(out: Path, record: Record, accept: Sequence[str] = (), compare: str | None = None) -> Result:
+    """As `write_tables`, with further flags accepted or another comparison. Both are recorded."""
+    if accept or compare:
+        remove_tables(out)
+        for row in record.having("done"):
+            info = read_info(image_folder(out, row))
+            accepted = parse_accepted([*info.accepted, *accept])
+            write_info(image_folder(out, row), info.model_copy(update={"accepted": accepted}))
+        changes = {
+            "accept": parse_accepted([*record.settings.accept, *accept]),
+            "compare": compare or record.settings.compare,
+        }
+        record.settings = record.settings.model_copy(update=changes)
+        write_record(out, record)
+    return write_tables(out, record)
 
 
 def remove_tables(out: Path) -> None:
@@ -120,7 +168,7 @@ def publish(staged: Path, folder: Path) -> None:
     If the folder held another image, as after a project was made anew, its corrections are put aside under its name.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    before, now = earlier_info(folder), earlier_info(staged)
+    before, now = _stored_info(folder), _stored_info(staged)
     if before and now and (folder / CORRECTIONS).exists() and not is_of(before, now.name, Path(now.path or "")):
         (folder / CORRECTIONS).replace(folder / f"corrections-of-{slug(before.name)}.parquet")
     for old in [folder / INFO, folder / _SET_ASIDE, *(path for pattern in _OPTIONAL for path in folder.glob(pattern))]:

@@ -2,6 +2,7 @@
 
 import json
 import platform
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from importlib.metadata import version
@@ -42,7 +43,7 @@ class ImageRecord(BaseModel):
     """Time in each stage, summed over the threads or workers."""
 
     def note_cases(self, image: ImageInput, case_key: str | None) -> None:
-        """Whose image it is, as far as that can be told of one that has failed."""
+        """Whose image it is, as far as that can be told before it is done."""
         with suppress(InputError):
             self.case = case_of(image, case_key)
         with suppress(InputError, OSError):
@@ -63,12 +64,25 @@ class Record(BaseModel):
     model_hash: str = ""
     settings: Settings = Settings()
     device: str = ""
+    precision: str = ""
+    """What the networks computed in. It changes borderline cells, so a result never blends two."""
     started: datetime = Field(default_factory=lambda: datetime.now().astimezone())
     seconds: dict[str, float] = {}
     images: list[ImageRecord] = []
 
     def having(self, *statuses: Status) -> list[ImageRecord]:
         return [image for image in self.images if image.status in statuses]
+
+    def add_missing(self, rows: Sequence[ImageRecord]) -> None:
+        """List images that another result lacks. Their keys are kept apart from those of this one's own images."""
+        missing = {f"missing {row.key}": row for row in rows}
+        self.images = [row for row in self.images if row.key not in missing]
+        self.images += [row.model_copy(update={"key": key}) for key, row in missing.items()]
+
+    def is_made_like(self, other: "Record") -> bool:
+        """Whether the two runs' images can share a table."""
+        own, others = ((each.model_hash, each.precision, each.versions["qpmihc"]) for each in (self, other))
+        return own == others and self.settings.same_results(other.settings)
 
     @property
     def exit_status(self) -> int:

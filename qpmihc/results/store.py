@@ -121,6 +121,7 @@ def image_info(found: Survey, **about_objects: Any) -> ImageInfo:
         pixel_size_um=found.slide.require_pixel_size(),
         z=found.plane[0],
         t=found.plane[1],
+        accepted=found.settings.accept,
         is_snapshot=is_snapshot(found.slide),
         **about_objects,
     )

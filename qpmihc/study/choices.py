@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from qpmihc.core.errors import InputError
-from qpmihc.inputs.settings import Settings
+from qpmihc.inputs.settings import Names, Settings, as_names
 from qpmihc.spatial.settings import SpatialSettings
+
+Lengths = float | str | Sequence[float | str]
 
 THOROUGH = SpatialSettings(all_pairs=True, shifts=199)
 
@@ -33,8 +35,9 @@ class Choices:
     anndata: bool = False
 
 
-def read_lengths(texts: Sequence[str], option: str, lowest: float, highest: float) -> tuple[float, ...]:
-    """Lengths in µm, as `10,20,50`, or a run of them as `FROM:TO:STEP`."""
+def read_lengths(given: Lengths, option: str, lowest: float, highest: float) -> tuple[float, ...]:
+    """Lengths in µm, in order: numbers, text such as `10,20,50`, or a run of them as `FROM:TO:STEP`."""
+    texts = [str(each) for each in np.atleast_1d(np.asarray(given))]
     items = [item for text in texts for item in re.split(r"[,;\s]+", re.sub(r"[µμu]m", "", text)) if item]
     try:
         lengths = sorted({round(value, 6) + 0.0 for item in items for value in _run_of(item)})
@@ -48,16 +51,25 @@ def read_lengths(texts: Sequence[str], option: str, lowest: float, highest: floa
     return tuple(lengths)
 
 
-def read_bands(text: str) -> tuple[float, ...]:
-    edges = tuple(sorted({0.0, *read_lengths([text], "--bands", -_LONGEST_UM, _LONGEST_UM)}))
+def read_bands(given: Lengths) -> tuple[float, ...]:
+    edges = tuple(sorted({0.0, *read_lengths(given, "--bands", -_LONGEST_UM, _LONGEST_UM)}))
     if np.diff(edges).min(initial=np.inf) < _SHORTEST_UM:
-        raise InputError(f"--bands {text!r} makes a band under {_SHORTEST_UM} µm wide. Make the bands wider.")
+        raise InputError(f"--bands {given!r} makes a band under {_SHORTEST_UM} µm wide. Make the bands wider.")
     return edges
 
 
-def read_groups(texts: Sequence[str]) -> dict[str, tuple[str, ...]]:
+def read_count(value: int, option: str, lowest: int, highest: int) -> int:
+    if value not in range(lowest, highest + 1):
+        raise InputError(f"{option} {value!r} is out of range. Give a whole number from {lowest} to {highest}.")
+    return int(value)
+
+
+def read_groups(given: Mapping[str, Sequence[str]] | Names) -> dict[str, tuple[str, ...]]:
+    """Each group's classes, from a mapping or from texts such as `T cell = CD3, CD4, CD8`."""
+    if isinstance(given, Mapping):
+        return {name: as_names(members) for name, members in given.items()}
     groups = {}
-    for text in texts:
+    for text in as_names(given):
         name, _, listed = (part.strip() for part in text.partition("="))
         members = tuple(filter(None, map(str.strip, re.split("[,;]", listed))))
         if not (name and members) or name in groups:

@@ -1,128 +1,178 @@
-"""Measure objects that were found before, into a result folder of their own."""
+"""Objects that were found before, by qpmihc or by any other tool, as the source of a study."""
 
-import time
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from shapely.errors import GEOSException
 
+from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
 from qpmihc.core.machine import usable_cores
-from qpmihc.core.progress import progress, say
-from qpmihc.inputs.formats import write_objects
-from qpmihc.inputs.object_sources import Contents
-from qpmihc.inputs.object_sources import ObjectSource as Source
-from qpmihc.inputs.survey import NoRegion
-from qpmihc.qupath.geojson_writer import write_parts
+from qpmihc.core.progress import Advance, say
+from qpmihc.inputs.formats import read_objects, write_objects
+from qpmihc.inputs.images import ImageInput
+from qpmihc.inputs.object_sources import Contents, ObjectSource
+from qpmihc.inputs.settings import Settings
 from qpmihc.results.anndata_export import require_anndata, write_anndata
 from qpmihc.results.band_shapes import band_objects
-from qpmihc.results.export import export
-from qpmihc.results.folder import claim, remove_tables, set_aside
+from qpmihc.results.folder import ANNDATA, BANDS
 from qpmihc.results.measure import measure
-from qpmihc.results.pictures import POINTS, write_pictures
-from qpmihc.results.record import ImageRecord, Record, write_record
-from qpmihc.results.store import read_info, write_image
+from qpmihc.results.record import ImageRecord, Record
+from qpmihc.results.store import ImageInfo
 from qpmihc.study.choices import Choices
-from qpmihc.study.commands import list_images
+from qpmihc.study.fingerprint import VERSION, digest, file_digest, objects_digest
+from qpmihc.study.jobs import Finished, Seconds, Slot, Source, check_each, stage, timed, writing
 from qpmihc.study.measuring_plan import Plan, make_plan
 from qpmihc.study.placing import Placed, place
-
-BANDS, ANNDATA = "bands.geojson", "cells.h5ad"
+from qpmihc.study.pools import Pool
 
 _MOST_THREADS = 4
+_LARGE_COUNT = 50_000
 
 
-def analyse(
-    sources: Sequence[Source],
-    out: Path,
-    choices: Choices,
-    *,
-    origin: Path | None = None,
-    missing: Sequence[ImageRecord] = (),
-    partial: bool = False,
-) -> Record:
-    """One image that fails does not stop the others. If none can be measured, `out` keeps what it had.
+@dataclass(frozen=True)
+class Inventory:
+    """What one image holds. The plan is made from all the images' before any is measured."""
 
-    `origin` is the input that `out` belongs to, and `missing` are its images that have no objects to give. With
-    `partial`, these are only some of a project's images, and the others' results stay in the tables.
-    """
-    started, origin = time.perf_counter(), origin or sources[0].image.source
-    if choices.anndata:
-        require_anndata()
-    with claim(out, origin) as earlier:
+    contents: Contents
+    digest: str
+    """Changes whenever the objects, or anything else that the result depends on, do."""
+    object_count: int
+
+
+class FoundObjects(Protocol):
+    """One image's objects, wherever they are kept."""
+
+    @property
+    def image(self) -> ImageInput: ...
+
+    def inventory(self, keep: bool) -> Inventory:
+        """With `keep`, what is read may stay in memory for `placed`."""
+
+    def placed(self, classes: list[ObjectClass], settings: Settings) -> Placed: ...
+
+
+@dataclass(frozen=True)
+class OthersObjects:
+    """The objects of a project, a file or a cell table."""
+
+    source: ObjectSource
+
+    @property
+    def image(self) -> ImageInput:
+        return self.source.image
+
+    def inventory(self, keep: bool) -> Inventory:
+        image = self.image
+        try:
+            contents = self.source.contents()
+            detections, annotations = self.source.objects()
+        finally:
+            if not keep:
+                self.source.release()
+        regions = [read_objects(image.roi)] if image.roi else []
+        shapes = [objects_digest(objects) for objects in (detections, annotations, *regions)]
+        about = image.label, image.path, image.project, image.metadata, self.source.pixel_size()
+        return Inventory(contents, digest([shapes, about, file_digest(image)]), len(detections))
+
+    def placed(self, classes: list[ObjectClass], settings: Settings) -> Placed:
+        try:
+            placed = place(self.image, self.source.pixel_size(), *self.source.objects(), classes, settings)
+        finally:
+            self.source.release()
+        info = placed.result.info.model_copy(update={"inputs": {"file": file_digest(self.image)}})
+        return placed._replace(result=replace(placed.result, info=info))
+
+
+@dataclass(frozen=True)
+class MeasuringJob:
+    slot: Slot
+    found: FoundObjects
+    inventory: Inventory
+    plan: Plan
+    choices: Choices
+    size: float = 1.0
+
+    @property
+    def is_large(self) -> bool:
+        return self.inventory.object_count > _LARGE_COUNT
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([self.inventory.digest, self.plan, self.choices, VERSION])
+
+    def reusable(self) -> ImageInfo | None:
+        return self.slot.earlier if self.slot.holds(self.fingerprint) else None
+
+    def run(self, pool: Pool, advance: Advance) -> Finished:
+        try:
+            return pool.call(self._finish)
+        except GEOSException as error:
+            raise InputError(f"{self.slot.image.label} has an unusable outline ({error}).") from None
+        finally:
+            advance(self.size)
+
+    def _finish(self) -> Finished:
+        seconds: Seconds = {}
+        with timed(seconds, "read"):
+            placed = self.found.placed(self.plan.found, self.choices.regions)
+        with timed(seconds, "measure"):
+            result = self.plan.applied(placed, self.inventory.contents.classes)
+            result = replace(result, info=result.info.model_copy(update={"fingerprint": self.fingerprint}))
+            result = measure(result, self.plan.settings, min(usable_cores(), _MOST_THREADS))
+            assert result.tallies
+            header = result.tallies.header.model_copy(update={"corrected": placed.corrected})
+            result = replace(result, tallies=replace(result.tallies, header=header))
+        with timed(seconds, "write"), writing(self.slot.work):
+            staged = stage(result, placed.pixels, self.slot.work)
+            if self.choices.band_polygons and result.info.target:
+                write_objects(band_objects(result), staged / BANDS)
+            if self.choices.anndata:
+                write_anndata(result, staged / ANNDATA)
+        return Finished(staged, result.info, seconds)
+
+
+class ObjectsSource(Source):
+    activity, unit, fails_late = "Measuring", "images", True
+
+    def __init__(
+        self,
+        found: Sequence[FoundObjects],
+        choices: Choices,
+        origin: Path | None = None,
+        missing: Sequence[ImageRecord] = (),
+    ) -> None:
+        if choices.anndata:
+            require_anndata()
+        self.found, self.choices, self.missing = found, choices, missing
+        self.images, self.settings = [each.image for each in found], choices.regions
+        self.origin = origin or self.images[0].source
+
+    def new_record(self, out: Path, earlier: Record | None) -> Record:
         if earlier and earlier.model:
             raise InputError(f"{out} holds what the model {earlier.model} found. Give another --out, so that it stays.")
-        record = Record(source=str(origin.absolute()) if origin else None, settings=choices.regions)
-        record.images = list_images([source.image for source in sources], record, earlier, out, partial)
-        by_key = {row.key: row for row in record.images}
-        jobs = [(source, by_key[source.image.key]) for source in sources]
-        contents = _read_contents(jobs, choices)
-        plan = make_plan(list(contents.values()), choices)
+        return Record(settings=self.settings)
+
+    def prepare(
+        self, pool: Pool, slots: Sequence[Slot], record: Record, out: Path
+    ) -> Sequence[MeasuringJob | Exception]:
+        outcomes = check_each(pool, partial(_inventory, keep=len(slots) == 1), self.found)
+        failures = [each for each in outcomes if isinstance(each, Exception)]
+        if len(failures) == len(outcomes):
+            return failures
+        plan = make_plan([each.contents for each in outcomes if isinstance(each, Inventory)], self.choices)
         _say_plan(plan)
-        with progress("Measuring", len(contents), "images") as advance:
-            for source, row in (job for job in jobs if job[1].key in contents):
-                with _recording(row, source, choices):
-                    placed = _measured(source, contents[row.key], plan, choices)
-                    if all(other.status != "done" for _, other in jobs):
-                        _retire_earlier(out, record)
-                    _write(out / "images" / row.folder, placed, choices)
-                    row.status, row.case = "done", placed.result.info.case
-                    del placed
-                advance(1)
-        _refuse_if_none(jobs, "done")
-        _say_flags(out, [row for _, row in jobs])
-        # Their keys are kept apart from the sources', and an earlier command's rows for them give way.
-        lost = {f"missing {row.key}": row for row in missing}
-        record.images = [row for row in record.images if row.key not in lost]
-        record.images += [row.model_copy(update={"key": key}) for key, row in lost.items()]
-        write_record(out, record)
-        export(out, record.failures())
-        record.seconds["all"] = time.perf_counter() - started
-        write_record(out, record)
-    return record
+        return [
+            outcome if isinstance(outcome, Exception) else MeasuringJob(slot, found, outcome, plan, self.choices)
+            for slot, found, outcome in zip(slots, self.found, outcomes, strict=True)
+        ]
 
 
-def _read_contents(jobs: Sequence[tuple[Source, ImageRecord]], choices: Choices) -> dict[str, Contents]:
-    contents = {}
-    for source, row in jobs:
-        with _recording(row, source, choices):
-            contents[row.key] = source.contents()
-        if len(jobs) > 1:
-            source.release()
-    _refuse_if_none(jobs, "pending")
-    return contents
-
-
-@contextmanager
-def _recording(row: ImageRecord, source: Source, choices: Choices) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, GEOSException) as error:
-        row.status = "skipped" if isinstance(error, NoRegion) else "failed"
-        row.message = str(error) if isinstance(error, InputError) else f"{row.name} has an unusable outline ({error})."
-        row.note_cases(source.image, choices.regions.case_key)
-
-
-def _refuse_if_none(jobs: Sequence[tuple[Source, ImageRecord]], status: str) -> None:
-    rows = [row for _, row in jobs]
-    if all(row.status != status for row in rows):
-        worst = min(rows, key=lambda row: row.status != "failed")
-        raise InputError(worst.message + (f" None of the {len(rows)} images could be measured." * (len(rows) > 1)))
-
-
-def _say_flags(out: Path, rows: Sequence[ImageRecord]) -> None:
-    """Each message once, however many images it is true of."""
-    names = defaultdict(list)
-    for row in rows:
-        for flag in read_info(out / "images" / row.folder).flags if row.status == "done" else ():
-            names[flag.message].append(row.name)
-        if row.message:
-            say(f"{row.status.capitalize()}: {row.message}")
-    for message, images in names.items():
-        say(f"Check {images[0]}{f' and {len(images) - 1} more' if len(images) > 1 else ''}: {message}")
+def _inventory(found: FoundObjects, keep: bool) -> Inventory:
+    return found.inventory(keep)
 
 
 def _say_plan(plan: Plan) -> None:
@@ -131,38 +181,3 @@ def _say_plan(plan: Plan) -> None:
             say(f"Classes of {kind}: {', '.join(names)}.")
     drawn = " (the annotations)" if plan.drawn_class else ""
     say(f"Target: {plan.target}{drawn}." if plan.target else "With no --target, there are no bands.")
-
-
-def _measured(source: Source, contents: Contents, plan: Plan, choices: Choices) -> Placed:
-    placed = (
-        place(source.image, source.pixel_size(), *source.objects(), plan.found, choices.regions)
-        if isinstance(source, Source)
-        else source.placed(plan.found, choices.regions)
-    )
-    source.release()
-    result = measure(plan.applied(placed, contents.classes), plan.settings, min(usable_cores(), _MOST_THREADS))
-    assert result.tallies
-    header = result.tallies.header.model_copy(update={"corrected": placed.corrected})
-    return placed._replace(result=replace(result, tallies=replace(result.tallies, header=header)))
-
-
-def _retire_earlier(out: Path, record: Record) -> None:
-    """Results of other settings must never share a table with the new ones, even if this command is killed."""
-    remove_tables(out)
-    for row in record.having("pending", "failed", "skipped", "outdated"):
-        set_aside(out / "images" / row.folder)
-    write_record(out, record)
-
-
-def _write(folder: Path, placed: Placed, choices: Choices) -> None:
-    result = placed.result
-    for name in (BANDS, ANNDATA, POINTS):
-        (folder / name).unlink(missing_ok=True)
-    write_pictures(folder, result, placed.pixels)
-    is_drawn = result.objects["object_type"] == "annotation"
-    write_parts(result.objects[~is_drawn] if is_drawn.any() else result.objects, folder / "detections.geojson")
-    if choices.band_polygons and result.info.target:
-        write_objects(band_objects(result), folder / BANDS)
-    if choices.anndata:
-        write_anndata(result, folder / ANNDATA)
-    write_image(folder, result)

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from qpmihc.core.errors import InputError
 from qpmihc.core.machine import usable_cores
 
 Item = TypeVar("Item")
@@ -68,6 +70,25 @@ class _Sealed:
 
 
 _unpickle_once = lru_cache(maxsize=4)(pickle.loads)
+
+
+@contextmanager
+def open_pool(workers: int | None, scheduler: str | None, device: str, out: Path) -> Iterator[Pool]:
+    """New workers, a scheduler's, or else threads. All must see the result folder `out`."""
+    if workers and scheduler:
+        raise InputError("--workers starts workers here, and --scheduler uses a cluster's. Give one of them.")
+    if workers or scheduler:
+        from qpmihc.study.cluster import local_pool, scheduler_pool
+
+        opened = local_pool(workers, device) if workers else scheduler_pool(str(scheduler))
+    else:
+        opened = thread_pool()
+    with opened as pool:
+        if not pool.call(Path.is_dir, out / "work"):
+            raise InputError(
+                f"The workers cannot see {out}. Put --out and the slides on a file system that they share."
+            )
+        yield pool
 
 
 @contextmanager

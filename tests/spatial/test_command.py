@@ -28,8 +28,9 @@ def geojson(tmp_path):
 @pytest.fixture
 def result(tmp_path):
     out = exported(tmp_path / "run", image_result(CELLS, FRAME, name="p1_a", model="mine", metadata={"Site": "lung"}))
+    done = ImageRecord(name="p1_a", key="p1_a", folder="0", case="case", status="done")
     lost = ImageRecord(name="p1_b", key="p1_b", folder="1", case="p1_b", status="failed", message="Truncated.")
-    write_record(out, Record(model="mine", images=[lost]))
+    write_record(out, Record(model="mine", images=[done, lost]))
     return out
 
 

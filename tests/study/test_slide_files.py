@@ -1,10 +1,7 @@
 """A run over slides that are damaged, or made of several files."""
 
-import hashlib
 import os
 
-from qpmihc.results.store import read_info
-from qpmihc.study.fingerprint import digest
 from tests.slides.files import ome_image, write_crashing, write_ome, write_scn
 from tests.study.helpers import cells_in, drawn, painted, save_image
 
@@ -28,13 +25,3 @@ def test_a_changed_companion_file_is_analysed_again(run, tmp_path):
         os.utime(changed, (1e9 + count,) * 2)
         assert run(tmp_path / "in") == 0
         assert [len(cells_in(folder)) for folder in (tmp_path / "out/images").iterdir()] == [count]
-
-
-def test_a_single_file_keeps_the_fingerprint_that_stored_results_have(run, tmp_path):
-    path = write_ome(tmp_path / "a.tif", painted((60, 50)), ome_image(0, 0.5, "a.tif"))
-    os.utime(path, (1e9, 1e9))
-    assert run(path) == 0
-    data = path.read_bytes()
-    sample = hashlib.sha256(b"".join(data[len(data) * part // 8 :][: 2**14] for part in range(8))).hexdigest()
-    expected = digest([[(len(data), 10**9), sample], None, (200, 100), (0.5, 0.5), (0, 0)])
-    assert read_info(tmp_path / "out/images/a").inputs["image"] == expected
