@@ -35,3 +35,9 @@ def centroids(shapes: Any) -> NDArray[np.float64]:
     shapes = np.asarray(shapes, dtype=object)
     are_points = (shapely.get_type_id(shapes) == shapely.GeometryType.POINT).all()
     return shapely.bounds(shapes if are_points else shapely.centroid(shapes))[:, :2]
+
+
+def cell_centres(outlines: Any, nuclei: Any) -> NDArray[np.float64]:
+    """Where cells lie: at the centroid of the nucleus, as in QuPath, or of the outline where there is none."""
+    nuclei = np.asarray(nuclei, dtype=object)
+    return centroids(np.where(shapely.is_missing(nuclei), np.asarray(outlines, dtype=object), nuclei))

@@ -8,6 +8,7 @@ import shapely
 
 from qpmihc.core.geometry import Geometry, scale
 from qpmihc.slides.slide import Slide, Window
+from qpmihc.slides.staining import Staining
 from qpmihc.slides.tissue import glass_color
 
 CHUNK = 2048
@@ -25,6 +26,8 @@ class Chunk:
     """Which blocks of the window, and of one more block all round, are near the regions."""
     glass: tuple[float, ...]
     area_mm2: float
+    staining: Staining | None = None
+    """For a task that measures stains."""
 
     @property
     def key(self) -> str:

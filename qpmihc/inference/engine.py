@@ -1,7 +1,7 @@
 """From a slide and a model to objects. torch is loaded only when a chunk is first processed."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -23,6 +23,7 @@ from qpmihc.models.folder import Model
 from qpmihc.models.readable import require_readable
 from qpmihc.slides.marks import without_marks
 from qpmihc.slides.slide import Slide
+from qpmihc.slides.staining import Staining, staining_of
 from qpmihc.slides.tissue import default_area, is_snapshot
 
 _SMALLEST_TILE = 64
@@ -37,6 +38,8 @@ class Detector:
     device: str = "auto"
     tile_size: int | None = None
     method: str | None = None
+    staining: Staining | None = None
+    """For a task that measures stains. With none, the vectors are the fixed ones and the background is estimated."""
 
     def __post_init__(self) -> None:
         if (self.method or DEFAULT_METHOD) not in self.model.card.methods:
@@ -56,7 +59,8 @@ class Detector:
     def plan(self, slide: Slide, area: Geometry) -> list[Chunk]:
         card = self.model.card
         require_readable(slide, card.pixel_size_um, card.traits.input_channels)
-        return chunks.plan(slide, area, card.pixel_size_um)
+        staining = (self.staining or staining_of(slide)) if card.traits.measures_stains else None
+        return [replace(chunk, staining=staining) for chunk in chunks.plan(slide, area, card.pixel_size_um)]
 
     def process(self, slide: Slide, chunk: Chunk, cores: int = 1) -> Objects:
         """One chunk's pieces. Safe to call from several threads."""

@@ -14,9 +14,10 @@ import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
-from qpmihc.core.geometry import Geometry, Shapes, centroids, polygons_of, scale
+from qpmihc.core.geometry import Geometry, Shapes, cell_centres, polygons_of, scale
 from qpmihc.core.objects import TEXT, Objects, make_objects, measurement_names, reproducible_ids
 from qpmihc.core.outlines import united
+from qpmihc.core.scoring import graded
 from qpmihc.inference.chunks import CHUNK
 from qpmihc.models.folder import Model
 from qpmihc.slides.slide import Downsample, Slide
@@ -51,10 +52,11 @@ def join(slide: Slide, area: Geometry, model: Model, pieces: Objects) -> Finding
     downsample = slide.downsample(model.card.pixel_size_um)
     area = shapely.intersection(area, shapely.box(0, 0, *slide.size))
     pieces = pd.DataFrame(
-        {name: np.asarray(pieces[name].array) for name in ["geometry", *measurement_names(pieces)]}
+        {name: np.asarray(pieces[name].array) for name in ["geometry", "nucleus", *measurement_names(pieces)]}
     ).assign(role=pieces["object_type"].array)
-    cells, areas, tissue, hidden, support = (
-        pieces[pieces["role"] == role].drop(columns="role") for role in (CELL, AREA, TISSUE, UNREADABLE, SUPPORT)
+    cells = pieces[pieces["role"] == CELL].drop(columns="role")
+    areas, tissue, hidden, support = (
+        pieces[pieces["role"] == role].drop(columns=["role", "nucleus"]) for role in (AREA, TISSUE, UNREADABLE, SUPPORT)
     )
     with ThreadPoolExecutor(1) as beside:
         # Two threads cannot share a prepared shape.
@@ -79,9 +81,10 @@ def _kept(
 
 def _within(cells: pd.DataFrame, areas: pd.DataFrame, downsample: Downsample, area: Geometry) -> pd.DataFrame:
     clipped, origin = _clipped(scale(_shapes(areas), downsample), area)
-    cells = cells.assign(geometry=scale(_shapes(cells), downsample))
-    cells = cells[shapely.intersects_xy(area, *centroids(_shapes(cells)).T)]
-    return pd.concat([cells, areas.iloc[origin].assign(geometry=clipped)]) if len(clipped) else cells
+    outlines, nuclei = (scale(cells[name].to_numpy(object), downsample) for name in ("geometry", "nucleus"))
+    is_inside = shapely.intersects_xy(area, *cell_centres(outlines, nuclei).T)
+    cells = cells.assign(geometry=outlines, nucleus=nuclei)[is_inside]
+    return pd.concat([cells, areas.iloc[origin].assign(geometry=clipped, nucleus=None)]) if len(clipped) else cells
 
 
 def _tissue(pieces: pd.DataFrame, downsample: Downsample, area: Geometry) -> Geometry:
@@ -137,8 +140,11 @@ def _finished(found: pd.DataFrame, slide: Slide, model: Model) -> Objects:
     }
     if model.card.traits.geometry == "outlines":
         columns |= _shape_measurements(scale(shapes, slide.require_pixel_size()))
-    measured = found.drop(columns=["geometry", CODE, ANCHORED], errors="ignore")
-    return make_objects(shapes, columns | {name: measured[name].to_numpy(float).round(3) for name in measured})
+    if model.card.traits.geometry == "cells":
+        columns |= {"object_type": "cell", "nucleus": found["nucleus"]}
+    measured = found.drop(columns=["geometry", "nucleus", CODE, ANCHORED], errors="ignore")
+    objects = make_objects(shapes, columns | {name: measured[name].to_numpy(float).round(3) for name in measured})
+    return graded(objects, model.card.scoring, classes) if model.card.scoring else objects
 
 
 def _shape_measurements(shapes_um: Shapes) -> dict[str, NDArray]:

@@ -35,6 +35,9 @@ class ChunkView:
     ) -> None:
         self.card, self.chunk, self.margin, self.device = model.card, chunk, margin, device
         self.window = chunk.window.grown(margin)
+        size = np.divide(slide.size, slide.downsample(model.card.pixel_size_um))
+        self.frame = np.array([(0, 0), size]) - self.window[:2]
+        """The image's top left and bottom right corners, in the view's pixels."""
         self._tilers = {name: tiler_for(model, name, device) for name in model.card.networks}
         self._tile_size = tile_size
         stride = max(tiler.network.stride for tiler in self._tilers.values())

@@ -2,7 +2,7 @@
 
 import torch
 
-from qpmihc.core.geometry import centroids
+from qpmihc.core.geometry import cell_centres
 from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.inference.chunks import Chunk
 from qpmihc.inference.device import choose_device, own_cores, own_stream
@@ -24,5 +24,5 @@ def process(
     with torch.inference_mode(), own_stream(processor), own_cores(cores):
         view = ChunkView(slide, chunk, model, task.margin, processor, tile_size)
         found = task.find(view, method)
-    cells = found.geometry[found["object_type"] == CELL]
-    return concat_objects([found, make_pieces(TISSUE, view.tissue(centroids(cells)))])
+    cells = found[found["object_type"] == CELL]
+    return concat_objects([found, make_pieces(TISSUE, view.tissue(cell_centres(cells.geometry, cells["nucleus"])))])

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from qpmihc.core.classes import ObjectClass
+from qpmihc.core.scoring import Scoring
 from qpmihc.models.appearance import Appearance
 from qpmihc.models.task import Task, task_named
 
@@ -81,6 +82,8 @@ class ModelCard(BaseModel):
     """The least confidence of an object of each class."""
     peak_distance_um: float = 3.0
     """Of two cell centres this near, only the stronger counts."""
+    scoring: Scoring | None = None
+    """How its cells are graded by their DAB."""
     training: Training = Training()
     appearance: Appearance | None = None
     validation: dict[str, float] = {}

@@ -1,6 +1,7 @@
 """A model, and the folder that stores it: `model.json` and `weights.safetensors`. Nothing in it is ever run."""
 
 import hashlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -54,7 +55,7 @@ def load_model(name_or_dir: str | Path) -> Model:
                 f"{name_or_dir} is both a bundled model and a folder here. Write ./{name_or_dir} for the folder, or "
                 "rename the folder to use the bundled model."
             )
-        folder = bundled[name_or_dir.lower()]
+        return _bundled_model(bundled[name_or_dir.lower()])
     if folder.name in (CARD, WEIGHTS):
         folder = folder.parent
     if not ((folder / CARD).is_file() and (folder / WEIGHTS).is_file()):
@@ -65,7 +66,7 @@ def load_model(name_or_dir: str | Path) -> Model:
 
 
 def bundled_models() -> list[Model]:
-    return [load_model(folder) for folder in _bundled_folders()]
+    return [_bundled_model(folder) for folder in _bundled_folders()]
 
 
 def save_model(model: Model, folder: Path) -> None:
@@ -102,6 +103,14 @@ def claim_model_folder(folder: Path) -> Iterator[None]:
 
 def _bundled_folders() -> list[Path]:
     return sorted(card.parent for card in _BUNDLED.glob(f"*/{CARD}"))
+
+
+def _bundled_model(folder: Path) -> Model:
+    """A card that is `based_on` another holds only what differs, and shares its weights."""
+    own = json.loads((folder / CARD).read_bytes())
+    base = _BUNDLED / own.pop("based_on", folder.name)
+    card = ModelCard.model_validate(json.loads((base / CARD).read_bytes()) | own)
+    return Model(card, (base / WEIGHTS).read_bytes())
 
 
 def _read_card(path: Path) -> ModelCard:

@@ -46,7 +46,8 @@ class Task:
     name: str
     finds: str
     """In a pathologist's words, for a list to choose from."""
-    geometry: Literal["points", "outlines"]
+    geometry: Literal["points", "outlines", "cells"]
+    """`cells` are outlines with a `nucleus` within them."""
     outputs: Callable[[int], int]
     """The main network's channels, for a number of classes."""
     margin: int
@@ -66,6 +67,8 @@ class Task:
     """What `--method` can choose besides the default."""
     scores_a_share: bool = False
     """Whether the result is one class's share of the cells, which then gets a hot spot and fragments."""
+    measures_stains: bool = False
+    """Whether it measures haematoxylin and DAB, and so needs the slide's `Staining`."""
     caveat: str = ""
     """What the methods text must say of every model of this task."""
     match_radius_um: float = MATCH_RADIUS_UM

@@ -25,6 +25,7 @@ WHITE: Color = (255, 255, 255)
 
 _OVERVIEW_SIDE = 768
 _BRIGHTEST_SHARE = 0.02
+_CELL_UM = 10.0
 _LEAST_SINE = 0.1
 """Vectors under 6° apart would unmix into noise."""
 
@@ -83,14 +84,15 @@ def staining_of(slide: Slide, vectors: Mapping[str, Color] | None = None, backgr
 def estimate_background(slide: Slide) -> Color:
     """The colour of the brightest fiftieth of a slide: its glass or, with none, the gaps between its cells.
 
-    Pure white is left out, as it may be a margin, a scale bar, or a scanner's filling for what it skipped. Where it
-    is overexposed glass, the next brightest pixels are nearly white too.
+    Pure white counts only where it lies between the cells. Elsewhere it may be a margin, a scale bar, or a scanner's
+    filling for what it skipped; and if it is overexposed glass, the next brightest pixels are nearly white too.
     """
-    patch, _ = overview(slide, _OVERVIEW_SIDE)
+    patch, downsample = overview(slide, _OVERVIEW_SIDE)
     is_white = cv2.inRange(patch.pixels, np.full(3, 254), np.full(3, 255))
-    # Shrinking blurs the white into the pixels beside it.
-    pixels = patch.pixels[patch.imaged & (cv2.dilate(is_white, np.ones((5, 5))) == 0)]
-    if not len(pixels):
+    reach = 2 + round(_CELL_UM / (downsample[0] * slide.require_pixel_size()[0]))
+    is_beside_white = cv2.dilate(is_white, np.ones((2 * reach + 1,) * 2)) > 0
+    pixels = patch.pixels[patch.imaged & ~is_beside_white]
+    if len(pixels) <= np.count_nonzero(is_white == 0) / 2:
         return WHITE
     brightness = pixels @ np.ones(3, np.float32)
     brightest = pixels[brightness >= np.quantile(brightness, 1 - _BRIGHTEST_SHARE)]

@@ -42,17 +42,15 @@ def polygons(centres: NDArray, radii: NDArray) -> Shapes:
     return np.asarray(shapely.polygons(centres[:, None] + radii[..., None] * HEADINGS), dtype=object)
 
 
-def grow_cells(
-    centres: NDArray, radii: NDArray, expansion: float, frame: tuple[float, float, float, float]
-) -> tuple[NDArray, NDArray]:
+def grow_cells(centres: NDArray, radii: NDArray, expansion: float, frame: NDArray) -> tuple[NDArray, NDArray]:
     """The radii of the nuclei, and of cells that reach up to `expansion` pixels further and overlap no other.
 
     Two neighbours are parted by a straight border, midway between their nuclei. Nuclei that overlap are cut by it
-    too, and everything is cut by `frame`, the image's left, top, right and bottom.
+    too, and everything is cut by `frame`, the image's top left and bottom right corners.
     """
     grown = radii + expansion
     borders = _borders(centres, radii, grown.max(axis=1))
-    to_frame = np.column_stack([np.subtract(frame[2:], centres), np.subtract(centres, frame[:2])])
+    to_frame = np.column_stack([frame[1] - centres, centres - frame[0]])
     borders[:, ::_QUARTER] = np.minimum(borders[:, ::_QUARTER], to_frame)
     borders -= _CLEARANCE
     for turn in _TURNS:

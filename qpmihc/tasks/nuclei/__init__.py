@@ -1,0 +1,18 @@
+"""The `nuclei` task: every nucleus outlined and grown into a cell, with its shape, haematoxylin and DAB."""
+
+from qpmihc.models.task import Lazy, Task
+
+TASK = Task(
+    name="nuclei",
+    finds="Every nucleus outlined, with its haematoxylin and DAB",
+    geometry="cells",
+    outputs=lambda classes: 7,
+    margin=64,
+    find=Lazy("qpmihc.tasks.nuclei.find:find"),
+    train=Lazy("qpmihc.tasks.nuclei.train:train_nuclei"),
+    train_help="Learn to outline every nucleus, from outlines, from dots, or from both.",
+    scores_a_share=True,
+    measures_stains=True,
+    caveat="Each nucleus was expanded by up to 5 µm into a cell that overlaps no other.",
+    match_radius_um=4.0,
+)
