@@ -82,9 +82,9 @@ def is_classed_by_grade(classes: Sequence[ObjectClass]) -> bool:
 
 
 def with_classes(objects: Objects, classes: Sequence[ObjectClass], codes: np.ndarray) -> Objects:
-    """The objects with the class and the colour of `classes[code]`."""
-    names = pd.array([one.name for one in classes], TEXT).take(codes)
-    colors = pd.array([one.color for one in classes], TEXT).take(codes)
+    """The objects with the class and the colour of `classes[code]`, or with none for the code −1."""
+    names = pd.array([one.name for one in classes], TEXT).take(codes, allow_fill=True)
+    colors = pd.array([one.color for one in classes], TEXT).take(codes, allow_fill=True)
     return objects.assign(**{"class": names, "color": colors})
 
 

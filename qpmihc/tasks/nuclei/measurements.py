@@ -16,8 +16,8 @@ Measurements = dict[str, NDArray]
 
 _NUCLEUS_RINGS = np.sqrt(np.linspace(0, 1, 5, dtype=np.float32))
 """From the centre to the outline, of equal areas."""
-_CYTOPLASM_RINGS = np.linspace(0, 1, 6, dtype=np.float32) ** 1.5
-"""From the nucleus to the cell's outline. They are finest near the nucleus, where a lymphocyte's membrane lies."""
+_CYTOPLASM_RINGS = np.linspace(0, 1, 9, dtype=np.float32)
+"""From the nucleus to the cell's outline, about a pixel apart."""
 
 # The most DAB that a unit of each of these can feign, with the vectors fixed. The membrane's darkest points are
 # sought out, and so feign more.

@@ -48,6 +48,7 @@ def grow_cells(centres: NDArray, radii: NDArray, expansion: float, frame: NDArra
     Two neighbours are parted by a straight border, midway between their nuclei. Nuclei that overlap are cut by it
     too, and everything is cut by `frame`, the image's top left and bottom right corners.
     """
+    radii = radii.clip(min=_LEAST_RADIUS)
     grown = radii + expansion
     borders = _borders(centres, radii, grown.max(axis=1))
     to_frame = np.column_stack([frame[1] - centres, centres - frame[0]])
@@ -56,7 +57,7 @@ def grow_cells(centres: NDArray, radii: NDArray, expansion: float, frame: NDArra
     for turn in _TURNS:
         grown = np.minimum(grown, np.roll(borders, turn, axis=1) / np.cos(_ANGLES[turn]))
     grown = grown.clip(min=_LEAST_RADIUS)
-    return radii.clip(_LEAST_RADIUS, grown), grown
+    return np.minimum(radii, grown), grown
 
 
 def extents(radii: NDArray) -> NDArray:
@@ -77,10 +78,10 @@ def _borders(centres: NDArray, radii: NDArray, reach: NDArray) -> NDArray:
     forwards = extents(radii.astype(np.float32))
     backwards = opposite(forwards)
     apart = (centres[second] - centres[first]).astype(np.float32) @ HEADINGS.T.astype(np.float32)
-    # The border lies across the direction in which the gap between the two nuclei is widest.
-    gaps = apart - forwards[first] - backwards[second]
-    gaps[apart <= 0] = -np.inf
-    ray = gaps.argmax(axis=1)
+    taken = forwards[first] + backwards[second]
+    # The border lies across the widest gap between the two nuclei or, if they overlap, where it cuts the least share.
+    gaps = apart - taken
+    ray = np.maximum(gaps, gaps / taken).argmax(axis=1)
     distance, own, other = apart[np.arange(len(ray)), ray], forwards[first, ray], backwards[second, ray]
     border = np.where(distance > own + other, (distance + own - other) / 2, distance * own / (own + other))
 
