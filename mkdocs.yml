@@ -6,6 +6,9 @@ theme:
 validation:
   omitted_files: warn
   anchors: warn
+exclude_docs: |
+  *.py
+  __pycache__
 nav:
   - Start: index.md
   - How to:
@@ -29,6 +32,7 @@ nav:
   - Reference:
       - commands.md
       - python.md
+      - python-reference.md
       - columns.md
       - images.md
       - qupath-files.md

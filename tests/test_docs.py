@@ -1,5 +1,6 @@
 """The manual builds, names every option, and its commands and Python examples run as written, on synthetic files."""
 
+import inspect
 import json
 import re
 import shlex
@@ -19,6 +20,7 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 import qpmihc
+from docs import make_reference
 from qpmihc.cli import app
 from qpmihc.core.objects import concat_objects, make_objects
 from qpmihc.inputs.images import ImageInput
@@ -163,6 +165,7 @@ def test_what_a_page_shows_runs(page, desk):
         case "columns.md":
             assert names["joined"].set_index("case")["age"].to_dict() == {"007": 61, "S21-0042": 70}
         case "python.md":
+            assert list(names["result"].cases["case"]) == ["Case 1", "Case 2"]
             assert len(names["distances_um"]) == (qpmihc.read_objects("cells.geojson")["class"] == "CD8").sum() > 0
         case "register.md":
             assert np.allclose(names["xy"], (300, 200), atol=1) and names["error_um"] < 1
@@ -174,6 +177,14 @@ def test_the_manual_names_every_option():
         waiting += getattr(command, "commands", {}).values()
         for spellings in (each.opts + each.secondary_opts for each in command.params if each.opts[0].startswith("--")):
             assert any(re.search(rf"{name}(?![-\w])", manual) for name in spellings), spellings
+
+
+def test_the_python_reference_is_current_and_gives_every_parameter():
+    assert make_reference.PAGE.read_text(encoding="utf-8") == make_reference.reference(), "Run docs/make_reference.py"
+    for function in filter(inspect.isfunction, (getattr(qpmihc, name) for name in qpmihc.__all__)):
+        _, sections = make_reference.sections(function)
+        named = {name.strip("* ") for head, _ in sections["Parameters"] for name in head.split(" : ")[0].split(",")}
+        assert named == set(inspect.signature(function).parameters), function
 
 
 def test_the_manual_builds_with_no_broken_link(tmp_path):

@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from qpmihc.cli.options import Flag
-from qpmihc.core.errors import InputError
+from qpmihc.cli.windows import arguments
+from qpmihc.core.errors import InputError, explain_os_error
 from qpmihc.core.progress import say
 
 COMMANDS = (
@@ -57,10 +58,10 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         # On Windows, Typer would turn a class such as Region* into the names of the files that it matches.
-        app(prog_name="qpmihc", windows_expand_args=False)
+        app(arguments(), prog_name="qpmihc", windows_expand_args=False)
     except InputError as error:
         say(f"Error: {error}")
         sys.exit(2)
     except OSError as error:
-        say(f"Error: {error}.\nClose the file if Excel has it open, check the path and disk space, and run again.")
+        say(f"Error: {explain_os_error(error)}")
         sys.exit(2)

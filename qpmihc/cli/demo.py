@@ -10,6 +10,7 @@ from typer import Exit, Option
 import qpmihc
 from qpmihc.cli.run import summarise
 from qpmihc.core.errors import InputError
+from qpmihc.core.files import move
 from qpmihc.core.progress import say
 
 MODEL, CASE_KEY = "pdac-6plex", "Case"
@@ -50,4 +51,4 @@ def _copy_project(folder: Path, scratch: Path) -> None:
     for entry in listing["images"]:
         entry["serverBuilder"]["uri"] = (folder / "images" / entry["imageName"]).as_uri()
     (scratch / "project.qpproj").write_text(json.dumps(listing, indent=2), encoding="utf-8")
-    scratch.rename(folder)
+    move(scratch, folder)

@@ -1,12 +1,34 @@
 """Files that are either whole or absent, and the same on every system."""
 
 import os
+import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _LITTER = ("thumbs.db", "desktop.ini")
+_WAITS_S = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename a file over any other of that name."""
+    _patiently(lambda: source.replace(target))
+
+
+def remove(path: Path) -> None:
+    """Delete a file, if there is one."""
+    _patiently(lambda: path.unlink(missing_ok=True))
+
+
+def _patiently(change: Callable[[], object]) -> None:
+    """Windows refuses to change a file for as long as a virus scanner or an indexer is reading it."""
+    for seconds in _WAITS_S:
+        with suppress(PermissionError):
+            change()
+            return
+        time.sleep(seconds)
+    change()
 
 
 @contextmanager
@@ -18,9 +40,9 @@ def atomic(path: Path) -> Iterator[Path]:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
+        move(scratch, path)
     finally:
-        scratch.unlink(missing_ok=True)
+        remove(scratch)
 
 
 def write_text(path: Path, text: str) -> None:

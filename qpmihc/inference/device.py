@@ -26,9 +26,9 @@ def gpu_count() -> int:
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """`auto` takes CUDA, then Apple's GPU, then the CPU. A GPU that is asked for and absent is an error."""
+    """`auto` takes CUDA, or else the CPU: Apple's GPU is untested. One that is asked for and absent is an error."""
     gpus = [f"cuda:{index}" for index in range(gpu_count())]
-    present = [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+    present = [*gpus, "cpu", *(["mps"] if torch.backends.mps.is_available() else [])]
     wanted = {"auto": present[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
     if wanted not in present:
         raise InputError(

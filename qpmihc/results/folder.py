@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from qpmihc.core.errors import InputError
-from qpmihc.core.files import visible_in
+from qpmihc.core.files import move, remove, visible_in
 from qpmihc.core.flags import parse_accepted
 from qpmihc.results.corrections import CORRECTIONS, is_of
 from qpmihc.results.export import EXPORTED, export
@@ -53,7 +53,7 @@ def claim(out: Path, source: Path | None = None) -> Iterator[Record | None]:
         ):
             raise InputError(f"{out} holds the results of {earlier.source}. Give another --out for {source}.")
         for unfinished in [*out.glob(".part-*"), *out.glob("images/*/.part-*")]:
-            unfinished.unlink(missing_ok=True)
+            remove(unfinished)
         yield earlier
     finally:
         lock.release()
@@ -148,18 +148,18 @@ def renew_tables(out: Path, record: Record, accept: Sequence[str] = (), compare:
 
 def remove_tables(out: Path) -> None:
     for name in EXPORTED:
-        (out / name).unlink(missing_ok=True)
+        remove(out / name)
 
 
 def set_aside(folder: Path) -> None:
     """Take a result out of the tables. Its files stay, and serve again if its inputs return to what they were."""
     if is_in_tables(folder):
-        (folder / INFO).replace(folder / _SET_ASIDE)
+        move(folder / INFO, folder / _SET_ASIDE)
 
 
 def restore(folder: Path) -> None:
     if (folder / _SET_ASIDE).exists():
-        (folder / _SET_ASIDE).replace(folder / INFO)
+        move(folder / _SET_ASIDE, folder / INFO)
 
 
 def publish(staged: Path, folder: Path) -> None:
@@ -170,8 +170,8 @@ def publish(staged: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     before, now = _stored_info(folder), _stored_info(staged)
     if before and now and (folder / CORRECTIONS).exists() and not is_of(before, now.name, Path(now.path or "")):
-        (folder / CORRECTIONS).replace(folder / f"corrections-of-{slug(before.name)}.parquet")
+        move(folder / CORRECTIONS, folder / f"corrections-of-{slug(before.name)}.parquet")
     for old in [folder / INFO, folder / _SET_ASIDE, *(path for pattern in _OPTIONAL for path in folder.glob(pattern))]:
-        old.unlink(missing_ok=True)
+        remove(old)
     for name in sorted(_names_in(staged), key=lambda name: name == INFO):
-        (staged / name).replace(folder / name)
+        move(staged / name, folder / name)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import shapely
 
 from qpmihc.core.errors import InputError
-from qpmihc.core.files import atomic
+from qpmihc.core.files import atomic, remove
 from qpmihc.core.objects import Objects, make_objects
 from qpmihc.study.fingerprint import digest
 
@@ -48,14 +48,14 @@ class Checkpoints:
 
     def keep_only(self, keys: list[str]) -> None:
         for path in set(self.folder.glob("*.arrow")) - set(map(self.path, keys)):
-            path.unlink(missing_ok=True)
+            remove(path)
 
     @staticmethod
     def _read(path: Path) -> pa.Table:
         try:
             return pa.ipc.open_file(path.read_bytes()).read_all()
         except (FileNotFoundError, pa.ArrowException) as error:
-            path.unlink(missing_ok=True)
+            remove(path)
             raise InputError(f"{path} was lost or damaged. Run the same command again to redo it.") from error
 
 

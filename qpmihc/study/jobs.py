@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from qpmihc.core.errors import InputError
+from qpmihc.core.files import remove
 from qpmihc.core.progress import Advance, progress
 from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.settings import Settings
@@ -139,7 +140,7 @@ def clear_staged(work: Path) -> None:
     for staged in work.glob("staged-*"):
         shutil.rmtree(staged, ignore_errors=True)
     for scratch in work.glob(".part-*"):
-        scratch.unlink(missing_ok=True)
+        remove(scratch)
 
 
 @contextmanager

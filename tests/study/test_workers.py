@@ -12,8 +12,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from qpmihc import read_objects
-from qpmihc.study import cluster
-from qpmihc.study import runner as dispatch
+from qpmihc.study import cluster, runner
 from tests.study.helpers import long_slide, painted, save_image, tables
 
 
@@ -40,7 +39,7 @@ def midway(monkeypatch, action):
     def progress(label, *_):
         yield lambda step: label == "Analysing" and waiting and waiting.pop()()
 
-    monkeypatch.setattr(dispatch, "progress", progress)
+    monkeypatch.setattr(runner, "progress", progress)
     return waiting
 
 
