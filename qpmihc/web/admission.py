@@ -1,11 +1,11 @@
-"""Which of a case's snapshots are pooled: not the doubtful, not the unticked, and no cell twice."""
+"""Which of a case's snapshots are pooled: not the unfit, not the unticked, and no cell twice."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import shapely
 
-from qpmihc.core.flags import Flag
+from qpmihc.core.flags import ACCEPTABLE, Flag, parse_accepted, unsettled
 from qpmihc.web.repeats import Overlap, overlaps
 from qpmihc.web.schema import Member, Repeat
 
@@ -22,8 +22,8 @@ _CELL_RADIUS_UM = 3.0
 class Admission:
     """Whether a snapshot is pooled, and why not."""
 
-    unsettled: list[str]
-    """The codes of the flags that withhold its numbers."""
+    unsettled: list[Flag]
+    """The flags that withhold its numbers and, if it is pooled, the case's."""
     accepted: list[str]
     """The codes of those that would, had the user not accepted them."""
     notes: list[str]
@@ -35,7 +35,7 @@ def admit(members: Sequence[Member]) -> list[Admission]:
     """One admission for each snapshot. Of two that show the same cells the clearly sharper counts, else the first."""
     admissions = [_judge_flags(member) for member in members]
     ticked = [index for index, member in enumerate(members) if member.included is not False]
-    candidates = [index for index in ticked if not admissions[index].unsettled]
+    candidates = [index for index in ticked if not any(flag.excludes for flag in admissions[index].unsettled)]
     shared = overlaps({index: members[index].tally for index in candidates})
     sharpness = [member.tally.sharpness for member in members]
     outdone = {own for own, other in shared if sharpness[other] > _CLEARLY_SHARPER * sharpness[own]}
@@ -59,21 +59,18 @@ def admit(members: Sequence[Member]) -> list[Admission]:
     return admissions
 
 
-def _withholds(flag: Flag) -> bool:
-    return flag.excludes or flag.code in ("other_scale", "blurred")
-
-
 def _judge_flags(member: Member) -> Admission:
-    admission = Admission(unsettled=[], accepted=[], notes=[])
-    for flag in member.tally.flags:
-        if not _withholds(flag):
-            admission.notes.append(flag.message)
-        elif member.included or flag.code in member.accept:
+    flags = member.tally.flags
+    accepted = ACCEPTABLE if member.included else parse_accepted(member.accept)
+    admission = Admission(unsettled(flags, accepted, member.name), accepted=[], notes=[])
+    for flag in flags:
+        if flag in admission.unsettled:
+            admission.notes.append(f"Numbers are withheld. {flag.message}")
+        elif flag.withholds:
             admission.accepted.append(flag.code)
             admission.notes.append(f"Accepted by the user: {flag.message}")
         else:
-            admission.unsettled.append(flag.code)
-            admission.notes.append(f"The numbers are withheld. {flag.message}")
+            admission.notes.append(flag.message)
     return admission
 
 

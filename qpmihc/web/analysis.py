@@ -8,9 +8,8 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from qpmihc.core.errors import InputError
-from qpmihc.core.geometry import centroids, union_of
+from qpmihc.core.geometry import Geometry, centroids, union_of
 from qpmihc.core.units import PixelSize, as_pixel_size
-from qpmihc.models.appearance import check
 from qpmihc.models.readable import require_readable
 from qpmihc.models.traits import measure
 from qpmihc.slides.array import ArraySlide
@@ -46,8 +45,9 @@ def detect_in(data: bytes, catalog: Catalog, model_name: str, pixel_size_um: Pix
     slide = _open(data, pixel_size_um, limits)
     check_scale(slide.size, pixel_size_um, catalog, model_name, limits)
     frame = shapely.box(0, 0, *slide.size)
-    findings = catalog.detectors[model.name].find(slide, frame)
-    card, objects = catalog.models[model.name].card, findings.objects
+    detector = catalog.detectors[model.name]
+    findings = detector.find(slide, frame)
+    card, objects = detector.model.card, findings.objects
     area_classes = model.named("areas")
     cells = objects[~objects["class"].isin(area_classes)]
     x, y = centroids(cells.geometry).T
@@ -63,7 +63,8 @@ def detect_in(data: bytes, catalog: Catalog, model_name: str, pixel_size_um: Pix
         areas={name: _exact_wkt(objects.geometry[objects["class"] == name].to_numpy()) for name in area_classes},
         tissue=_exact_wkt(findings.tissue),
         sharpness=traits.sharpness if traits else 0,
-        flags=check(card.appearance, slide, findings.tissue) if card.appearance else [],
+        unreadable={kind: _exact_wkt(shape) for kind, shape in findings.unreadable.items()},
+        flags=detector.flags(slide, findings),
     )
     outlines = shapely.to_wkt(cells.geometry.to_numpy(), 1).tolist() if card.traits.geometry == "outlines" else None
     return Detection(snapshot=snapshot, outlines=outlines, tally=tally(snapshot, model))
@@ -105,5 +106,5 @@ def _open(data: bytes, pixel_size_um: PixelSize | None, limits: Limits) -> Uploa
     return slide
 
 
-def _exact_wkt(shapes: NDArray) -> str:
+def _exact_wkt(shapes: NDArray | Geometry) -> str:
     return shapely.to_wkt(union_of(shapes), rounding_precision=-1)

@@ -19,7 +19,9 @@ _SEGMENTS_A_QUERY = 50
 
 
 def tally(snapshot: Snapshot, model: ModelInfo) -> Tally:
-    area = _counted_area(snapshot)
+    """The cells by block, and the areas in mm², of what is drawn and readable."""
+    drawn, unreadable = _drawn_area(snapshot), _unreadable_area(snapshot)
+    area = union_of(shapely.difference(drawn, unreadable))
     mm2_a_pixel = snapshot.pixel_size_um[0] * snapshot.pixel_size_um[1] / 1e6
     tissue_mm2 = shapely.intersection(area, _outline(snapshot.tissue)).area * mm2_a_pixel
     xy, classes = _cells_in(area, snapshot, model)
@@ -36,6 +38,7 @@ def tally(snapshot: Snapshot, model: ModelInfo) -> Tally:
         },
         areas_mm2={name: shape.area * mm2_a_pixel for name, shape in _areas_in(area, snapshot, model).items()},
         tissue_mm2=tissue_mm2,
+        unreadable_mm2=shapely.intersection(drawn, unreadable).area * mm2_a_pixel,
         centres=packed(xy * snapshot.pixel_size_um),
         sharpness=snapshot.sharpness,
         flags=snapshot.flags,
@@ -44,7 +47,7 @@ def tally(snapshot: Snapshot, model: ModelInfo) -> Tally:
 
 def labels(snapshot: Snapshot, model: ModelInfo) -> Objects:
     """The counted area as a `Region*` annotation, with a set of dots or the outlines of each class in it."""
-    area = _counted_area(snapshot)
+    area = union_of(shapely.difference(_drawn_area(snapshot), _unreadable_area(snapshot)))
     xy, classes = _cells_in(area, snapshot, model)
     shapes = {name: [shapely.multipoints(xy[classes == name])] for name in sorted(set(classes))}
     shapes |= {name: list(polygons_of(shape)) for name, shape in _areas_in(area, snapshot, model).items()}
@@ -70,6 +73,7 @@ def _areas_in(area: Geometry, snapshot: Snapshot, model: ModelInfo) -> dict[str,
 
 
 def require_classes(given: set[str], known: list[str], model: ModelInfo) -> None:
+    """Refuse a class that the model lacks, whose cells would otherwise go uncounted."""
     if unknown := given.difference(known):
         raise InputError(f"{min(unknown)!r} is not among these classes of {model.name}: {', '.join(known) or 'none'}.")
 
@@ -81,7 +85,11 @@ def _outline(wkt: str) -> Geometry:
     return shape
 
 
-def _counted_area(snapshot: Snapshot) -> Geometry:
+def _unreadable_area(snapshot: Snapshot) -> Geometry:
+    return union_of(np.array([_outline(wkt) for wkt in snapshot.unreadable.values()], object))
+
+
+def _drawn_area(snapshot: Snapshot) -> Geometry:
     """The regions, or else the whole snapshot, less what is left out. Overlaps count once."""
     rings = [*snapshot.regions, *snapshot.exclusions]
     if (points := sum(map(len, rings))) > MAX_DRAWN_POINTS:

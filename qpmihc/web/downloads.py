@@ -40,6 +40,7 @@ def _row(numbers: Numbers, summary: Summary) -> dict[str, object]:
         "positive_percent_high": high,
         **{f"against_{position.cutoff_percent:g}_percent": position.verdict for position in numbers.positions},
         "tissue_mm2": numbers.tissue_mm2,
+        "unreadable_mm2": numbers.unreadable_mm2,
         **{f"per_mm2_{name}": density for name, density in numbers.per_mm2.items()},
         **{f"percent_of_tissue_{name}": percent for name, percent in numbers.percent_of_tissue.items()},
         "withheld_by": "; ".join(numbers.withheld_by),

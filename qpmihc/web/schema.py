@@ -85,6 +85,9 @@ class Snapshot(_Strict):
         default={}, description="For each class that has an area and no count, its outline as WKT."
     )
     tissue: Wkt = Field(description="The tissue as WKT. Densities are over it.")
+    unreadable: dict[Name, Wkt] = Field(
+        default={}, description="The outlines of ink, blur and folds as WKT. Nothing in them counts."
+    )
     sharpness: Sharpness = 0
     flags: list[Flag] = []
     regions: list[Ring] = Field(
@@ -106,6 +109,7 @@ class Tally(_Strict):
     )
     areas_mm2: dict[Name, Area]
     tissue_mm2: Area
+    unreadable_mm2: Area = 0
     centres: Centres = ""
     sharpness: Sharpness = 0
     flags: list[Flag]
@@ -172,6 +176,7 @@ class Numbers(_Strict):
     counts: dict[str, int | None]
     cells: int | None
     tissue_mm2: float | None
+    unreadable_mm2: float | None = Field(description="Ink, blur and folds, which hold no cells and no tissue.")
     per_mm2: dict[str, float | None]
     percent_of_tissue: dict[str, float | None] = Field(description="For each class that has an area and no count.")
     positive_percent: float | None
@@ -181,6 +186,7 @@ class Numbers(_Strict):
     positions: list[Position]
     notes: list[str]
     withheld_by: list[str] = Field(default=[], description="The codes of the flags that withhold numbers here.")
+    acceptable: list[str] = Field(default=[], description="Those of them that the user can accept.")
     accepted: list[str] = Field(default=[], description="The codes of the flags that the user has accepted.")
     repeat: Repeat | None = None
 

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qpmihc.core.errors import InputError
+from qpmihc.core.flags import ACCEPTABLE, Family, Flag, is_withheld
 from qpmihc.spatial.shares import MIN_FIELDS, Share, pooled_share, verdict
-from qpmihc.web.admission import Admission, admit
+from qpmihc.web.admission import admit
 from qpmihc.web.counting import require_classes
 from qpmihc.web.schema import Case, ModelInfo, Numbers, Position, Summary, Tally
 
@@ -34,17 +35,20 @@ def summarise(case: Case, model: ModelInfo) -> Summary:
     for member, admission in zip(case.snapshots, admissions, strict=True):
         row = _numbers(member.name, [member.tally], model, positive)
         row.positions = _positions(row, cutoffs)
-        rows.append(_as_admitted(row, admission))
+        row.included, row.repeat, row.accepted = admission.is_pooled, admission.repeat, admission.accepted
+        row.notes += admission.notes
+        _withhold(row, admission.unsettled, positive)
+        rows.append(row)
 
     pooled = [tally for tally, admission in zip(tallies, admissions, strict=True) if admission.is_pooled]
     whole = _numbers(case.name, pooled, model, positive)
     sizeable_fields = sum(_block_totals(tally).sum() >= _FEWEST_CELLS for tally in pooled)
     whole.positions = _positions(whole, cutoffs, sizeable_fields)
     whole.accepted = sorted({code for each in admissions if each.is_pooled for code in each.accepted})
+    # With nothing left to pool, the case's row says why it is empty.
+    in_doubt = [flag for each in admissions if each.is_pooled or not pooled for flag in each.unsettled]
+    _withhold(whole, in_doubt, positive)
     whole.notes += _case_notes(whole, rows, sizeable_fields)
-    if not pooled:
-        whole = _without_values(whole)
-        whole.withheld_by = sorted({code for each in admissions for code in each.unsettled})
     return Summary(model=model.name, model_hash=tallies[0].model_hash, positive=positive, case=whole, snapshots=rows)
 
 
@@ -73,7 +77,7 @@ def _numbers(name: str, tallies: Sequence[Tally], model: ModelInfo, positive: st
     counts = {key: sum(sum(tally.blocks[key]) for tally in tallies) for key in model.named("cells")}
     areas_mm2 = {key: sum(tally.areas_mm2[key] for tally in tallies) for key in model.named("areas")}
     tissue_mm2 = sum(tally.tissue_mm2 for tally in tallies)
-    fields = sum(_block_totals(tally).any() for tally in tallies)
+    fields = sum(bool(_block_totals(tally).any()) for tally in tallies)
     percent, interval = None, None
     if positive and fields:
         share = _share(tallies, positive)
@@ -83,9 +87,10 @@ def _numbers(name: str, tallies: Sequence[Tally], model: ModelInfo, positive: st
         name=name,
         included=True,
         fields=fields,
-        counts=dict(counts),
-        cells=sum(counts.values()),
+        counts={key: count if tallies else None for key, count in counts.items()},
+        cells=sum(counts.values()) if tallies else None,
         tissue_mm2=tissue_mm2,
+        unreadable_mm2=sum(tally.unreadable_mm2 for tally in tallies),
         per_mm2={key: count / tissue_mm2 if tissue_mm2 else None for key, count in counts.items()},
         percent_of_tissue={key: 100 * area / tissue_mm2 if tissue_mm2 else None for key, area in areas_mm2.items()},
         positive_percent=percent,
@@ -107,18 +112,23 @@ def _positions(numbers: Numbers, cutoffs_percent: list[float], fields: int | Non
     ]
 
 
-def _as_admitted(row: Numbers, admission: Admission) -> Numbers:
-    row = _without_values(row) if admission.unsettled else row
-    row.included, row.repeat = admission.is_pooled, admission.repeat
-    row.withheld_by, row.accepted = admission.unsettled, admission.accepted
-    row.notes += admission.notes
-    return row
-
-
-def _without_values(numbers: Numbers) -> Numbers:
-    emptied = dict.fromkeys(["cells", "tissue_mm2", "positive_percent", "interval_percent"])
-    by_class = {key: dict.fromkeys(getattr(numbers, key)) for key in ("counts", "per_mm2", "percent_of_tissue")}
-    return numbers.model_copy(update={**emptied, **by_class, "positions": []})
+def _withhold(numbers: Numbers, flags: Sequence[Flag], positive: str | None) -> None:
+    """Empty what these unsettled flags would empty in `cases.csv`."""
+    by_class: list[tuple[Family, dict]] = [
+        ("counts", numbers.counts),
+        ("densities", numbers.per_mm2),
+        ("densities", numbers.percent_of_tissue),
+    ]
+    for family, values in by_class:
+        values.update({name: None for name in values if is_withheld(flags, family, [name])})
+    if is_withheld(flags, "counts"):
+        numbers.cells = None
+    if is_withheld(flags, "densities"):
+        numbers.tissue_mm2 = numbers.unreadable_mm2 = None
+    if positive and is_withheld(flags, "shares", [positive]):
+        numbers.positive_percent, numbers.interval_percent, numbers.positions = None, None, []
+    numbers.withheld_by = sorted({flag.code for flag in flags})
+    numbers.acceptable = [code for code in numbers.withheld_by if code in ACCEPTABLE]
 
 
 def _case_notes(whole: Numbers, rows: Sequence[Numbers], sizeable_fields: int) -> list[str]:
@@ -128,6 +138,9 @@ def _case_notes(whole: Numbers, rows: Sequence[Numbers], sizeable_fields: int) -
         notes.append(f"A verdict needs {MIN_FIELDS} fields of {_FEWEST_CELLS} cells or more. Add {missing} more.")
     if left_out := sum(not row.included for row in rows):
         notes.append(f"Snapshots left out of the case: {left_out}.")
+    if whole.withheld_by:
+        names = ", ".join(row.name for row in rows if row.withheld_by and row.included) or "each snapshot"
+        notes.append(f"Numbers are withheld. See the flags of {names}.")
     if whole.accepted:
         notes.append(f"Flags that the user accepted: {', '.join(whole.accepted)}.")
     return notes

@@ -22,14 +22,14 @@ def turned(pixels, orientation, file_format):
 
 
 @cache
-def marrow(seed=0, size=(400, 300)):
-    """Synthetic CD138 at 0.5 µm a pixel: blue nuclei, a fifth of them in a brown ring."""
+def marrow(seed=0, size=(400, 300), positive=0.2):
+    """Synthetic CD138 at 0.5 µm a pixel: blue nuclei, this share of them in a brown ring."""
     random = np.random.default_rng(seed)
     image = Image.new("RGB", (2 * size[0], 2 * size[1]), (226, 223, 229))
     pen = ImageDraw.Draw(image)
     grid = np.mgrid[30 : image.width - 20 : 54, 30 : image.height - 20 : 54].reshape(2, -1).T
     for centre in (grid + random.uniform(-8, 8, grid.shape))[random.random(len(grid)) < 0.9]:
-        if random.random() < 0.2:
+        if random.random() < positive:
             pen.circle(centre.tolist(), 19, (196, 176, 168), (104, 70, 46), 5)
         pen.circle(centre.tolist(), random.uniform(9, 12), (128, 120, 170))
     pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(1.5)).reduce(2)) + random.normal(0, 4, (*size[::-1], 1))

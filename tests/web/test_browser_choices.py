@@ -152,3 +152,26 @@ def test_a_repeat_takes_its_twins_place_or_loses_the_shared_part(page):
     page.locator("#snapshots button").nth(2).click()
     click(page, "Leave out the shared part")
     assert table(page)["included"][:3].tolist() == [False, True, True]
+
+
+def test_a_shortcut_after_using_a_menu_is_a_shortcut_and_no_new_choice(page):
+    pick(page, fields(0, 1))
+    give_scale(page)
+    settled(page, 2)
+    for label, key, value in (("Share of", "n", "Positive"), ("Model", "p", "cd138")):
+        page.get_by_label(label).focus()
+        page.keyboard.press(key)
+        expect(page.locator("#snapshot-result h2 span")).to_have_text("1.png" if key == "n" else "0.png")
+        expect(page.get_by_label(label)).to_have_value(value)
+
+
+def test_a_name_pasted_from_a_spreadsheet_adds_no_picture_of_itself(page):
+    paste = """(input) => {
+        const copied = new DataTransfer();
+        copied.setData("text/plain", "H-24-1234");
+        copied.items.add(new File(["a picture"], "image.png"));
+        input.dispatchEvent(new ClipboardEvent("paste", { bubbles: true, clipboardData: copied }));
+        return document.getElementById("reading").textContent;
+    }"""
+    assert page.locator("#case-name").evaluate(paste) == ""
+    assert page.locator("body").evaluate(paste) == "Reading 1 file…"

@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 
 from qpmihc.inputs.labels import read_labelled
 from qpmihc.spatial.shares import between_field_interval
@@ -114,8 +115,8 @@ def test_a_copy_counts_once_even_if_insisted_on(summarise, member):
 @pytest.mark.parametrize("code", ["other_stain", "other_scale", "blurred"])
 def test_a_flag_withholds_a_snapshots_numbers_until_it_is_accepted(client, summarise, member, code):
     clean = member(0, 10, 90)
-    doubtful = member(1, 50, 0, flags=[{"code": code, "message": "A doubt.", "excludes": code == "other_stain"}])
-    for other in (doubtful, doubtful | {"accept": ["another_flag"]}):
+    doubtful = member(1, 50, 0, flags=[{"code": code, "message": "A doubt."}])
+    for other in (doubtful, doubtful | {"accept": ["nuclear_stain"]}):
         summary = summarise([clean, other])
         row = summary["snapshots"][1]
         assert (row["positive_percent"], row["counts"]["Positive"], row["per_mm2"]["Positive"]) == (None,) * 3
@@ -129,6 +130,33 @@ def test_a_flag_withholds_a_snapshots_numbers_until_it_is_accepted(client, summa
         assert table["cells"].tolist() == [100, 50, 150]
         assert table["accepted_flags"].tolist() == ["", code, code]
         assert f"Flags that the user accepted: {code}." in client.post("/api/page", json=case).text
+
+
+def test_a_doubt_about_the_tissue_itself_withholds_the_case_and_does_not_drop_the_field(summarise, member):
+    members = [member(0, 10, 90), member(1, 50, 50, flags=[{"code": "nuclear_stain", "message": "A doubt."}])]
+    summary = summarise(members)
+    assert [row["included"] for row in summary["snapshots"]] == [True, True]
+    assert (summary["case"]["positive_percent"], summary["case"]["withheld_by"]) == (None, ["nuclear_stain"])
+    assert summarise([members[0], members[1] | {"accept": ["nuclear_stain"]}])["case"]["positive_percent"] == 30
+    assert "no such flag" in summarise([members[1] | {"accept": ["nuclear"]}])["detail"]
+
+
+def test_a_harmless_flag_withholds_nothing_and_one_about_a_class_only_that_class(summarise, member):
+    flags = [
+        {"code": "few_stains", "message": ""},
+        {"code": "unmeasured_class", "message": "", "classes": ["Negative"]},
+    ]
+    case = summarise([member(0, 10, 90, flags=flags) | {"included": True}])["case"]
+    assert (case["counts"], case["acceptable"]) == ({"Negative": None, "Positive": 10}, [])
+
+
+def test_unreadable_tissue_holds_no_cell_no_area_and_no_label(client, snapshot):
+    inked = snapshot | {"unreadable": {"ink": "POLYGON ((0 0, 400 0, 400 150, 0 150, 0 0))"}, "regions": [LEFT]}
+    tally = client.post("/api/count", json=inked).json()
+    assert (sum(tally["blocks"]["Positive"]), sum(tally["blocks"]["Negative"])) == (0, 1)
+    assert [tally["tissue_mm2"], tally["unreadable_mm2"]] == pytest.approx([0.1 * 0.075] * 2)
+    labelled = client.post("/api/geojson", json=inked).json()["features"][0]["geometry"]
+    assert shapely.geometry.shape(labelled).bounds == (0, 150, 200, 300)
 
 
 def test_a_negative_case_keeps_its_zero(summarise, member):

@@ -131,7 +131,7 @@ export function chooseCutoffs(cutoffs) {
 export function include(snapshot, row) {
   const twin = state.snapshots.find(({ id }) => id === row.twinId);
   if (twin) update(twin, { included: false });
-  update(snapshot, { included: null, accept: [...(snapshot.accept ?? []), ...row.withheld_by] });
+  update(snapshot, { included: null, accept: [...(snapshot.accept ?? []), ...row.acceptable] });
 }
 
 export function edit(snapshot, change) {

@@ -105,6 +105,7 @@ function legendLines(model, row, hidden, caseName) {
   }));
   const listed = (label, codes) => (codes.length ? [{ text: `${label}: ${codes.join(", ")}` }] : []);
   const title = caseName ? [{ text: caseName }] : [];
+  if (row.unreadable_mm2) classes.push({ text: "Hatched: unreadable, not counted" });
   return [...title, ...classes, ...listed("Withheld", row.withheld_by), ...listed("Accepted", row.accepted)];
 }
 

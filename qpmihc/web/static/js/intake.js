@@ -19,7 +19,11 @@ export function listenForFiles() {
     take(picker.files);
     picker.value = "";
   };
-  addEventListener("paste", (event) => take(event.clipboardData.files));
+  addEventListener("paste", ({ target, clipboardData }) => {
+    // A case's name copied from Excel or Word comes with a picture of itself.
+    const isText = target.matches("input") && clipboardData.types.includes("text/plain");
+    if (!isText) take(clipboardData.files);
+  });
   addEventListener("dragover", (event) => {
     event.preventDefault();
     document.body.classList.toggle("dragging", event.dataTransfer.types.includes("Files"));

@@ -6,6 +6,7 @@ import { zoomOf } from "./pictures.js";
 import { model } from "./state.js";
 
 const MARKER_UM = 1.3;
+const UNREADABLE = "#ff7b72";
 const outlineCache = new WeakMap();
 
 /** The model that found a snapshot's cells. Another may have been chosen since a download began. */
@@ -57,12 +58,35 @@ export function drawOverlay(context, snapshot, matrix, hidden, unit = 1) {
     const points = cells.filter((cell) => cell.name === name).map(({ x, y }) => matrix.transformPoint({ x, y }));
     drawMarkers(context, marker, points, radius);
   }
+  for (const [, path] of unreadableOf(snapshot)) hatch(context, moved(path, matrix), unit);
   const onScreen = (rings) => rings.map((ring) => moved(pathOfPoints(ring), matrix));
   if (regions.length || exclusions.length) shade(context, onScreen(regions), onScreen(exclusions));
   for (const path of onScreen(regions)) strokeWithEdge(context, path, "#ffffff", 2 * unit);
   context.setLineDash([6 * unit, 6 * unit]);
   for (const path of onScreen(exclusions)) strokeWithEdge(context, path, "#ffffff", 2 * unit);
   context.setLineDash([]);
+}
+
+/** Each kind of unreadable area, such as "ink", with its outline. */
+function unreadableOf({ detection }) {
+  return Object.entries(detection.snapshot.unreadable ?? {}).map(([kind, wkt]) => [kind, pathOfWkt(wkt)]);
+}
+
+/** The kind of unreadable area at a point of the picture, if there is one. */
+export function unreadableAt(snapshot, { x, y }) {
+  const context = new OffscreenCanvas(1, 1).getContext("2d");
+  return unreadableOf(snapshot).find(([, path]) => context.isPointInPath(path, x, y, "evenodd"))?.[0];
+}
+
+function hatch(context, outline, unit) {
+  const { width, height } = context.canvas;
+  const lines = new Path2D();
+  for (let x = 0; x < width + height; x += 14 * unit) lines.addPath(new Path2D(`M${x} 0l${-height} ${height}`));
+  context.save();
+  context.clip(outline, "evenodd");
+  strokeWithEdge(context, lines, UNREADABLE, unit);
+  context.restore();
+  strokeWithEdge(context, outline, UNREADABLE, 2 * unit);
 }
 
 /** Darken what is not counted. */

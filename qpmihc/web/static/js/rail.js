@@ -30,7 +30,7 @@ function status({ id, scale, error, detection }) {
   if (!scale) return ["Needs a scale", "warning"];
   if (error) return ["Failed", "warning"];
   if (!row) return [detection ? "…" : "Analysing…", ""];
-  if (row.withheld_by.length) return ["Withheld", "warning"];
+  if (row.cells === null) return ["Withheld", "warning"];
   if (!row.included) return ["Left out", "warning"];
   const text = row.positive_percent === null ? plural(row.cells, "cell") : percent(row.positive_percent);
   return detection.tally.flags.length ? [`${text}, flagged`, "warning"] : [text, ""];

@@ -25,8 +25,9 @@ function caseCard() {
   if (error) return [heading("Case", ""), note(error, link("recount", "Try again", recount))];
   if (!summary) return [heading("Case", ""), quiet("No snapshot is analysed yet.")];
   const numbers = summary.case;
+  const cells = numbers.cells === null ? "" : `, ${plural(numbers.cells, "cell")}`;
   return [
-    heading("Case", `${plural(numbers.fields, "field")}, ${plural(numbers.cells ?? 0, "cell")}`),
+    heading("Case", plural(numbers.fields, "field") + cells),
     ...share(numbers, summary.positive, numbers.fields > 1 ? "between fields" : "within the one field"),
     numbers.positive_percent !== null && gauge(numbers),
     verdicts(numbers),
@@ -76,7 +77,7 @@ function fieldNumbers(snapshot, numbers) {
 
 /** What the user can do about a flag or a repeated field. */
 function remedies(snapshot, numbers) {
-  const { withheld_by: doubts, accepted, repeat } = numbers;
+  const { acceptable: doubts, accepted, repeat } = numbers;
   // The numbers on show are out of date while new ones are counted, so a second click must do nothing.
   const button = (id, text, onclick) => element("button", { id, onclick, disabled: isCounting() }, text);
   const accept = () => update(snapshot, { accept: [...(snapshot.accept ?? []), ...doubts] });
@@ -128,5 +129,6 @@ function counts(numbers) {
     row([swatch(name), name], percent(value), "of the tissue"),
   );
   const tissue = row("Tissue", numbers.tissue_mm2?.toFixed(3) ?? "–", "mm²");
-  return element("table", { className: "counts" }, cells, areas, tissue);
+  const unreadable = numbers.unreadable_mm2 && row("Unreadable", numbers.unreadable_mm2.toFixed(3), "mm², not counted");
+  return element("table", { className: "counts" }, cells, areas, tissue, unreadable);
 }

@@ -76,7 +76,9 @@ function render() {
     tools.className,
   );
   byId("class-choice").hidden = tools.name !== "add" && tools.name !== "reclassify";
-  fill(byId("legend"), model().classes.map(legendEntry));
+  const kinds = Object.keys(snapshot?.detection?.snapshot.unreadable ?? {});
+  const unreadable = kinds.length && element("span", { className: "unreadable" }, `Unreadable: ${kinds.join(", ")}`);
+  fill(byId("legend"), model().classes.map(legendEntry), unreadable);
 }
 
 function legendEntry({ name }, index) {
@@ -89,7 +91,10 @@ function legendEntry({ name }, index) {
 }
 
 function shortcut(event) {
-  const isTyping = event.target.matches("select, input:not([type=checkbox])");
+  // A menu keeps the focus after a choice, and would take N, for the next snapshot, as choosing Negative.
+  const isCharacter = /^\S$/.test(event.key) && !event.ctrlKey && !event.metaKey;
+  if (state.selected && isCharacter && event.target.matches("select")) event.preventDefault();
+  const isTyping = event.target.matches("input:not([type=checkbox])");
   if (!state.selected || isTyping || event.altKey || document.querySelector("dialog[open]")) return;
   const key = event.key.toLowerCase();
   const tool = buttons.find((button) => button.ariaKeyShortcuts === key)?.dataset.tool;

@@ -49,6 +49,9 @@ export async function readAll() {
 
 addEventListener("beforeunload", (event) => unsaved && isOurs && event.preventDefault());
 
+// A page that Back brings out of the browser's cache may have missed another tab's changes.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+
 // Two tabs would overwrite each other's corrections, so the newest takes the case.
 const tabs = new BroadcastChannel("qpmihc");
 tabs.postMessage("opened");

@@ -2,6 +2,7 @@
 
 import { edit } from "./case.js";
 import { corrected } from "./edits.js";
+import { unreadableAt } from "./overlay.js";
 import { cellClasses, state } from "./state.js";
 import { distance } from "./viewer.js";
 
@@ -67,6 +68,8 @@ export class Tools {
   #add(snapshot, point, sameCell) {
     const [width, height] = snapshot.size;
     if (point.x < 0 || point.y < 0 || point.x > width || point.y > height) return "That is outside the snapshot.";
+    const unreadable = unreadableAt(snapshot, point);
+    if (unreadable) return `This is unreadable (${unreadable}), so no cell counts here.`;
     const twin = nearest(corrected(snapshot).cells, point, sameCell);
     if (twin) return `There is already a ${twin.name} cell here.`;
     state.hidden.delete(this.className);
