@@ -63,3 +63,8 @@ Accept = Annotated[
 Compare = Annotated[
     str | None, Option("--compare", metavar="KEY", help="Compare the groups of cases that this metadata key makes.")
 ]
+Gates = Annotated[
+    list[str] | None,
+    Option("--gate", metavar="TEXT", help='A class by measurements: "CD8 = Membrane: DAB OD mean > 0.2". Repeatable.'),
+]
+HotSpotCells = Annotated[int, Option("--hot-spot-cells", metavar="N", help="How many cells a hot spot of DAB holds.")]

@@ -15,6 +15,10 @@ Entries = Annotated[
     list[str] | None,
     Option("--entry", metavar="NAME_OR_NUMBER", help="Only this image; the others keep their results. Repeatable."),
 ]
+Threshold = Annotated[
+    str | None,
+    Option("--threshold", metavar="OD", help="The least DAB of a positive cell, or of 1+, 2+ and 3+: 0.2,0.4,0.6."),
+]
 Method = Annotated[
     str | None, Option("--method", metavar="NAME", help="How a multiplex model's networks are combined.")
 ]
@@ -34,6 +38,9 @@ def command(
     accept: options.Accept = None,
     compare: options.Compare = None,
     entries: Entries = None,
+    threshold: Threshold = None,
+    gates: options.Gates = None,
+    hot_spot_cells: options.HotSpotCells = 500,
     method: Method = None,
     tile_size: options.TileSize = None,
     device: options.Device = "auto",

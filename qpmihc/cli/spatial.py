@@ -31,6 +31,8 @@ def command(
     case_key: options.CaseKey = None,
     accept: options.Accept = None,
     compare: options.Compare = None,
+    gates: options.Gates = None,
+    hot_spot_cells: options.HotSpotCells = 500,
     target: Annotated[str | None, _option("--target", "CLASS", Classes, "The class that bands lie round.")] = None,
     drawn_target: Annotated[
         str | None, _option("--drawn-target", "CLASS", Classes, "As --target, but always the annotations.")

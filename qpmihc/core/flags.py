@@ -42,6 +42,8 @@ EFFECTS = {
     "unmeasured_class": Effect(EVERYTHING, can_accept=False),
     "absent_class": _HARMLESS,
     "other_classes": _HARMLESS,
+    "few_ungated": _HARMLESS,
+    "many_ungated": Effect(EVERYTHING),
     # Whose tissue it is
     "possible_control": Effect(EVERYTHING),
     "possible_tma": Effect(EVERYTHING),

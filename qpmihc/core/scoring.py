@@ -37,6 +37,11 @@ class Scoring(BaseModel, frozen=True):
             raise ValueError(f"the cutoffs {cutoffs} must be above 0, and rise")
         return cutoffs
 
+    @property
+    def description(self) -> str:
+        cutoffs = "{:g}, {:g} and {:g}".format(*self.cutoffs)
+        return f"Cells were graded 1+, 2+ and 3+ from a {self.measurement} of {cutoffs}. {self.caveat}".strip()
+
     def with_cutoffs(self, given: Sequence[float]) -> Self:
         """With all three cutoffs changed, none, or the first alone, which lifts any other that it passes."""
         cutoffs = [*given, *self.cutoffs[len(given) :]]

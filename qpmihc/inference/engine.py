@@ -23,7 +23,7 @@ from qpmihc.models.folder import Model
 from qpmihc.models.readable import require_readable
 from qpmihc.slides.marks import without_marks
 from qpmihc.slides.slide import Slide
-from qpmihc.slides.staining import Staining, staining_of
+from qpmihc.slides.staining import Staining
 from qpmihc.slides.tissue import default_area, is_snapshot
 
 _SMALLEST_TILE = 64
@@ -59,7 +59,7 @@ class Detector:
     def plan(self, slide: Slide, area: Geometry) -> list[Chunk]:
         card = self.model.card
         require_readable(slide, card.pixel_size_um, card.traits.input_channels)
-        staining = (self.staining or staining_of(slide)) if card.traits.measures_stains else None
+        staining = (self.staining or Staining()).on(slide) if card.traits.measures_stains else None
         return [replace(chunk, staining=staining) for chunk in chunks.plan(slide, area, card.pixel_size_um)]
 
     def process(self, slide: Slide, chunk: Chunk, cores: int = 1) -> Objects:

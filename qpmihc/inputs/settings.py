@@ -7,6 +7,8 @@ from pydantic import BaseModel, field_validator, model_validator
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.flags import parse_accepted
+from qpmihc.core.gates import Gate
+from qpmihc.spatial.settings import HOT_SPOT_CELLS
 
 Names = str | Sequence[str] | None
 """What an option that may be repeated is in Python."""
@@ -24,6 +26,10 @@ class Settings(BaseModel, frozen=True):
     case_key: str | None = None
     accept: tuple[str, ...] = ()
     compare: str | None = None
+    cutoffs: tuple[float, ...] = ()
+    """Of DAB, in place of the model's."""
+    gates: tuple[Gate, ...] = ()
+    hot_spot_cells: int = HOT_SPOT_CELLS
     method: str | None = None
     tile_size: int | None = None
     device: str = "auto"

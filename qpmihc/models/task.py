@@ -69,6 +69,8 @@ class Task:
     """Whether the result is one class's share of the cells, which then gets a hot spot and fragments."""
     measures_stains: bool = False
     """Whether it measures haematoxylin and DAB, and so needs the slide's `Staining`."""
+    measurements: Lazy | None = None
+    """The names of its cells' measurements, by which a misspelt gate is refused before the run and not after it."""
     caveat: str = ""
     """What the methods text must say of every model of this task."""
     match_radius_um: float = MATCH_RADIUS_UM

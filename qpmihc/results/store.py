@@ -15,13 +15,16 @@ from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import write_text
 from qpmihc.core.flags import Flag
+from qpmihc.core.gates import Gate
 from qpmihc.core.geometry import Geometry, union_of
 from qpmihc.core.objects import Objects, concat_objects, make_objects
+from qpmihc.core.scoring import Scoring
 from qpmihc.core.units import PixelSize
 from qpmihc.inputs.formats import read_objects, write_objects
 from qpmihc.inputs.survey import Survey
 from qpmihc.models.task import task_named
 from qpmihc.results.tallies import TALLIES, ImageTallies, write_tallies
+from qpmihc.slides.staining import Staining
 from qpmihc.slides.tissue import is_snapshot
 
 FORMAT_VERSION = 1
@@ -57,6 +60,12 @@ class ImageInfo(BaseModel):
     """Which cells the shares are shares of, in words."""
     methods: str | None = None
     """How the objects were found, as a sentence or two for a manuscript."""
+    staining: Staining | None = None
+    """With which stain vectors and background the cells were measured."""
+    scoring: Scoring | None = None
+    """How they were graded."""
+    gates: tuple[Gate, ...] = ()
+    """What gave them their classes, in place of those that they had."""
     flags: list[Flag] = []
     accepted: tuple[str, ...] = ()
     """What was given to `--accept`."""

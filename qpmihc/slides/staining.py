@@ -5,6 +5,7 @@ length 1. The vectors are never estimated, since an estimate finds DAB on a slid
 """
 
 from collections.abc import Mapping
+from typing import Self
 
 import cv2
 import numpy as np
@@ -35,7 +36,12 @@ class Staining(BaseModel, frozen=True):
     """The light that passes where there is no stain, from 0 to 255."""
     haematoxylin: Color = HAEMATOXYLIN
     dab: Color = DAB
-    background_is_given: bool = False
+    background_is_set: bool = False
+    """By the user."""
+
+    def on(self, slide: Slide) -> Self:
+        """With this slide's own background, unless one is set."""
+        return self if self.background_is_set else self.model_copy(update={"background": estimate_background(slide)})
 
     def unmixed(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         """From (..., 3) colours to (3, ...) densities: haematoxylin, DAB, and what neither explains.
@@ -55,29 +61,25 @@ class Staining(BaseModel, frozen=True):
         vectors = "fixed stain vectors"
         if (self.haematoxylin, self.dab) != (HAEMATOXYLIN, DAB):
             vectors = "the stain vectors that were set in QuPath"
-        background = "that was set in QuPath" if self.background_is_given else "estimated once for each image"
+        background = "that was set in QuPath" if self.background_is_set else "estimated once for each image"
         return f"Stains were separated by colour deconvolution, with {vectors} and a background {background}."
 
 
-def staining_of(slide: Slide, vectors: Mapping[str, Color] | None = None, background: Color = WHITE) -> Staining:
-    """A slide's staining. Stain vectors and a background from QuPath count where they are not its defaults.
+def staining_as_set(vectors: Mapping[str, Color], background: Color | None, image: str) -> Staining:
+    """From the stain vectors, by name, and the background that the user set in QuPath, if any.
 
     Raises InputError for values with which nothing can be unmixed.
     """
-    is_given = tuple(background) != WHITE
-    if not min(background) >= 1:
-        raise InputError(f"{slide.name} has the background {background} in QuPath. Set it anew in its Image tab.")
-    counterstain, chromogen = _counterstain_and_chromogen(vectors or {})
+    if background and not min(background) >= 1:
+        raise InputError(f"{image} has the background {background} in QuPath. Set it anew in its Image tab.")
+    counterstain, chromogen = _counterstain_and_chromogen(vectors)
     if not np.linalg.norm(np.cross(*_unit(np.array([counterstain, chromogen])))) >= _LEAST_SINE:
         raise InputError(
-            f"{slide.name} has stain vectors in QuPath that are too alike to tell apart: {counterstain} and "
+            f"{image} has stain vectors in QuPath that are too alike to tell apart: {counterstain} and "
             f"{chromogen}. Estimate them again where there are both stains, or set the image type anew to reset them."
         )
     return Staining(
-        background=background if is_given else estimate_background(slide),
-        haematoxylin=counterstain,
-        dab=chromogen,
-        background_is_given=is_given,
+        background=background or WHITE, haematoxylin=counterstain, dab=chromogen, background_is_set=bool(background)
     )
 
 
@@ -105,10 +107,7 @@ def _counterstain_and_chromogen(vectors: Mapping[str, Color]) -> tuple[Color, Co
     named = {name.casefold().replace("ae", "e"): vector for name, vector in vectors.items()}
     counterstain = next((named.pop(name) for name in list(named) if name.startswith(("hem", "htx"))), None)
     chromogen = named.get("dab") or next((vector for name, vector in named.items() if "eosin" not in name), None)
-    if counterstain is None or chromogen is None:
-        return HAEMATOXYLIN, DAB
-    is_default = np.allclose([counterstain, chromogen], [HAEMATOXYLIN, DAB], atol=0.002)
-    return (HAEMATOXYLIN, DAB) if is_default else (counterstain, chromogen)
+    return (counterstain, chromogen) if counterstain and chromogen else (HAEMATOXYLIN, DAB)
 
 
 def _unit(vectors: NDArray) -> NDArray:

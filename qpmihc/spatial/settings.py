@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+HOT_SPOT_CELLS = 500
+
 _CURVE_RADII_UM = range(10, 101, 10)
 
 
@@ -26,6 +28,8 @@ class SpatialSettings(BaseModel, frozen=True):
     """How many random shifts the test makes. With none, there is no test and no G, K or L."""
     test_radius_um: float = 30
     seed: int = 0
+    hot_spot_cells: int = HOT_SPOT_CELLS
+    """How many cells the hot spot of a graded result holds."""
 
     @property
     def edges(self) -> NDArray[np.float64]:

@@ -5,7 +5,9 @@ from os import PathLike
 from pathlib import Path
 
 from qpmihc.core.errors import InputError
+from qpmihc.core.gates import read_gates
 from qpmihc.core.progress import say
+from qpmihc.core.scoring import read_cutoffs
 from qpmihc.core.units import PixelSizeLike, as_pixel_size
 from qpmihc.inputs.cell_tables import TableOptions
 from qpmihc.inputs.images import open_inputs
@@ -17,7 +19,7 @@ from qpmihc.results import corrections
 from qpmihc.results.folder import claim, image_folder, renew_tables
 from qpmihc.results.record import RECORD
 from qpmihc.results.result import Result
-from qpmihc.spatial.settings import SpatialSettings
+from qpmihc.spatial.settings import HOT_SPOT_CELLS, SpatialSettings
 from qpmihc.study.choices import Choices, Lengths, read_bands, read_count, read_groups, read_lengths
 from qpmihc.study.detecting import ModelSource
 from qpmihc.study.measuring import ObjectsSource, OthersObjects
@@ -40,6 +42,9 @@ def run(
     entries: Names = None,
     accept: Names = None,
     compare: str | None = None,
+    threshold: float | Sequence[float] | str | None = None,
+    gates: Names = None,
+    hot_spot_cells: int = HOT_SPOT_CELLS,
     method: str | None = None,
     tile_size: int | None = None,
     device: str = "auto",
@@ -76,6 +81,12 @@ def run(
         Flags that you have checked, whose numbers are then not withheld.
     compare : str, optional
         A metadata key whose groups of cases are compared.
+    threshold : float or list of float, optional
+        The optical density of DAB from which a cell is positive, or the three from which it is 1+, 2+ and 3+.
+    gates : str or list of str, optional
+        Classes of cells in place of the model's, each as `"CD8 = Membrane: DAB OD mean > 0.2"`.
+    hot_spot_cells : int
+        How many cells the hot spot holds, for a model that grades DAB.
     method : str, optional
         One of a multiplex model's other methods.
     tile_size : int, optional
@@ -100,6 +111,9 @@ def run(
         case_key=case_key,
         accept=as_names(accept),
         compare=compare,
+        cutoffs=read_cutoffs(threshold),
+        gates=read_gates(gates),
+        hot_spot_cells=_read_hot_spot_cells(hot_spot_cells),
         method=method,
         tile_size=tile_size,
         device=device,
@@ -125,6 +139,8 @@ def measure(
     case_key: str | None = None,
     accept: Names = None,
     compare: str | None = None,
+    gates: Names = None,
+    hot_spot_cells: int = HOT_SPOT_CELLS,
     target: str | None = None,
     drawn_target: str | None = None,
     classes: Names = None,
@@ -157,8 +173,10 @@ def measure(
     out : path
         A new or empty folder, or an earlier result of the same input. If it is `input`, the tables are only renewed,
         with any `accept` and `compare`.
-    pixel_size_um, roi_classes, exclude_classes, roi, whole_image, tissue, case_key, accept, compare
+    pixel_size_um, roi_classes, exclude_classes, roi, whole_image, tissue, case_key, accept, compare, hot_spot_cells
         As for `run`.
+    gates : str or list of str, optional
+        Classes of cells in place of those that they have, each as `"CD8 = CD8: Cell: Mean > 12"`.
     target : str, optional
         The class that bands lie round: of detections, or else of annotations.
     drawn_target : str, optional
@@ -213,19 +231,21 @@ def measure(
         case_key=case_key,
         accept=as_names(accept),
         compare=compare,
+        gates=read_gates(gates),
     )
     spatial = SpatialSettings(
         band_edges_um=read_bands(bands_um),
         radii_um=read_lengths(radii_um, "--radius", 0.1, 1000),
         centroids=centroids,
         groups=read_groups(groups),
-        include_derived=include_derived,
+        include_derived=include_derived or bool(settings.gates),
         all_pairs=True,
         neighbours=read_count(neighbours, "--neighbours", 1, 20),
         count_within_um=() if count_within_um is None else read_lengths(count_within_um, "--count-within", 0, 500),
         shifts=read_count(shifts, "--shifts", 0, 9999),
         test_radius_um=read_lengths(test_radius_um, "--test-radius", 5, 500)[0],
         seed=seed,
+        hot_spot_cells=_read_hot_spot_cells(hot_spot_cells),
     )
     choices = Choices(
         regions=settings,
@@ -245,10 +265,16 @@ def measure(
             raise InputError(f"{path} is a result, so it takes no --pixel-size, --class-column or --region-column.")
         return _measure_result(path, Path(out), choices, regions, workers, scheduler)
     size = as_pixel_size(pixel_size_um) if pixel_size_um else None
-    table_options = TableOptions(size, as_names(class_columns), region_column, case_key, anndata, bool(roi))
+    table_options = TableOptions(
+        size, as_names(class_columns), region_column, case_key, anndata or bool(gates), bool(roi)
+    )
     found = [OthersObjects(each) for each in from_path(path, regions, table_options)]
     source = ObjectsSource(found, choices, origin=found[0].image.project or path)
     return run_study(source, Path(out), workers=workers, scheduler=scheduler)
+
+
+def _read_hot_spot_cells(given: int) -> int:
+    return read_count(given, "--hot-spot-cells", 20, 5000)
 
 
 def _measure_result(

@@ -14,6 +14,7 @@ from qpmihc.core.geometry import Geometry
 from qpmihc.core.machine import usable_cores
 from qpmihc.core.objects import Objects
 from qpmihc.core.progress import Advance, say
+from qpmihc.core.scoring import graded
 from qpmihc.inference.engine import Chunk, Detector
 from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.settings import Settings
@@ -24,7 +25,10 @@ from qpmihc.results.corrections import collect
 from qpmihc.results.measure import measure
 from qpmihc.results.record import Record
 from qpmihc.results.store import ImageInfo, ImageResult, image_info, with_tissue
+from qpmihc.slides.staining import Staining, staining_as_set
+from qpmihc.spatial.settings import SpatialSettings
 from qpmihc.study.checkpoints import Checkpoints
+from qpmihc.study.classifying import check_choices, chosen_scoring, with_gates
 from qpmihc.study.fingerprint import VERSION, describe_inputs, digest
 from qpmihc.study.jobs import Finished, Seconds, Slot, Source, check_each, stage, timed, writing
 from qpmihc.study.pools import Pool
@@ -47,17 +51,18 @@ class DetectionJob:
 
     @property
     def detector(self) -> Detector:
-        return _detector(self.model, self.survey.settings)
+        return _detector(self.model, self.survey.settings, self.info.staining)
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
-        """A chunk's key covers its part of the regions, so chunks outlive an edit elsewhere in the image."""
-        return Checkpoints(self.slot.work, digest({**self.info.inputs, "regions": None}))
+        """A chunk's key covers its part of the regions, so chunks outlive an edit elsewhere, and new cutoffs."""
+        return Checkpoints(self.slot.work, digest({**self.info.inputs, "regions": None, "classes": None}))
 
     def reusable(self) -> ImageInfo | None:
         """The name, the case, the metadata or the paths may be new."""
         if self.slot.earlier and self.slot.holds(self.info.fingerprint):
-            return self.info.model_copy(update={"flags": self.slot.earlier.flags})
+            found_out = ("flags", "staining", "classes", "gates", "target", "methods")
+            return self.info.model_copy(update={name: getattr(self.slot.earlier, name) for name in found_out})
         return None
 
     def run(self, pool: Pool, advance: Advance) -> Finished:
@@ -68,7 +73,7 @@ class DetectionJob:
             if self.is_large:
                 say(f"{self.slot.image.label}: measuring and saving.")
             keys = [chunk.key for chunk in chunks]
-            finished = pool.call(self._finish, keys, at_hand)
+            finished = pool.call(self._finish, keys, at_hand, chunks[0].staining)
         finally:
             self.survey.close_slide()
         self.checkpoints.keep_only(keys)
@@ -110,8 +115,8 @@ class DetectionJob:
             at_hand[chunk.key] = pieces
         return seconds
 
-    def _finish(self, keys: list[str], at_hand: dict[str, Objects] | None) -> Finished:
-        found, seconds = self.survey, Seconds()
+    def _finish(self, keys: list[str], at_hand: dict[str, Objects] | None, staining: Staining | None) -> Finished:
+        found, settings, seconds = self.survey, self.survey.settings, Seconds()
         with timed(seconds, "checkpoint"):
             pieces = self._gather(keys, at_hand or {})
         with timed(seconds, "join"):
@@ -122,9 +127,11 @@ class DetectionJob:
         with timed(seconds, "check"):
             flags, unanalysed = self.detector.flags(found.slide, findings), found.unanalysed
         with timed(seconds, "measure"):
-            info = self.info.model_copy(update={"flags": flags})
+            info = self.info.model_copy(update={"flags": flags, "staining": staining})
+            objects = graded(objects, info.scoring, info.classes) if info.scoring else objects
             result = ImageResult(info, objects, regions, unanalysed, unreadable=findings.unreadable)
-            result = measure(result, threads=usable_cores())
+            spatial = SpatialSettings(include_derived=bool(settings.gates), hot_spot_cells=settings.hot_spot_cells)
+            result = measure(with_gates(result, settings.gates, info.classes), spatial, usable_cores())
         with timed(seconds, "write"), writing(self.slot.work):
             staged = stage(result, found.slide, self.slot.work)
         return Finished(staged, result.info, seconds)
@@ -141,6 +148,7 @@ class ModelSource(Source):
     activity, unit = "Analysing", "mm²"
 
     def __init__(self, images: Sequence[ImageInput], model: Model, settings: Settings) -> None:
+        check_choices(model.card, settings)
         self.images, self.model, self.settings, self.origin = images, model, settings, images[0].source
 
     def new_record(self, out: Path, earlier: Record | None) -> Record:
@@ -171,9 +179,9 @@ class ModelSource(Source):
             collect(folder, image.entry)
 
 
-def _detector(model: Model, settings: Settings) -> Detector:
+def _detector(model: Model, settings: Settings, staining: Staining | None = None) -> Detector:
     """Made where it is used, since a cluster's workers have GPUs that the machine running the command has not."""
-    return Detector(model, settings.device, settings.tile_size, settings.method)
+    return Detector(model, settings.device, settings.tile_size, settings.method, staining)
 
 
 def _hardware(model: Model, settings: Settings) -> tuple[str, str]:
@@ -201,7 +209,9 @@ def _prepare(settings: Settings, model: Model, precision: str, slot: Slot) -> De
 
 
 def _describe(found: Survey, model: Model, precision: str) -> ImageInfo:
-    card, inputs = model.card, describe_inputs(found, model, precision)
+    card, scoring = model.card, chosen_scoring(model.card, found.settings)
+    staining = _staining(found.image) if card.traits.measures_stains else None
+    inputs = describe_inputs(found, model, precision, staining)
     method = f", method {found.settings.method}" if found.settings.method else ""
     methods = (
         f"Objects were found and classified with qpmihc {VERSION} and its model {model.name} "
@@ -215,10 +225,21 @@ def _describe(found: Survey, model: Model, precision: str) -> ImageInfo:
         model=model.name,
         model_hash=model.hash,
         denominator=card.denominator or None,
-        methods=methods.strip(),
+        methods=" ".join([methods.strip(), *(step.description for step in (staining, scoring) if step)]),
+        staining=staining,
+        scoring=scoring,
         fingerprint=digest(inputs),
         inputs=inputs,
     )
+
+
+def _staining(image: ImageInput) -> Staining:
+    """What the user set in QuPath. What QuPath has by default is nobody's judgement of this slide."""
+    stains = image.entry.stains() if image.entry else None
+    if stains is None:
+        return Staining()
+    vectors = stains.vectors if stains.own_vectors else {}
+    return staining_as_set(vectors, stains.background if stains.own_background else None, image.label)
 
 
 def _with_tissue(regions: Objects, tissue: Geometry) -> Objects:

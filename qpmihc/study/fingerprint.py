@@ -16,6 +16,7 @@ from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.survey import Survey
 from qpmihc.models.folder import Model
 from qpmihc.slides.companions import companions
+from qpmihc.slides.staining import Staining
 
 VERSION = version("qpmihc")
 
@@ -26,18 +27,20 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
-def describe_inputs(survey: Survey, model: Model, precision: str) -> dict[str, str]:
+def describe_inputs(survey: Survey, model: Model, precision: str, staining: Staining | None) -> dict[str, str]:
     """Each thing that a model's result depends on, or a digest of it. The tile size changes no result."""
     settings, image, slide = survey.settings, survey.image, survey.slide
     automatic = None if len(survey.drawn) else (settings.whole_image, settings.tissue)
     given_pixels = image.pixels and (getattr(image.pixels, "fingerprint", None) or uuid.uuid4())
     return {
+        "classes": digest([settings.cutoffs, settings.gates, settings.hot_spot_cells]),
         "file": file_digest(image),
         "image": digest([given_pixels, slide.size, slide.pixel_size_um, survey.plane]),
         "model": digest([model.hash, settings.method]),
         "precision": precision,
         "qpmihc version": VERSION,
         "regions": digest([automatic, _shapes(survey.drawn), _shapes(survey.cores), survey.excluded.wkb_hex]),
+        "stains": digest(staining),
     }
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
 from qpmihc.core.flags import Flag
+from qpmihc.core.gates import Gate
 from qpmihc.core.objects import concat_objects, make_objects
 from qpmihc.core.regions import has_class
 from qpmihc.inputs.detections import refuse_two_sets, united
@@ -14,6 +15,7 @@ from qpmihc.results.store import ImageResult
 from qpmihc.spatial.classes import reported_classes
 from qpmihc.spatial.settings import SpatialSettings
 from qpmihc.study.choices import Choices, spelled
+from qpmihc.study.classifying import classes_under, with_gates
 from qpmihc.study.margin import with_margin
 from qpmihc.study.placing import Placed
 
@@ -32,11 +34,12 @@ class Plan:
     drawn_class: str | None
     """The class of the annotations that are the target, if annotations are."""
     margin: tuple[str, float] | None
+    gates: tuple[Gate, ...]
 
     def applied(self, placed: Placed, own: Sequence[ObjectClass]) -> ImageResult:
         """An image's result with the cohort's classes and target. `own` are the classes that the image has."""
-        result, flags = placed.result, list(placed.result.info.flags)
-        objects = result.objects
+        result = with_gates(placed.result, self.gates, self.found)
+        objects, flags, own = result.objects, list(result.info.flags), classes_under(self.gates, own)
         if self.drawn_class:
             drawn = placed.drawn[has_class(placed.drawn, [self.drawn_class])]
             about = {"class": self.target, "object_type": "annotation", **{key: drawn[key] for key in ("id", "z", "t")}}
@@ -65,6 +68,7 @@ def make_plan(contents: Sequence[Contents], choices: Choices) -> Plan:
     names = [one.name for one in found]
     areas = {spelled(name, names, "--area-class") for name in choices.area_classes}
     found = [one.model_copy(update={"kind": "areas"}) if one.name in areas else one for one in found]
+    found = classes_under(choices.regions.gates, found)
     drawn = {name for one in contents for name in one.drawn["class"]}
     drawn |= {name.partition(":")[0] for name in drawn}
     _refuse_unknown_regions(drawn, choices)
@@ -82,7 +86,7 @@ def make_plan(contents: Sequence[Contents], choices: Choices) -> Plan:
             f"There are {count} classes ({', '.join(names[:5])} and so on), and {_MOST_CLASSES} is the limit. Choose "
             "some with --class, or the columns that give the class with --class-column."
         )
-    return Plan(found, classes, settings, target, drawn_class, _margin(choices, drawn))
+    return Plan(found, classes, settings, target, drawn_class, _margin(choices, drawn), choices.regions.gates)
 
 
 def _refuse_unknown_regions(drawn: set[str], choices: Choices) -> None:
@@ -108,7 +112,8 @@ def _target(
     """The target's name, and the class of its annotations if it is drawn. Detections come before annotations."""
     if choices.target is None:
         areas = [one.name for one in found if one.kind == "areas"]
-        return contents[0].target or (areas[0] if len(areas) == 1 else None), None
+        stored = contents[0].target if contents[0].target in detected else None  # gates may have replaced it
+        return stored or (areas[0] if len(areas) == 1 else None), None
     option = "--drawn-target" if choices.drawn_target else "--target"
     name = spelled(choices.target, drawn if choices.drawn_target else {*detected, *drawn}, option)
     if name not in detected:

@@ -44,6 +44,8 @@ def stored_source(result_dir: Path, record: Record, choices: Choices, roi: Path 
         missing = [_in_new_case(row, record, new_key) for row in missing]
     settings = choices.regions.model_copy(update={"case_key": new_key or record.settings.case_key})
     found = [StoredObjects(_image_of(folder, roi), folder, new_key) for folder in folders]
+    if read_info(folders[0]).gates:  # so that a gate's name means what it meant in the result
+        choices = replace(choices, spatial=choices.spatial.model_copy(update={"include_derived": True}))
     return ObjectsSource(found, replace(choices, regions=settings), result_dir, missing)
 
 
@@ -98,6 +100,8 @@ class StoredObjects:
             corrected = corrections.counts(self.folder)
         else:
             corrected = header.corrected if header else {}
+        if settings.gates and corrected:
+            corrected = corrected | {"reclassified": 0}  # the gates give every cell its class anew
         return Placed(result, self._drawn(), read_pictures(self.folder), corrected)
 
     def _drawn(self) -> Objects:

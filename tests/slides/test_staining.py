@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from qpmihc.core.errors import InputError
 from qpmihc.slides.array import ArraySlide
-from qpmihc.slides.staining import DAB, HAEMATOXYLIN, WHITE, Staining, estimate_background, staining_of
+from qpmihc.slides.staining import DAB, HAEMATOXYLIN, WHITE, Staining, estimate_background, staining_as_set
 
 DIM_AND_WARM = (190, 170, 130)
 
@@ -48,20 +48,20 @@ def test_a_blank_image_is_white():
     assert estimate_background(ArraySlide(np.full((9, 9, 3), 255, np.uint8), 0.5)) == WHITE
 
 
-def test_only_what_the_user_set_in_qupath_counts():
+def test_the_vectors_and_the_background_are_each_the_users_where_set():
     slide, own = ArraySlide(field(DIM_AND_WARM), 0.5), [(0.8, 0.55, 0.24), (0.35, 0.55, 0.76)]
-    estimated = Staining(background=DIM_AND_WARM)
-    assert staining_of(slide, {"Hematoxylin": (0.6511, 0.7012, 0.2905), "DAB": (0.2692, 0.5682, 0.7776)}) == estimated
-    assert staining_of(slide, {"Hematoxylin": own[0], "Eosin": (0.2, 0.8, 0.56)}) == estimated
-    for names in (["Hematoxylin", "DAB"], ["Haematoxylin", "AEC"]):
-        found = staining_of(slide, dict(zip(names, own, strict=True)))
-        assert found == Staining(background=DIM_AND_WARM, haematoxylin=own[0], dab=own[1])
-    assert staining_of(slide, {}, (200, 201, 202)) == Staining(background=(200, 201, 202), background_is_given=True)
+
+    def on_slide(names, background=None):
+        return staining_as_set(dict(zip(names, own, strict=False)), background, "a.svs").on(slide)
+
+    assert on_slide([]) == on_slide(["Hematoxylin", "Eosin"]) == Staining(background=DIM_AND_WARM)
+    expected = Staining(background=DIM_AND_WARM, haematoxylin=own[0], dab=own[1])
+    assert on_slide(["Hematoxylin", "DAB"]) == on_slide(["Haematoxylin", "AEC"]) == expected
+    assert on_slide([], (200, 201, 202)) == Staining(background=(200, 201, 202), background_is_set=True)
 
 
 def test_values_that_cannot_unmix_are_refused():
-    slide = ArraySlide(field(WHITE), 0.5)
     with pytest.raises(InputError, match="too alike"):
-        staining_of(slide, {"Hematoxylin": HAEMATOXYLIN, "DAB": (0.66, 0.7, 0.28)})
+        staining_as_set({"Hematoxylin": HAEMATOXYLIN, "DAB": (0.66, 0.7, 0.28)}, None, "a.svs")
     with pytest.raises(InputError, match="background"):
-        staining_of(slide, {}, (0, 200, 200))
+        staining_as_set({}, (0, 200, 200), "a.svs")

@@ -13,6 +13,7 @@ TASK = Task(
     train_help="Learn to outline every nucleus, from outlines, from dots, or from both.",
     scores_a_share=True,
     measures_stains=True,
+    measurements=Lazy("qpmihc.tasks.nuclei.measurements:names"),
     caveat="Each nucleus was expanded by up to 5 µm into a cell that overlaps no other.",
     match_radius_um=4.0,
 )

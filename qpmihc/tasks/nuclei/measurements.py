@@ -31,6 +31,13 @@ class Densities(NamedTuple):
     """What neither stain explains."""
 
 
+def names() -> list[str]:
+    """Of every measurement that a cell has."""
+    none = np.empty((0, RAYS))
+    stains = intensities(np.zeros((1, 1, 3), np.uint8), Staining(), np.empty((0, 2)), none, none)
+    return ["Confidence", *shapes(none, none), *stains]
+
+
 def shapes(nuclei_um: NDArray, cells_um: NDArray) -> Measurements:
     """From the radii of nuclei and of their cells."""
     nucleus_area, cell_area, perimeter = _area(nuclei_um), _area(cells_um), _perimeter(nuclei_um)
