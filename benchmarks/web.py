@@ -1,4 +1,4 @@
-"""The snapshot app: from upload to overlay, under load, and how often the case's interval holds the slide's share."""
+"""The snapshot app: from upload to overlay, under load, the coverage of its interval, and repeated fields."""
 
 import subprocess
 import sys
@@ -16,6 +16,11 @@ from benchmarks.baselines import baselines
 from benchmarks.common import cache, print_table, shared, time_call
 from qpmihc.inputs.labels import read_labelled
 from qpmihc.spatial.shares import MIN_FIELDS, between_field_interval, field_interval, verdict
+from qpmihc.web.analysis import detect_in
+from qpmihc.web.catalog import Catalog
+from qpmihc.web.limits import Limits
+from qpmihc.web.repeats import overlaps
+from qpmihc.web.schema import Tally
 from tests.web.servers import BROWSER, chromium
 from tests.web.snapshots import encoded
 
@@ -154,8 +159,34 @@ def coverage() -> None:
     print_table(f"Coverage of the 95% interval, on the pathologist's dots of {len(slides)} slides", header, rows)
 
 
+def repeats() -> None:
+    """Real fields are cut twice, with a known part in common. Distinct real tiles must never be taken for repeats."""
+    catalog, size_um = Catalog(device="cpu"), (PIXEL_SIZES_UM["cd138"],) * 2
+
+    def tally(image: Image.Image) -> Tally:
+        return detect_in(encoded(image, "JPEG", quality=90), catalog, "cd138", size_um, Limits()).tally
+
+    tiles = [Image.open(path).convert("RGB") for path in sorted((shared() / "data/cd138/train").glob("*.png"))]
+    side, found = tiles[0].width, defaultdict(list)
+    width, height = 3 * side, 2 * side - 20
+    for start in range(0, len(tiles) - 11, 12):
+        strip = Image.new("RGB", (2 * width, 2 * side))
+        for place, tile in enumerate(tiles[start : start + 12]):
+            strip.paste(tile, (place % 6 * side, place // 6 * side))
+        first = tally(strip.crop((0, 0, width, height)))
+        for share in (0.99, 0.5, 0.25, 0.1, 0):
+            left = round((1 - share) * width)
+            second = tally(strip.crop((left, 13, left + width, 13 + height)))
+            found[share].append(bool(overlaps({0: first, 1: second})))
+    rows = [[f"{share:.0%}", len(outcomes), sum(outcomes)] for share, outcomes in found.items()]
+    false_pairs = len(overlaps(dict(enumerate(map(tally, tiles))))) // 2
+    rows.append(["Distinct tiles", len(tiles) * (len(tiles) - 1) // 2, false_pairs])
+    print_table("Fields of 0.43 × 0.28 mm that overlap", ["Area in common", "Pairs", "Taken for repeats"], rows)
+
+
 def main() -> None:
     coverage()
+    repeats()
     with running_server() as (address, _):
         speed(address)
     with running_server() as (address, server):

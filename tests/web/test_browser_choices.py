@@ -1,5 +1,6 @@
 """What the user chose stays as chosen, in a real headless browser: scales, ticks and accepted flags."""
 
+import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 from playwright.sync_api import expect
@@ -175,3 +176,18 @@ def test_a_name_pasted_from_a_spreadsheet_adds_no_picture_of_itself(page):
     }"""
     assert page.locator("#case-name").evaluate(paste) == ""
     assert page.locator("body").evaluate(paste) == "Reading 1 file…"
+
+
+def test_a_stage_micrometer_gives_its_scale_and_no_tissue(page):
+    micrometer = np.full((300, 400, 3), 225, np.uint8)
+    micrometer[120:180, 20::20] = micrometer[120:180, 21::20] = 40
+    pick(page, {"micrometer.png": encoded(micrometer), **fields(0)})
+    expect(page.locator("#scale-dialog")).to_be_visible()
+    for x in (100, 300):
+        page.mouse.click(*place(page, x, 150, canvas="#scale-view"))
+    page.get_by_label("Length of the bar").fill("0.1 mm")
+    click(page, "Use this scale")
+    settled(page, 2)
+    rows = table(page)
+    assert rows["included"].tolist() == [False, True, True]
+    assert rows["tissue_mm2"][2] == rows["tissue_mm2"][1]

@@ -95,7 +95,9 @@ export function analyse(snapshot) {
     );
     if (!isWanted()) return;
     if (outcome.detection && !edits.length) tallies.set(edits, outcome.detection.tally);
-    update(snapshot, outcome);
+    // A stage micrometer has no cells, but its lines would pass for tissue and lower the case's densities.
+    const isMicrometer = snapshot.wasMeasuredOn && outcome.detection?.snapshot.cells.x.length === 0;
+    update(snapshot, isMicrometer ? { ...outcome, included: false } : outcome);
   });
 }
 

@@ -139,6 +139,7 @@ export async function chooseScale(snapshot) {
   const chosen = [snapshot, ...(inputs.peers.checked ? peers : [])].filter((each) => each.scale?.um !== scale.um);
   if (!(await mayAnalyseAgain(chosen))) return false;
   rememberScale(scale);
+  snapshot.wasMeasuredOn = ends.length === 2;
   for (const each of chosen) analyse(Object.assign(each, { scale }));
   // One snapshot was put right while others keep their scale, so nothing says which the next will have.
   if (peers.some((peer) => peer.scale && peer.scale.um !== scale.um)) remember({ scale: "" });
