@@ -11,6 +11,8 @@ import pandas as pd
 from qpmihc.core.files import atomic, write_text
 
 _FORMULA = r"^(?![-+]?[\d.]*$)(?=\s*[=+\-@]|[\t\r])"
+_END_OF_ROW = "\r\x1e\n"
+"""The writer quotes only the line breaks that its rows end with. The middle sign tells these from a field's."""
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_383
 
 
@@ -20,7 +22,8 @@ def csv_text(frame: pd.DataFrame) -> str:
     for at, dtype in enumerate(safe.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
             safe.isetitem(at, _inert(safe.iloc[:, at].astype(object)))
-    return str(safe.to_csv(index=False, lineterminator="\n", float_format="%.8g"))
+    text = safe.to_csv(index=False, lineterminator=_END_OF_ROW, float_format="%.8g")
+    return str(text).replace(_END_OF_ROW, "\n")
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:

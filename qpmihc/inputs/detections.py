@@ -13,9 +13,11 @@ from qpmihc.core.geometry import centroids
 from qpmihc.core.objects import Objects, make_objects, reproducible_ids
 from qpmihc.core.regions import UNCLASSIFIED, is_ours
 from qpmihc.core.units import PixelSize
-from qpmihc.qupath.edits import SAME_CELL_UM
+from qpmihc.inputs.one_row_a_cell import LARGEST_CELL_UM2
 
-_LARGEST_CELL_UM2 = 1000.0
+_SAME_CELL_UM = 3.0
+_ON_TOP_UM, _ON_TOP_SHARE, _SAMPLE = 1.5, 0.4, 5000
+"""Hardly any cell has the centre of another this near to its own."""
 _FEWEST_TWINS, _TWIN_SHARE = 20, 0.5
 _PALETTE = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #6a3d9a #8c564b #b5b500 #555555"
 NO_COLOR = "#010203"
@@ -34,7 +36,8 @@ def detections_of(objects: Objects) -> Objects:
         dots = objects[counted & (shapely.get_dimensions(objects.geometry.to_numpy()) == 0)]
         points, owner = shapely.get_parts(dots.geometry.to_numpy(), return_index=True)
         found = make_objects(points, {name: dots[name].iloc[owner] for name in ("class", "color", "z", "t")})
-    if (unnamed := found["id"].isna().to_numpy()).any():
+    # Some tools give every object one id, or count from 1 in each tile.
+    if (unnamed := (found["id"].isna() | found["id"].duplicated()).to_numpy()).any():
         found.loc[unnamed, "id"] = reproducible_ids(found.geometry.to_numpy()[unnamed], "imported")
         while (twins := found["id"].duplicated().to_numpy() & unnamed).any():
             found.loc[twins, "id"] = reproducible_ids(found.geometry.to_numpy()[twins], f"twin {twins.sum()}")
@@ -45,7 +48,7 @@ def classes_of(detections: Objects, pixel_um2: float) -> list[ObjectClass]:
     """A class is of areas if it is of tiles, or if most of what it covers lies in pieces too large for a cell."""
     areas = shapely.area(detections.geometry.to_numpy()) * pixel_um2
     types = detections["object_type"]
-    large = ((areas > _LARGEST_CELL_UM2) & (types != "cell")) | (types == "tile")
+    large = ((areas > LARGEST_CELL_UM2) & (types != "cell")) | (types == "tile")
     rows = pd.DataFrame({"large": areas * large, "area": areas, "color": detections["color"]})
     return [
         ObjectClass(
@@ -62,16 +65,35 @@ def of_kind(detections: Objects, classes: Sequence[ObjectClass], kind: str) -> N
 
 
 def refuse_two_sets(detections: Objects, classes: Sequence[ObjectClass], pixel_size_um: PixelSize, name: str) -> None:
-    """An import leaves QuPath's own detections in place, so an image can hold each of its cells twice."""
-    ours = is_ours(detections)
-    if ours.all() or not ours.any():
-        return
+    """Refuse an image that holds its cells twice, as after an import, which leaves QuPath's own in place."""
+    cells = detections[of_kind(detections, classes, "cells")]
+    ours = is_ours(cells)
+    xy_um = centroids(cells.geometry.to_numpy()) * pixel_size_um
+    if ours.any() and not ours.all():
+        _refuse_ours_and_others(xy_um[ours], xy_um[~ours], name)
+    _refuse_cells_on_cells(xy_um, cells["class"].fillna(UNCLASSIFIED), name)
+
+
+def _refuse_cells_on_cells(xy_um: NDArray[np.float64], classes: pd.Series, name: str) -> None:
     from scipy.spatial import KDTree
 
-    is_cell = of_kind(detections, classes, "cells")
-    shapes = detections.geometry.to_numpy()
-    fewer, more = sorted((centroids(shapes[is_cell & side]) * pixel_size_um for side in (ours, ~ours)), key=len)
-    twins = np.isfinite(KDTree(more).query(fewer, distance_upper_bound=SAME_CELL_UM)[0]).sum()
+    sample = xy_um[:: len(xy_um) // _SAMPLE + 1]
+    gaps, pairs = KDTree(xy_um, balanced_tree=False).query(sample, 2, distance_upper_bound=_ON_TOP_UM)
+    on_top = np.isfinite(gaps[:, 1])
+    if on_top.sum() >= max(_FEWEST_TWINS, _ON_TOP_SHARE * len(sample)):
+        commonest = classes.iloc[pairs[on_top].ravel()].value_counts().index[:2]
+        raise InputError(
+            f"In {name}, {on_top.mean():.0%} of the cells lie within {_ON_TOP_UM} µm of another (mostly "
+            f"{' and '.join(commonest)}). If each cell is there twice, delete one set or choose the other with "
+            "--class. If not, check --pixel-size and the unit of the positions."
+        )
+
+
+def _refuse_ours_and_others(ours_um: NDArray[np.float64], others_um: NDArray[np.float64], name: str) -> None:
+    from scipy.spatial import KDTree
+
+    fewer, more = sorted((ours_um, others_um), key=len)
+    twins = np.isfinite(KDTree(more).query(fewer, distance_upper_bound=_SAME_CELL_UM)[0]).sum()
     if twins >= max(_FEWEST_TWINS, _TWIN_SHARE * len(fewer)):
         raise InputError(
             f"In {name}, {twins:,} cells were detected both by qpmihc and by another tool, and would count twice. "

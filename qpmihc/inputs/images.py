@@ -5,23 +5,26 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import visible_in
-from qpmihc.core.objects import Objects, concat_objects
+from qpmihc.core.objects import Objects, concat_objects, make_objects
 from qpmihc.core.progress import say
+from qpmihc.core.regions import drawn_areas
 from qpmihc.core.units import PixelSize, PixelSizeLike, as_pixel_size
 from qpmihc.inputs.formats import read_objects
+from qpmihc.inputs.viewers import VIEWER_SUFFIXES, holds_annotations
 from qpmihc.qupath.project import Entry, open_project
 from qpmihc.slides.companions import one_file_a_slide
 from qpmihc.slides.open import IMAGE_SUFFIXES, open_slide
 from qpmihc.slides.slide import Slide
 
 _SAME_SCALE = 0.02
-_BESIDE = re.compile(r"(\.geojson(\.gz|\.zip)?|([-_ ]points)?\.tsv)$", re.IGNORECASE)
+_BESIDE = re.compile(r"(\.geojson(\.gz|\.zip)?|([-_ ]points)?\.tsv|\.xml|\.annotations|\.ndpa)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -62,14 +65,25 @@ class ImageInput:
     def objects(self) -> Objects:
         if self.entry is not None and not self.object_files:
             return self.entry.objects()
-        return _read(self.object_files)
+        return _read(self.object_files, self.path)
 
     def annotations(self) -> Objects:
         """Annotations and TMA cores only."""
         if self.entry is not None and not self.object_files:
             return self.entry.annotations()
-        objects = _read(self.object_files)
+        objects = _read(self.object_files, self.path)
         return objects[objects["object_type"].isin(["annotation", "tma_core"])]
+
+    def roi_objects(self) -> Objects:
+        """What the `roi` file holds; nothing if there is none."""
+        if self.roi is None:
+            return make_objects()
+        if self.roi.suffix.lower() in VIEWER_SUFFIXES and self.entry and len(self.entry.placement) > 1:
+            raise InputError(
+                f"The project shows {self.label} turned or cropped, so the regions of {self.roi.name} would lie "
+                "elsewhere. Give the image file in place of the project."
+            )
+        return read_objects(self.roi, self.path)
 
     def slide(self, z: int = 0, t: int = 0) -> Slide:
         if self.pixels is not None:
@@ -80,8 +94,21 @@ class ImageInput:
         return open_slide(self.path, self.pixel_size_um, z=z, t=t)
 
 
-def _read(files: Sequence[Path]) -> Objects:
-    return concat_objects(map(read_objects, files))
+def _read(files: Sequence[Path], image: Path | None) -> Objects:
+    """Regions from QuPath take the place of another viewer's, from which they may have been redrawn."""
+    from_viewers = [file for file in files if file.suffix.lower() in VIEWER_SUFFIXES]
+    objects = concat_objects(read_objects(file) for file in files if file not in from_viewers)
+    if not from_viewers:
+        return objects
+    if len(drawn_areas(objects)):
+        _say_once(f"Not used, since the GeoJSON beside it has regions: {from_viewers[0].name}")
+        return objects
+    drawn = concat_objects(read_objects(file, image) for file in from_viewers)
+    is_repeated = drawn[["class"]].assign(outline=drawn.normalize().to_wkb()).duplicated()
+    return concat_objects([objects, drawn[~is_repeated]])
+
+
+_say_once = cache(say)
 
 
 def open_inputs(
@@ -179,11 +206,18 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def object_files(files: list[Path], images: list[Path]) -> dict[Path, tuple[Path, ...]]:
-    """For `a.ome.tif`: `a`, `a.ome` or `a.ome.tif`, followed by `.geojson`, `.tsv` or `-points.tsv`."""
+    """Each image's own files of objects.
+
+    For `a.ome.tif`: `a`, `a.ome` or `a.ome.tif`, followed by `.geojson`, `.tsv`, `-points.tsv`,
+    `.xml`, `.annotations` or `.ndpa`.
+    """
     by_stem: dict[str, list[Path]] = {}
     for file in filter(lambda file: _BESIDE.search(file.name), files):
         by_stem.setdefault(_BESIDE.sub("", file.name).casefold(), []).append(file)
-    beside = {image: tuple(file for stem in _stems(image) for file in by_stem.get(stem, ())) for image in images}
+    beside = {}
+    for image in images:
+        named_alike = [file for stem in _stems(image) for file in by_stem.get(stem, ())]
+        beside[image] = tuple(file for file in named_alike if file.suffix.lower() != ".xml" or holds_annotations(file))
     for file, count in Counter(file for found in beside.values() for file in found).items():
         if count > 1:
             names = [image.name for image, found in beside.items() if file in found]
@@ -203,6 +237,11 @@ def _say_what_is_left(folder: Path, files: list[Path], used: set[Path]) -> None:
     folders = [
         f"{child.name}/" for child in visible_in(folder) if child.is_dir() and child.name.strip("_") not in stems
     ]
-    if left := [file.name for file in files if file not in used] + folders:
-        more = f" and {len(left) - 5} more" if len(left) > 5 else ""
-        say(f"Not used, being neither an image nor named after one: {', '.join(left[:5])}{more}")
+    left = [file.name for file in files if file not in used]
+    say_not_used(left + folders, "being neither an image nor named after one")
+
+
+def say_not_used(names: Sequence[str], reason: str) -> None:
+    if names:
+        more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+        say(f"Not used, {reason}: {', '.join(names[:5])}{more}")

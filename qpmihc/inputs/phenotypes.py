@@ -1,48 +1,132 @@
-"""A cell table's classes: named in one column, or made up of the markers that several columns give."""
+"""Other tools' classes: named in one column, or made up of the markers that several columns give."""
 
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from qpmihc.core.tables import refuse_rows
-from qpmihc.qupath.rows import class_name
+from qpmihc.core.errors import InputError
+from qpmihc.core.objects import TEXT, Objects, measurement_names
+from qpmihc.core.progress import say
+from qpmihc.core.tables import plain_name, present, refuse_rows
+from qpmihc.inputs.conventions import CLASS, MARKER_COLUMN, MAYBE_CLASS, NUCLEAR_DYE
+from qpmihc.qupath.rows import class_of
 
-MARKER_COLUMN = re.compile(
-    r"Phenotype[- ](?!confidence)(.+)|(?!DAPI|Hoechst)(.+?) Positive(?: Classification)?", re.IGNORECASE
-)
 _POSITIVE = re.compile(r"1([.,]0+)?|true|y|yes|pos|positive|\+", re.IGNORECASE)
 _NEGATIVE = re.compile(r"0([.,]0+)?|false|n|no|.*neg(ative)?|[^+]*[-−]|others?|none|#?n/?a|null|", re.IGNORECASE)
+_YES_OR_NO = r"[01]([.,]0+)?|true|false|yes|no"
 _UNCLEAR = re.compile(r"[-+.,\de?]+", re.IGNORECASE)
+_NO_CLASS = ("#N/A", "N/A", "NA", "NaN", "nan", "null")
+_SHAPES = ("Feature", "Polygon", "Point", "annotation", "detection", "cell", "tile")
+"""A `type` that holds these is no class."""
+_MOST_CLASSES = 40
+
+
+def find_class_columns(table: pd.DataFrame, last_resort: tuple[str, ...] = ()) -> list[str]:
+    """The column of classes, or else the markers' columns without the nuclear dye's. Empty if there are none."""
+    named = present(table, CLASS)
+    markers = [column for column in table if MARKER_COLUMN.fullmatch(column)]
+    if named and (not markers or (table[named[0]] != "").any(axis=None)):
+        return named[:1]
+    dyes = [column for column in markers if NUCLEAR_DYE.fullmatch(plain_name(_marker_name(column)))]
+    if len(dyes) < len(markers):
+        if dyes:
+            say(f"Taken for a nuclear dye, and so for no marker: {', '.join(dyes)}.")
+        return [column for column in markers if column not in dyes]
+    others = present(table, (*MAYBE_CLASS, *last_resort))
+    return [column for column in others if holds_class_names(table[column])][:1]
+
+
+def named_column(header: Iterable[str], name: str, option: str, source: Path | str) -> str:
+    """The column that the user named with an option, as the header spells it."""
+    header = list(header)
+    if found := present(header, [name]):
+        return found[0]
+    raise InputError(f"{option}: {source} has no column {name!r}. Found: {', '.join(header)[:200]}.")
+
+
+def with_named_classes(objects: Objects) -> Objects:
+    """Objects that have no class take it from a property such as `label` or `cell_type`, if there is one."""
+    unclassed = objects["class"].isna() & objects["source"].isna()
+    for name in present(measurement_names(objects), (*CLASS, *MAYBE_CLASS)) if unclassed.any() else ():
+        texts = objects.loc[unclassed, name]
+        if texts.dtype != float and holds_class_names(texts) and not texts.isin(_SHAPES).any():
+            classes = texts.map({text: _one_class(str(text)) for text in texts.dropna().unique()})
+            return objects.assign(**{"class": objects["class"].fillna(classes.astype(TEXT))})
+    return objects
+
+
+def classes_from(objects: Objects, names: Sequence[str], source: str) -> pd.Series:
+    """Each object's class from the properties or measurements that --class-column names."""
+    header = [*measurement_names(objects), "name", "class"]
+    if not present(header, ["classification"]):
+        names = ["class" if plain_name(name) == "classification" else name for name in names]
+    columns = list(dict.fromkeys(named_column(header, name, "--class-column", source) for name in names))
+    texts = {name: objects[name].astype(TEXT).fillna("").str.removesuffix(".0") for name in columns}
+    table = pd.DataFrame(texts).set_axis(range(1, len(objects) + 1))
+    return read_classes(table, columns, Path(source)).astype(TEXT).set_axis(objects.index)
+
+
+def holds_class_names(column: pd.Series) -> bool:
+    """Whether a column holds a few words, and not numbers or each object's own name."""
+    words = {value for value in column if isinstance(value, str) and value}
+    has_letters = any(re.search(r"[^\W\d]", word) for word in words)
+    are_numbered = len(words) > 2 and len({re.sub(r"\d+", "", word) for word in words}) == 1
+    is_one_each = are_numbered and len(words) == column.count()
+    return has_letters and len(words) <= _MOST_CLASSES and not is_one_each
 
 
 def read_classes(table: pd.DataFrame, columns: list[str], path: Path) -> pd.Series:
-    """One column holds the class. Several each say whether a cell has a marker, and give classes such as `CD3: CD8`."""
-    is_marker = len(columns) > 1 or (table[columns[0]].isin(["0", "1"]).all() and MARKER_COLUMN.fullmatch(columns[0]))
-    for column in columns if is_marker else ():
-        unclear = [value for value in table[column].unique() if _UNCLEAR.fullmatch(value) and _has(value) is None]
-        refuse_rows(table[column], table[column].isin(unclear), path, "is neither positive nor negative. Write 1 or 0")
-    group = table.groupby(columns, sort=False).ngroup().to_numpy()
+    """Each row's class, from columns of text.
+
+    One column holds the class. Several each say whether a cell has a marker, and give classes
+    such as `CD3: CD8`.
+    """
+    first = columns[0]
+    are_markers = len(columns) > 1 or (
+        MARKER_COLUMN.fullmatch(first) and table[first].str.fullmatch(_YES_OR_NO, case=False).all()
+    )
+    if are_markers:
+        for column in columns:
+            _refuse_unclear(table[column], path)
+    kind_of_row = table.groupby(columns, sort=False).ngroup().to_numpy()
     kinds = table[columns].drop_duplicates().to_dict("records")
-    names = [_markers(kind) if is_marker else _one_class(kind[columns[0]]) for kind in kinds]
-    return pd.Series(np.array(names, object)[group])
+    names = [_joined_markers(kind) if are_markers else _one_class(kind[first]) for kind in kinds]
+    return pd.Series(np.array(names, object)[kind_of_row])
+
+
+def _refuse_unclear(column: pd.Series, path: Path) -> None:
+    unclear = [value for value in column.unique() if _UNCLEAR.fullmatch(value) and _has(value) is None]
+    refuse_rows(column, column.isin(unclear), path, "is neither positive nor negative. Write 1 or 0")
 
 
 def _one_class(text: str) -> str | None:
-    return None if text in ("#N/A", "NA", "null") else class_name(text.split(":"))
+    return None if text in _NO_CLASS else class_of(text)
 
 
-def _markers(cell: dict[str, str]) -> str:
+def _joined_markers(cell: dict[str, str]) -> str:
     found = []
     for column, value in cell.items():
         if has := _has(value):
-            found.append(((match := MARKER_COLUMN.fullmatch(column)) and (match[1] or match[2])) or column)
+            found.append(_marker_name(column))
         elif has is None:
             found.append(value)
-    return class_name(found) or "Negative"
+    return class_of(found) or "Negative"
+
+
+def _marker_name(column: str) -> str:
+    """`CD8` for `CD8 Positive Classification`, and `CD8 Opal 520` for R's `CD8..Opal.520..Positive`."""
+    match = MARKER_COLUMN.fullmatch(column)
+    if match is None:
+        return column
+    name = match["inform"] or match["halo"]
+    return name if " " in column else " ".join(name.replace(".", " ").split())
 
 
 def _has(value: str) -> bool | None:
     """Whether a cell has its column's marker; None for a value that is a name itself, such as `CD3+` or `Tumor`."""
-    return True if _POSITIVE.fullmatch(value) else False if _NEGATIVE.fullmatch(value) else None
+    if _POSITIVE.fullmatch(value):
+        return True
+    return False if _NEGATIVE.fullmatch(value) else None

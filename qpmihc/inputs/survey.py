@@ -21,7 +21,6 @@ from qpmihc.core.regions import (
     trim_regions,
 )
 from qpmihc.inputs.cases import case_of
-from qpmihc.inputs.formats import read_objects
 from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.settings import Settings
 from qpmihc.inputs.tma import cores_with_cases, share_among_cores
@@ -101,7 +100,7 @@ class Survey:
 def survey(image: ImageInput, settings: Settings, annotations: Objects | None = None) -> Survey:
     """Raises NoRegion for an image to skip. Pass the image's annotations if they have been read already."""
     annotations = image.annotations() if annotations is None else annotations
-    given = read_objects(image.roi) if image.roi else annotations
+    given = image.roi_objects() if image.roi else annotations
     drawn = _drawn_regions(image, given.reset_index(drop=True), settings)
     annotations = _together(given, annotations) if image.roi else annotations.reset_index(drop=True)
     plane = plane_of(drawn, image.label)
@@ -147,7 +146,7 @@ def check_classes(images: Sequence[ImageInput], settings: Settings) -> None:
         if not any(unseen.values()):
             return
         try:
-            areas = drawn_areas(concat_objects([image.annotations(), *map(read_objects, filter(None, [image.roi]))]))
+            areas = drawn_areas(concat_objects([image.annotations(), image.roi_objects()]))
         except InputError:
             continue  # reported with the image's own result
         seen |= set(areas["class"])

@@ -13,41 +13,63 @@ import shapely
 
 from qpmihc.core.classes import to_hex
 from qpmihc.core.geometry import Shapes
-from qpmihc.core.objects import TEXT, Objects
+from qpmihc.core.objects import COLUMNS, TEXT, Objects
 from qpmihc.qupath.colors import unpack
-from qpmihc.qupath.rows import MISSING_CORE, OBJECT_TYPES, MeasurementTable, build_objects, class_name
-
-MAX_BYTES = 2**31
+from qpmihc.qupath.rows import (
+    MISSING_CORE,
+    OBJECT_TYPES,
+    MeasurementTable,
+    build_objects,
+    class_of,
+    from_text,
+    object_type_of,
+    refuse_huge_table,
+)
 
 _WKB_TYPES = {"Point": 1, "LineString": 2, "Polygon": 3, "MultiPoint": 4, "MultiLineString": 5, "MultiPolygon": 6}
-_OBJECT_TYPES = OBJECT_TYPES | {name: name for name in OBJECT_TYPES.values()} | {"tmaCore": "tma_core"}
+_KNOWN_PROPERTIES = {
+    *COLUMNS,
+    *("objectType", "classification", "measurements", "colorRGB", "isLocked", "isMissing", "parentId"),
+    *("childObjects", "children", "qpmihcSource", "qpmihcColumns"),
+}
 
 Feature = dict[str, Any]
 Row = dict[str, Any]
 
 
 def read_geojson(file: IO[bytes]) -> Objects:
-    """Raises ValueError, or the error of a wrong type or a missing key, for a file that is not GeoJSON."""
-    found = list(_features(json.loads(_contents(file), object_hook=_with_wkb), None))
-    shapes = _shapes([feature["geometry"] for feature, _ in found])
-    nuclei = _shapes([feature.get("nucleusGeometry") for feature, _ in found])
-    columns = {name: [row[name] for _, row in found] for name in (found[0][1] if found else ())}
-    objects = build_objects(shapes, nuclei, columns, _tables(columns.pop("measurements", [])))
-    extras = pd.DataFrame([(feature.get("properties") or {}).get("qpmihcColumns", {}) for feature, _ in found])
-    for name, column in extras.items():
+    """Properties that QuPath does not know become further columns, of numbers or of text.
+
+    Raises ValueError, or the error of a wrong type or a missing key, for a file that is not GeoJSON.
+    """
+    found = list(_features(json.load(file, object_hook=_with_wkb), None))
+    features, rows = [feature for feature, _ in found], [row for _, row in found]
+    shapes = _shapes([feature["geometry"] for feature in features])
+    nuclei = _shapes([feature.get("nucleusGeometry") for feature in features])
+    columns = {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
+    tables = _tables(columns.pop("measurements", []))
+    properties = [feature.get("properties") or {} for feature in features]
+    columns |= _other_columns(properties)
+    objects = build_objects(shapes, nuclei, columns, tables)
+    for name, column in pd.DataFrame([own.get("qpmihcColumns", {}) for own in properties]).items():
         values = column.where(column.notna(), None).tolist()
         is_geometry = any(isinstance(value, dict) for value in values)
         objects[name] = gpd.GeoSeries(_shapes(values)) if is_geometry else pd.array(values, dtype=TEXT)
     return objects
 
 
-def _contents(file: IO[bytes]) -> bytearray:
-    contents = bytearray()
-    while block := file.read(2**24):
-        contents += block
-        if len(contents) > MAX_BYTES:
-            raise ValueError(f"it holds over {MAX_BYTES / 2**30:g} GB of text")
-    return contents
+def _other_columns(properties: list[dict[str, Any]]) -> dict[str, Any]:
+    names = sorted(set().union(*properties) - _KNOWN_PROPERTIES)
+    refuse_huge_table(len(properties), len(names))
+    columns: dict[str, Any] = {}
+    for name in names:
+        values = [own.get(name) for own in properties]
+        kinds = set(map(type, values)) - {type(None)}
+        if kinds <= {int, float, bool}:
+            columns[name] = np.array(values, float)
+        elif str in kinds:
+            columns[name] = pd.array([_text(value) for value in values], dtype=TEXT)
+    return columns
 
 
 def _with_wkb(node: dict[str, Any]) -> dict[str, Any]:
@@ -55,9 +77,8 @@ def _with_wkb(node: dict[str, Any]) -> dict[str, Any]:
     if isinstance(node.get("coordinates"), list) and node.get("type") in _WKB_TYPES:
         node["wkb"] = _wkb(_WKB_TYPES[node["type"]], node.pop("coordinates"))
     elif node.get("type") == "GeometryCollection":
-        node["wkb"] = struct.pack("<BII", 1, 7, len(node["geometries"])) + b"".join(
-            g["wkb"] for g in node["geometries"]
-        )
+        parts = [part["wkb"] for part in node["geometries"]]
+        node["wkb"] = struct.pack("<BII", 1, 7, len(parts)) + b"".join(parts)
     return node
 
 
@@ -103,29 +124,29 @@ def _features(node: Any, parent_id: str | None) -> Iterator[tuple[Feature, Row]]
 
 def _object_type(feature: Feature, properties: dict[str, Any]) -> str:
     name = properties.get("objectType") or properties.get("object_type") or properties.get("type") or feature.get("id")
-    return _OBJECT_TYPES.get(str(name), "annotation")
+    return object_type_of(name, "annotation")
 
 
 def _row(feature: Feature, properties: dict[str, Any], object_type: str, parent_id: str | None) -> Row:
-    classification = properties.get("classification") or {}
-    if isinstance(classification, str):
-        classification = {"name": classification}
-    measurements = properties.get("measurements") or {}
+    classification = from_text(properties.get("classification", properties.get("class")))
+    class_color = _color(classification) if isinstance(classification, dict) else None
+    measurements = from_text(properties.get("measurements")) or {}
     if isinstance(measurements, list):
         measurements = {measurement["name"]: measurement["value"] for measurement in measurements}
-    metadata = {key: str(value) for key, value in (properties.get("metadata") or {}).items() if value is not None}
+    stated = from_text(properties.get("metadata")) or {}
+    metadata = {key: str(value) for key, value in stated.items() if value is not None}
     if properties.get("isMissing"):
         metadata[MISSING_CORE] = "true"
     plane = feature["geometry"].get("plane", {})
     return {
-        "class": _class_name(classification),
+        "class": class_of(classification),
         "object_type": object_type,
         "name": _text(properties.get("name")),
         "id": None if feature.get("id") in OBJECT_TYPES else _text(feature.get("id")),
         "parent_id": _text(properties.get("parentId", parent_id)),
         "z": int(plane.get("z", 0)),
         "t": int(plane.get("t", 0)),
-        "color": _color(properties) or _color(classification),
+        "color": _color(properties) or class_color,
         "metadata": metadata or None,
         "source": _text(properties.get("qpmihcSource")),
         "measurements": measurements,
@@ -137,13 +158,6 @@ def _tables(measurements: list[dict[str, Any]]) -> list[MeasurementTable]:
     for row, own in enumerate(measurements):
         rows_with[tuple(own)].append(row)
     return [(names, rows, [list(measurements[row].values()) for row in rows]) for names, rows in rows_with.items()]
-
-
-def _class_name(classification: dict[str, Any]) -> str | None:
-    names = classification.get("names") or (classification.get("name") or "").split(":")
-    if parent := classification.get("parentClass"):
-        names = [_class_name(parent), *names]
-    return class_name(names)
 
 
 def _color(owner: dict[str, Any]) -> str | None:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import shapely
 
 from qpmihc.core.objects import TEXT, Objects, make_objects
-from qpmihc.qupath.rows import sound_shapes
+from qpmihc.qupath.rows import class_of, object_type_of, sound_shapes
 
 FORMAT_VERSION = 1
 
@@ -73,6 +73,11 @@ def _read_others(file: Path | IO[bytes]) -> Objects:
             raise ValueError(f"its column {axis} does not hold the numbers of planes, so it needs another name")
     if "metadata" in columns:
         columns["metadata"] = _metadata(columns["metadata"])
+    # What geopandas makes of QuPath's GeoJSON keeps its names.
+    if "classification" in columns and "class" not in columns:
+        columns["class"] = [class_of(value) for value in columns.pop("classification")]
+    if "objectType" in columns and "object_type" not in columns:
+        columns["object_type"] = [object_type_of(value, "annotation") for value in columns.pop("objectType")]
     return make_objects(sound_shapes(shapely.force_2d(frame.geometry.to_numpy())), columns)
 
 

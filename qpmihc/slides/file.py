@@ -1,5 +1,6 @@
-"""What every reader of a file shares: reopening, retrying, choosing a scene, and errors that name the place."""
+"""What every reader of a file shares: reopening, retrying, choosing a series, and errors that name the place."""
 
+import re
 import threading
 import time
 from abc import abstractmethod
@@ -19,6 +20,9 @@ OPAQUE = 192
 
 _PLAUSIBLE_UM = (0.01, 20.0)
 """A larger pixel is a printing resolution that some program filled in: 72 dpi is 353 µm, and 1,200 dpi is 21 µm."""
+_MOST_FLAT_PIXELS, _OVERVIEW_SIDE = 10**10, 3000
+"""Tissue is found on an overview of about this side, which must not be made from more pixels than these."""
+_UNSUPPORTED = re.compile(r"unsupported (transfer syntax|(tiff )?compression)", re.IGNORECASE)
 _ASSOCIATED = {"label", "macro", "macro mask", "overview", "thumbnail", "map"}
 
 
@@ -26,7 +30,9 @@ class ReadError(InputError):
     """Pixels could not be read, even after retries."""
 
 
-class Scene(NamedTuple):
+class StoredImage(NamedTuple):
+    """One of the images that a file holds."""
+
     series: int
     name: str
     size: tuple[int, int]
@@ -83,6 +89,11 @@ def damaged(name: str, window: Window, downsample: Downsample, cause: Exception)
 
 
 def unreadable(name: str, cause: object) -> InputError:
+    if _UNSUPPORTED.search(str(cause)):
+        return InputError(
+            f"{name}: compression not supported ({cause}). Export it with JPEG or JPEG 2000 compression, or from "
+            "QuPath as OME-TIFF."
+        )
     return InputError(
         f"{name} cannot be opened as an image ({cause}). It may be damaged or only partly copied: copy it again, or "
         "export it from QuPath as OME-TIFF."
@@ -99,6 +110,16 @@ def opening(name: str) -> Iterator[None]:
         raise unreadable(name, error) from error
 
 
+def require_pyramid(name: str, sizes: Sequence[tuple[int, int]]) -> None:
+    """Refuse a huge image that has no small level to look it over in. `sizes` are its levels', the largest first."""
+    detailed = [width * height for width, height in sizes if max(width, height) >= _OVERVIEW_SIDE]
+    if min(detailed, default=0) > _MOST_FLAT_PIXELS:
+        raise InputError(
+            f"{name} has {sizes[0][0]:,} × {sizes[0][1]:,} pixels and no pyramid, and the limit for such a file is "
+            f"{_MOST_FLAT_PIXELS / 1e9:g} gigapixels. Export it from QuPath as a pyramidal OME-TIFF."
+        )
+
+
 def stated_pixel_size(read: Callable[[], Sequence[Any]]) -> PixelSize | None:
     """The (x, y) in µm that `read` takes from a file's metadata, unless it is missing, garbled or a placeholder."""
     try:
@@ -108,13 +129,13 @@ def stated_pixel_size(read: Callable[[], Sequence[Any]]) -> PixelSize | None:
     return (x, y) if all(_PLAUSIBLE_UM[0] <= size <= _PLAUSIBLE_UM[1] for size in (x, y)) else None
 
 
-def choose_scene(name: str, scenes: Sequence[Scene], series: int | None) -> int:
+def choose_series(name: str, scenes: Sequence[StoredImage], series: int | None) -> int:
     """The series asked for, or else the only one that is not a label, a macro image or a thumbnail."""
     proper = [scene for scene in scenes if scene.name.lower().removesuffix(" image") not in _ASSOCIATED]
     wanted = proper if series is None else [scene for scene in scenes if scene.series == series]
     if len(wanted) == 1:
         return wanted[0].series
-    listed = "; ".join(f"series {series} '{name}', {size[0]} × {size[1]}" for series, name, size in proper[:20])
+    listed = "; ".join(f"series {one.series} '{one.name}', {one.size[0]} × {one.size[1]}" for one in proper[:20])
     problem = f"holds {len(proper)} images" if series is None else f"has no series {series}"
     raise InputError(f"{name} {problem} ({listed}). Add it to a QuPath project, where each image is an entry.")
 

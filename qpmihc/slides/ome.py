@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring, tostring
 from tifffile import TiffFile
 
 from qpmihc.core.errors import InputError
-from qpmihc.slides.file import Scene, choose_scene
+from qpmihc.slides.file import StoredImage, choose_series
 
 
 class OmeImages:
@@ -41,17 +41,17 @@ class OmeImages:
     def describe_one(self, name: str, series: int | None) -> str:
         """The XML without the other images: tifffile would open all their files, and number only those it finds."""
         offered = self.own if series is None and self.own else self.files
-        chosen = choose_scene(name, [self._scene(one) for one in offered], series)
+        chosen = choose_series(name, [self._scene(one) for one in offered], series)
         if missing := sorted(file.name for file in self.files[chosen] - {self._path} if not file.is_file()):
             raise InputError(f"{name} has planes in {missing[0]}, which is not beside it. Copy the whole set of files.")
         root = Element(self._root.tag, {"UUID": self._id} if self._id else {})
         root.extend([self._images[chosen], *self._root.findall("{*}StructuredAnnotations")])
         return tostring(root, "unicode")
 
-    def _scene(self, series: int) -> Scene:
+    def _scene(self, series: int) -> StoredImage:
         image = self._images[series]
         pixels = image.findall("{*}Pixels")[0].attrib
-        return Scene(series, image.get("Name", ""), (int(pixels["SizeX"]), int(pixels["SizeY"])))
+        return StoredImage(series, image.get("Name", ""), (int(pixels["SizeX"]), int(pixels["SizeY"])))
 
 
 def _description(file: Path) -> str | bytes | None:

@@ -8,7 +8,7 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.units import PixelSizeLike, as_pixel_size
 from qpmihc.slides.slide import Slide
 
-_SNAPSHOTS = (".png", ".jpg", ".jpeg", ".bmp")
+_SNAPSHOTS = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp")
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".svs")
 OPENSLIDE_SUFFIXES = (".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".dcm")
 _SLIDEIO = (".vsi", ".czi")
@@ -26,10 +26,36 @@ def open_slide(
     crop_to_bounds: bool = True,
     size: tuple[int, int] | None = None,
 ) -> Slide:
-    """Open one plane of an image, in the frame that QuPath shows. Pixels are as stored: no ICC profile is applied.
+    """Open one plane of an image, in the frame that QuPath shows.
 
-    `pixel_size_um` overrides the file's. `series` chooses among a file's images, from 0. `size` is a QuPath project's
-    record of the width and height, by which a VSI scan is chosen instead.
+    No ICC profile is applied. Brightfield is given as 8-bit RGB, even where a camera saved it with
+    48 bits or ImageJ as a composite. Other channels keep their stored values.
+
+    Parameters
+    ----------
+    path : str or path
+        A scanner's slide, a TIFF, or a camera's PNG, JPEG or BMP.
+    pixel_size_um : float, (float, float) or str, optional
+        µm a full-resolution pixel, along x and y. It takes the place of the file's own.
+    series : int, optional
+        Which of the file's images to open, from 0. Needed only if it holds several scans.
+    z, t : int
+        The z-slice and the time point, from 0.
+    crop_to_bounds : bool
+        Whether to crop to the scanned area that the file states, as QuPath does.
+    size : (int, int), optional
+        The width and height that a QuPath project records. A VSI scan is chosen by them.
+
+    Returns
+    -------
+    Slide
+        Has `size` in pixels, `pixel_size_um` (None if unknown) and `channels`. No pixels are kept
+        until they are read. It can be pickled, and read from several threads.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, of an unknown kind, or has no such series or plane.
     """
     from qpmihc.slides.file import opening
     from qpmihc.slides.views import Cropped
@@ -45,6 +71,7 @@ def open_slide(
 
 
 def _open(path: Path, series: int | None, z: int, t: int, size: tuple[int, int] | None) -> Slide:
+    from qpmihc.slides.brightfield import as_brightfield
     from qpmihc.slides.isolated import IsolatedSlide
 
     suffix = path.suffix.lower()
@@ -56,11 +83,11 @@ def _open(path: Path, series: int | None, z: int, t: int, size: tuple[int, int] 
     if suffix in _SNAPSHOTS:
         from qpmihc.slides.snapshot import Snapshot
 
-        return _only_plane(Snapshot(path), series, z, t)
+        return _only_plane(as_brightfield(Snapshot(path)), series, z, t)
     if suffix in TIFF_SUFFIXES and not _needs_openslide(path):
         from qpmihc.slides.tiff import TiffSlide
 
-        return TiffSlide(path, series, z, t)
+        return as_brightfield(TiffSlide(path, series, z, t))
     # Some damaged files crash OpenSlide and slideio, so neither is ever loaded in this process.
     if suffix in _SLIDEIO:
         return IsolatedSlide(partial(_with_slideio, path, series, z, t, size))
@@ -68,9 +95,9 @@ def _open(path: Path, series: int | None, z: int, t: int, size: tuple[int, int] 
 
 
 def _only_plane(slide: Slide, series: int | None, z: int, t: int) -> Slide:
-    from qpmihc.slides.file import Scene, check_plane, choose_scene
+    from qpmihc.slides.file import StoredImage, check_plane, choose_series
 
-    choose_scene(slide.name, [Scene(0, slide.name, slide.size)], series)
+    choose_series(slide.name, [StoredImage(0, slide.name, slide.size)], series)
     check_plane(slide.name, z, t)
     return slide
 
@@ -79,7 +106,7 @@ def _needs_openslide(path: Path) -> bool:
     """Whether a TIFF's tiles overlap, are padded or are coded in a way that only OpenSlide puts right."""
     import tifffile
 
-    from qpmihc.slides.helpers import in_helper
+    from qpmihc.slides.isolated import in_helper
 
     with tifffile.TiffFile(path) as tiff:
         if not tiff.pages or tiff.is_ome or tiff.is_qpi or not (tiff.pages.first.is_tiled or tiff.is_ndpi):
@@ -104,6 +131,7 @@ def _with_openslide(path: Path) -> Slide:
 
 
 def _with_slideio(path: Path, series: int | None, z: int, t: int, size: tuple[int, int] | None) -> Slide:
+    from qpmihc.slides.brightfield import as_brightfield
     from qpmihc.slides.vsi_czi import SlideioSlide
 
-    return SlideioSlide(path, series, z, t, size)
+    return as_brightfield(SlideioSlide(path, series, z, t, size))

@@ -7,7 +7,7 @@ import numpy as np
 import openslide
 
 from qpmihc.core.errors import InputError
-from qpmihc.slides.file import OPAQUE, FileSlide, stated_pixel_size
+from qpmihc.slides.file import OPAQUE, FileSlide, require_pyramid, stated_pixel_size
 from qpmihc.slides.pyramid import stored_level
 from qpmihc.slides.slide import RGB, Channel, Patch, Window
 
@@ -23,6 +23,7 @@ class ScannerSlide(FileSlide):
             raise InputError(f"{self.name} holds no scan. Copy the folder {path.stem} along with it.")
         stated = self.handle.properties
         self.size = self.handle.dimensions
+        require_pyramid(self.name, self.handle.level_dimensions)
         self.pixel_size_um = stated_pixel_size(lambda: (stated["openslide.mpp-x"], stated["openslide.mpp-y"]))
         self.levels = [stored_level(size, self.size) for size in self.handle.level_dimensions]
         self.is_pyramid = len(self.levels) > 1

@@ -41,10 +41,8 @@ class Window(NamedTuple):
 
     def intersection(self, other: "Window") -> "Window":
         x, y = max(self.x, other.x), max(self.y, other.y)
-        right, bottom = (
-            min(self.x + self.width, other.x + other.width),
-            min(self.y + self.height, other.y + other.height),
-        )
+        right = min(self.x + self.width, other.x + other.width)
+        bottom = min(self.y + self.height, other.y + other.height)
         return Window(x, y, max(right - x, 0), max(bottom - y, 0))
 
     def slices_in(self, outer: "Window") -> tuple[slice, slice]:

@@ -8,14 +8,15 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from qpmihc.core.errors import InputError
-from qpmihc.core.units import PixelSizeLike
+from qpmihc.core.units import PixelSize, PixelSizeLike
 from qpmihc.slides.array import ArraySlide, numbered_channels
+from qpmihc.slides.brightfield import as_brightfield
 from qpmihc.slides.file import OPAQUE, FileSlide, opening, unreadable
 from qpmihc.slides.pyramid import Level
-from qpmihc.slides.slide import Patch, Window
+from qpmihc.slides.slide import RGB, Patch, Slide, Window
 
 MAX_PIXELS = 175_000_000
 
@@ -36,11 +37,14 @@ class Snapshot(FileSlide):
             self.size, self.pixel_size_um, self.levels = image.size, None, [Level(image.size)]
             if image.mode in _GREY:
                 self.channels, self.dtype = numbered_channels(1), np.dtype(_GREY[image.mode])
+            elif _is_deep(image):
+                self.dtype = np.dtype(np.uint16)
             image.verify()
 
     def _connect(self) -> ArraySlide:
-        with _opened(io.BytesIO(self.path.read_bytes()), self.name, MAX_PIXELS) as image:
-            return ArraySlide(_pixels(image), imaged=_imaged(image))
+        data = self.path.read_bytes()
+        with _opened(io.BytesIO(data), self.name, MAX_PIXELS) as image:
+            return _decoded(image, data, self.name)
 
     def _read(self, index: int, window: Window) -> Patch:
         return self.handle.read_level(index, window)
@@ -49,30 +53,40 @@ class Snapshot(FileSlide):
 class Upload(ArraySlide):
     orientation: int = 1
     """The EXIF orientation, 1 to 8, which has not been applied."""
+    stated_pixel_size_um: PixelSize | None = None
+    """The file's own, which only a TIFF can have."""
 
 
 def snapshot_from_bytes(data: bytes, name: str, pixel_size_um: PixelSizeLike | None, max_pixels: int) -> Upload:
     """Decode an image in memory, to the pixels that its file would give."""
     if data.startswith(_TIFF_STARTS):
-        (pixels, imaged), orientation = _decode_tiff(data, name, max_pixels)
-        slide = Upload(pixels, pixel_size_um, name, imaged)
+        slide, orientation = _open_tiff(data, name, max_pixels)
     else:
         with _opened(io.BytesIO(data), name, max_pixels) as image:
+            slide = as_brightfield(_decoded(image, data, name))
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-            slide = Upload(_pixels(image), pixel_size_um, name, _imaged(image))
-    slide.orientation = orientation if orientation in range(1, 9) else 1
-    return slide
+    if slide.channels == RGB:
+        slide.require_rgb()
+    pixels, imaged = slide.read_scaled(slide.grid())
+    upload = Upload(pixels, pixel_size_um, name, None if imaged.all() else imaged)
+    upload.orientation = orientation if orientation in range(1, 9) else 1
+    upload.stated_pixel_size_um = slide.pixel_size_um
+    return upload
 
 
-def _decode_tiff(data: bytes, name: str, max_pixels: int) -> tuple[Patch, int]:
+def _open_tiff(data: bytes, name: str, max_pixels: int) -> tuple[Slide, int]:
+    """With its EXIF orientation."""
     from qpmihc.slides.tiff import TiffSlide
 
     with opening(name):
         tiff = TiffSlide(Path(name), None, 0, 0, data)
-    tiff.require_rgb()
     if tiff.size[0] * tiff.size[1] > max_pixels or tiff.values_held > 8 * max_pixels:
         raise _too_large(name, max_pixels)
-    return tiff.read_scaled(tiff.grid()), tiff.orientation
+    if tiff.plane_count > 1:
+        raise InputError(f"{name} holds {tiff.plane_count} pictures. Save each field as a file of its own.")
+    slide = as_brightfield(tiff)
+    slide.require_rgb()
+    return slide, tiff.orientation
 
 
 def _too_large(name: str, max_pixels: int) -> InputError:
@@ -82,15 +96,14 @@ def _too_large(name: str, max_pixels: int) -> InputError:
 
 
 @contextmanager
-def _opened(source: Path | io.BytesIO, name: str, max_pixels: int) -> Iterator[Image.Image]:
+def _opened(source: Path | io.BytesIO, name: str, max_pixels: int) -> Iterator[ImageFile.ImageFile]:
     try:
         with Image.open(source, formats=_FORMATS) as image:
             if image.width * image.height > max_pixels:
                 raise _too_large(name, max_pixels)
-            # Pillow keeps the top 8 of 16 bits, which leaves a 12-bit camera's picture black.
-            is_deep = image.mode in _COLOUR and image.format == "PNG" and ";16" in str(image.tile[0].args)
-            if is_deep or image.mode not in (*_GREY, *_COLOUR):
-                kind = "16-bit " * is_deep + image.mode
+            is_deep_grey = _is_deep(image) and "RGB" not in str(image.tile[0].args)
+            if is_deep_grey or image.mode not in (*_GREY, *_COLOUR):
+                kind = "16-bit grey with transparency" if is_deep_grey else image.mode
                 raise InputError(f"{name} is stored as {kind}, which cannot be read. Save it as 8-bit RGB.")
             yield image
     except Image.DecompressionBombError:
@@ -98,8 +111,23 @@ def _opened(source: Path | io.BytesIO, name: str, max_pixels: int) -> Iterator[I
     except UnidentifiedImageError:
         cause = "it is not what its name says" if isinstance(source, Path) else "it is not PNG, JPEG, BMP or TIFF"
         raise unreadable(name, cause) from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise unreadable(name, error) from error
+
+
+def _is_deep(image: ImageFile.ImageFile) -> bool:
+    """Pillow keeps the top 8 of a colour's 16 bits, which leaves a 12-bit camera's picture black."""
+    return image.mode in _COLOUR and image.format == "PNG" and ";16" in str(image.tile[0].args)
+
+
+def _decoded(image: ImageFile.ImageFile, data: bytes, name: str) -> ArraySlide:
+    if not _is_deep(image):
+        return ArraySlide(_pixels(image), name=name, imaged=_imaged(image))
+    from imagecodecs import png_decode
+
+    samples = png_decode(data)
+    imaged = samples[..., 3] >> 8 >= OPAQUE if samples.shape[2] > len(RGB) else None
+    return ArraySlide(samples[..., : len(RGB)], name=name, imaged=imaged, channels=RGB)
 
 
 def _pixels(image: Image.Image) -> NDArray:

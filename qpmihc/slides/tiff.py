@@ -12,7 +12,16 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from qpmihc.core.errors import InputError
 from qpmihc.slides import tiff_metadata
-from qpmihc.slides.file import OPAQUE, FileSlide, Scene, check_plane, choose_scene, damaged, unreadable
+from qpmihc.slides.file import (
+    OPAQUE,
+    FileSlide,
+    StoredImage,
+    check_plane,
+    choose_series,
+    damaged,
+    require_pyramid,
+    unreadable,
+)
 from qpmihc.slides.ome import OmeImages
 from qpmihc.slides.pyramid import Level, stored_level
 from qpmihc.slides.slide import Patch, Window
@@ -23,6 +32,8 @@ MASK_DESCRIPTION = "imaged area"
 
 _COLOUR = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.PALETTE)
 _DECODED_TO_RGB = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.JPEG2000)
+_ONLY_ALPHA = ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+_THUMBNAIL_SIDE = 1024
 
 
 class _Source(NamedTuple):
@@ -48,12 +59,13 @@ class TiffSlide(FileSlide):
             # From a negative size, tifffile's search for series walks backwards for ever.
             if len(tiff.pages) and min(tiff.pages.first.shaped) < 0:
                 raise unreadable(self.name, "its size is negative")
-            scenes = [Scene(index, one.name, _size(one)) for index, one in enumerate(tiff.series) if _is_scene(one)]
+            scenes = _stored_images(tiff)
             if not scenes:
                 raise unreadable(self.name, "it holds no image")
-            self._series = choose_scene(self.name, scenes, series)
+            self._series = choose_series(self.name, scenes, series)
             if len(images.files) > 1 and tiff.series[0].kind != "ome":
                 raise unreadable(self.name, "its pixels are not as its OME description says")
+            require_pyramid(self.name, [_size(level) for level in _levels(tiff.series[self._series])])
             self._describe(tiff)
             self._handle = self._sources(tiff)
         self.levels = [source.level for source in self._handle]
@@ -72,14 +84,11 @@ class TiffSlide(FileSlide):
         self.orientation = int(page.tags.valueof("Orientation", 1))
         is_colour = page.photometric in _COLOUR and len(pages) == 1
         self._palette = _palette(page.colormap) if is_colour and page.photometric == PHOTOMETRIC.PALETTE else None
-        self._stored = len(pages) * page.samplesperpixel, np.dtype(page.dtype.name)
-        self._has_alpha = len(pages) == 1 and page.extrasamples in [
-            (EXTRASAMPLE.ASSOCALPHA,),
-            (EXTRASAMPLE.UNASSALPHA,),
-        ]
-        self.dtype = np.dtype(np.uint8) if self._palette is not None else self._stored[1]
+        self._samples, self._stored_dtype = len(pages) * page.samplesperpixel, np.dtype(page.dtype.name)
+        self._has_alpha = len(pages) == 1 and page.extrasamples in _ONLY_ALPHA
+        self.dtype = np.dtype(np.uint8) if self._palette is not None else self._stored_dtype
         if not is_colour:
-            self.channels = tiff_metadata.channels(tiff, self._series, pages, self._stored[0] - self._has_alpha)
+            self.channels = tiff_metadata.channels(tiff, self._series, pages, self._samples - self._has_alpha)
 
     def _pages(self, series: Any) -> list[Any]:
         """The pages of the wanted plane, one a channel. Pages on an axis that the file does not name are z-slices."""
@@ -87,6 +96,7 @@ class TiffSlide(FileSlide):
         axes, shape = series.axes[:outer], series.shape[:outer]
         axes = axes if "Z" in axes else re.sub("[IQ]", "Z", axes, count=1)
         sizes = dict(zip(axes, shape, strict=True))
+        self.plane_count = sizes.get("Z", 1) * sizes.get("T", 1)
         check_plane(self.name, self._z, self._t, sizes.get("Z", 1), sizes.get("T", 1))
         chosen = tuple({"Z": self._z, "T": self._t}.get(axis, slice(None)) for axis in axes)
         pages = [series[int(index)] for index in np.arange(np.prod(shape, dtype=int)).reshape(shape)[chosen].flat]
@@ -97,7 +107,7 @@ class TiffSlide(FileSlide):
     def _sources(self, tiff: TiffFile) -> list[_Source]:
         masks = _masks(tiff)
         stored, reduced = [], []
-        for series in tiff.series[self._series].levels:
+        for series in _levels(tiff.series[self._series]):
             planes = [Plane(page, sample) for page in self._pages(series) for sample in range(page.keyframe.shaped[0])]
             level = stored_level(planes[0].size, self.size)
             stored.append(_Source(level, planes, 1, masks.get(level.size)))
@@ -107,10 +117,9 @@ class TiffSlide(FileSlide):
     @property
     def values_held(self) -> int:
         """How many values a read of the whole image decodes."""
-        planes = self.handle[0].planes
-        return self._stored[0] * math.prod(
-            -(-side // tile) * tile for side, tile in zip(self.size, planes[0].tile, strict=True)
-        )
+        tile_size = self.handle[0].planes[0].tile
+        padded = [math.ceil(side / tile) * tile for side, tile in zip(self.size, tile_size, strict=True)]
+        return self._samples * math.prod(padded)
 
     def _open(self) -> TiffFile:
         options: dict[str, Any] = {"omexml": self._xml, "is_mmstack": False, "is_shaped": False} if self._xml else {}
@@ -125,7 +134,7 @@ class TiffSlide(FileSlide):
 
     def _read(self, index: int, window: Window) -> Patch:
         _, planes, reduction, mask = self.handle[index]
-        pixels = np.empty((window.height, window.width, self._stored[0]), self._stored[1])
+        pixels = np.empty((window.height, window.width, self._samples), self._stored_dtype)
         imaged = np.ones(pixels.shape[:2], bool)
         for plane, part in zip(planes, np.split(pixels, len(planes), axis=2), strict=True):
             self._fill(Patch(part, imaged), plane, index, window, reduction)
@@ -156,9 +165,28 @@ def _size(series: Any) -> tuple[int, int]:
     return series.keyframe.imagewidth, series.keyframe.imagelength
 
 
-def _is_scene(series: Any) -> bool:
-    """A camera's embedded preview is not."""
-    return not series.keyframe.is_reduced and not series.keyframe.is_mask
+def _stored_images(tiff: TiffFile) -> list[StoredImage]:
+    """Without masks and flagged previews. A preview that a camera has not flagged is named as a thumbnail."""
+    largest = max(map(_size, tiff.series), key=math.prod, default=(0, 0))
+    found = []
+    for index, series in enumerate(tiff.series):
+        if not series.keyframe.is_reduced and not series.keyframe.is_mask:
+            is_thumbnail = _is_thumbnail(series, largest)
+            found.append(StoredImage(index, "thumbnail" if is_thumbnail else series.name, _size(series)))
+    return found
+
+
+def _is_thumbnail(series: Any, full_size: tuple[int, int]) -> bool:
+    size = _size(series)
+    is_small = max(size) <= _THUMBNAIL_SIDE and 4 * math.prod(size) <= math.prod(full_size)
+    return is_small and series.kind != "ome"
+
+
+def _levels(series: Any) -> list[Any]:
+    """tifffile takes a snapshot's thumbnail for a pyramid's level, if it happens to have the size of one."""
+    full, *smaller = series.levels
+    is_snapshot = not full.keyframe.is_tiled and len(smaller) == 1 and _is_thumbnail(smaller[0], _size(full))
+    return [full] if is_snapshot else series.levels
 
 
 def _reduced(level: Level, by: int) -> Level:

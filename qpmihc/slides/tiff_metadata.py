@@ -1,6 +1,7 @@
 """Pixel size and channels, as OME, Aperio, Akoya, ImageJ and plain TIFF state them."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
@@ -12,20 +13,17 @@ from qpmihc.slides.array import numbered_channels
 from qpmihc.slides.file import stated_pixel_size
 from qpmihc.slides.slide import RGB, Channel
 
-_UM_IN = {
-    "pm": 1e-6,
-    "Å": 1e-4,
-    "nm": 1e-3,
-    "µm": 1,
-    "μm": 1,
-    "um": 1,
-    "\\u00B5m": 1,
-    "micron": 1,
-    "microns": 1,
-    "mm": 1e3,
-    "cm": 1e4,
-    "m": 1e6,
+_UNITS = {
+    1e-6: "pm|picomet(er|re)",
+    1e-4: "å|angstrom|ångström",
+    1e-3: "nm|nanomet(er|re)",
+    1: "(â?[μu]|\\\\u00b5|\\\\u03bc)(m|met(er|re))?|mi[ck]ron|mi[ck]ro ?m[eè]t(er|re)",
+    1e3: "mm|millimet(er|re)",
+    1e4: "cm|centimet(er|re)",
+    25400: "in|inch|inches",
+    1e6: "m|met(er|re)",
 }
+"""The µm in each unit, and its spellings. ImageJ stores whatever was typed, with µ as an escape."""
 UM_IN_UNIT: dict[int, float] = {
     RESUNIT.INCH: 25400,
     RESUNIT.CENTIMETER: 1e4,
@@ -37,17 +35,25 @@ UM_IN_UNIT: dict[int, float] = {
 def pixel_size(tiff: TiffFile, series: int) -> PixelSize | None:
     page = tiff.series[series].keyframe
     if (pixels := _ome_pixels(tiff, series)) is not None:
-        stated = pixels.attrib
-        return stated_pixel_size(
-            lambda: [float(stated[f"PhysicalSize{a}"]) * _UM_IN[stated.get(f"PhysicalSize{a}Unit", "µm")] for a in "XY"]
-        )
+        return stated_pixel_size(lambda: [_ome_size(pixels.attrib, axis) for axis in "XY"])
     if tiff.is_svs:
-        return stated_pixel_size(
-            lambda: [re.findall(r"\| ?MPP = ([\d.,]+)", page.description)[0].replace(",", ".")] * 2
-        )
-    unit = _UM_IN.get((tiff.imagej_metadata or {}).get("unit", "")) or UM_IN_UNIT.get(page.resolutionunit, 0)
-    ratios = page.tags.valueof("XResolution"), page.tags.valueof("YResolution")
-    return stated_pixel_size(lambda: [unit * length / count for count, length in ratios])
+        found = re.findall(r"\| ?MPP = ([\d.,]+)", page.description)
+        return stated_pixel_size(lambda: [found[0].replace(",", ".")] * 2)
+    imagej = tiff.imagej_metadata or {}
+    x_unit = _um_in(imagej.get("unit")) or UM_IN_UNIT.get(page.resolutionunit, 0)
+    y_unit = _um_in(imagej.get("yunit")) or x_unit
+    ratios = (x_unit, page.tags.valueof("XResolution")), (y_unit, page.tags.valueof("YResolution"))
+    return stated_pixel_size(lambda: [unit * length / count for unit, (count, length) in ratios])
+
+
+def _ome_size(stated: dict[str, str], axis: str) -> float:
+    return float(stated[f"PhysicalSize{axis}"]) * _um_in(stated.get(f"PhysicalSize{axis}Unit", "µm"))
+
+
+def _um_in(unit: object) -> float:
+    """0 for what is no unit of length, such as `pixel`."""
+    spelled = unicodedata.normalize("NFKC", str(unit)).casefold().strip()
+    return next((um for um, spellings in _UNITS.items() if re.fullmatch(f"({spellings})s?", spelled)), 0)
 
 
 def channels(tiff: TiffFile, series: int, pages: Sequence[Any], count: int) -> tuple[Channel, ...]:
@@ -56,6 +62,8 @@ def channels(tiff: TiffFile, series: int, pages: Sequence[Any], count: int) -> t
         stated = [(channel.get("Name"), _ome_colour(channel.get("Color"))) for channel in pixels.findall("{*}Channel")]
     elif tiff.is_qpi:
         stated = [_akoya_channel(page.aspage().description) for page in pages]
+    elif tiff.is_imagej:
+        stated = _imagej_channels(tiff.imagej_metadata or {}, count)
     else:
         stated = []
     found = numbered_channels(count)
@@ -64,6 +72,15 @@ def channels(tiff: TiffFile, series: int, pages: Sequence[Any], count: int) -> t
             Channel(name or own.name, colour or own.color) for (name, colour), own in zip(stated, found, strict=True)
         )
     return RGB if [channel.name.title() for channel in found] == ["Red", "Green", "Blue"] else found
+
+
+def _imagej_channels(stated: dict[str, Any], count: int) -> list[tuple[str | None, str | None]]:
+    """A composite that stores no colours is shown in red, green and blue. So is an RGB stack, by its labels."""
+    labels, tables = stated.get("Labels", ()), stated.get("LUTs", ())
+    is_rgb_stack = [str(label).title() for label in labels] == [channel.name for channel in RGB]
+    if count == len(RGB) and (is_rgb_stack or (len(tables) == 0 and stated.get("mode") != "grayscale")):
+        return [(None, channel.color) for channel in RGB]
+    return [(None, "#" + bytes(table[:, -1]).hex()) for table in tables] if count > 1 else []
 
 
 def _ome_pixels(tiff: TiffFile, series: int) -> ElementTree.Element | None:

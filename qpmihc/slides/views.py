@@ -15,12 +15,8 @@ class _View(Pyramid):
 
     def __init__(self, slide: Slide, crop: Window, transpose: bool, mirror: tuple[bool, bool]) -> None:
         self.source, self._crop, self._transpose, self._mirror = slide, crop, transpose, mirror
-        self.name, self.channels, self.dtype, self.is_pyramid = (
-            slide.name,
-            slide.channels,
-            slide.dtype,
-            slide.is_pyramid,
-        )
+        self.name, self.is_pyramid = slide.name, slide.is_pyramid
+        self.channels, self.dtype = slide.channels, slide.dtype
         self.size = (crop.height, crop.width) if transpose else (crop.width, crop.height)
         size_um = slide.pixel_size_um
         self.pixel_size_um = (size_um[1], size_um[0]) if size_um and transpose else size_um

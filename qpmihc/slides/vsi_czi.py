@@ -11,7 +11,7 @@ import slideio
 
 from qpmihc.core.errors import InputError
 from qpmihc.slides.array import numbered_channels
-from qpmihc.slides.file import FileSlide, Scene, check_plane, choose_scene, stated_pixel_size
+from qpmihc.slides.file import FileSlide, StoredImage, check_plane, choose_series, stated_pixel_size
 from qpmihc.slides.pyramid import stored_level
 from qpmihc.slides.slide import Channel, Patch, Window
 
@@ -23,10 +23,11 @@ class SlideioSlide(FileSlide):
         super().__init__(path)
         self._z, self._t, is_vsi = z, t, path.suffix.lower() == ".vsi"
         slide = self._open()
-        scenes = [Scene(i, one.name, one.size) for i, one in enumerate(map(slide.get_scene, range(slide.num_scenes)))]
+        stored = map(slide.get_scene, range(slide.num_scenes))
+        scenes = [StoredImage(index, one.name, one.size) for index, one in enumerate(stored)]
         if is_vsi and not scenes:
             raise InputError(f"{self.name} holds no scan. Copy the folder _{path.stem}_ along with it.")
-        self._series = choose_scene(self.name, scenes, self._by_size(scenes, size) if is_vsi and size else series)
+        self._series = choose_series(self.name, scenes, self._by_size(scenes, size) if is_vsi and size else series)
         scene = slide.get_scene(self._series)
         check_plane(self.name, z, t, scene.num_z_slices, scene.num_t_frames)
         self.size, self.dtype = scene.size, np.dtype(scene.get_channel_data_type(0))
@@ -38,7 +39,7 @@ class SlideioSlide(FileSlide):
         if is_vsi:
             self.bounds = self._vsi_frame(slide.raw_metadata)
 
-    def _by_size(self, scenes: list[Scene], size: tuple[int, int]) -> int:
+    def _by_size(self, scenes: list[StoredImage], size: tuple[int, int]) -> int:
         """QuPath numbers a VSI file's images in another way than slideio does, with its label and overview."""
         alike = [scene.series for scene in scenes if scene.size == size]
         if len(alike) != 1:

@@ -16,9 +16,8 @@ from qpmihc.core.regions import UNCLASSIFIED, automatic_region, drawn_areas, on_
 from qpmihc.core.units import PixelSize
 from qpmihc.inputs.cell_tables import REGION
 from qpmihc.inputs.detections import of_kind
-from qpmihc.inputs.extent import occupied_area, share_out
-from qpmihc.inputs.formats import read_objects
 from qpmihc.inputs.images import ImageInput
+from qpmihc.inputs.occupied_area import occupied_area, share_out
 from qpmihc.inputs.settings import Settings
 from qpmihc.inputs.survey import Survey, survey
 from qpmihc.results.pictures import Picture
@@ -27,6 +26,7 @@ from qpmihc.slides.slide import Downsample, Patch, Slide, Window
 from qpmihc.slides.tissue import detect_tissue
 from qpmihc.spatial.nearest import holders
 
+_DENOMINATOR = "all the cells of the listed classes"
 _MOST_OFF_TISSUE = 0.02
 _TOO_MANY_TO_MISS = 50
 _SAMPLE = 20_000
@@ -71,7 +71,8 @@ def place(
     classes: list[ObjectClass],
     settings: Settings,
 ) -> Placed:
-    everything = concat_objects([annotations, *map(read_objects, filter(None, [image.roi]))])
+    """One image's result, not yet measured. With no region and no pixels, the area is estimated from the cells."""
+    everything = concat_objects([annotations, image.roi_objects()])
     has_pixels, size = _has_pixels(image), image.entry and image.entry.size
     if not has_pixels:
         frame = size or _size_round(detections, everything)
@@ -93,19 +94,16 @@ def place(
     # Without an image there is no edge to clip to, and a table's positions may be negative.
     regions = found.regions if has_pixels or size or not is_guessed else _unclipped(found)
     tissue = _tissue(found, detections) if has_pixels else None
-    flags += [_DRAWN] if tissue is None and not is_guessed else []
+    if tissue is None and not is_guessed:
+        flags.append(_DRAWN)
     regions, passed_over = _searched(regions, detections)
     area = union_of(regions.geometry.to_numpy())
     everywhere = shapely.box(0, 0, *found.slide.size) | area.envelope.buffer(1, join_style="mitre")
+    unanalysed = union_of((everywhere if tissue is None else tissue) - area)
     regions = regions.assign(tissue=regions.geometry) if tissue is None else with_tissue(regions, tissue)
-    result = ImageResult(
-        image_info(
-            found, classes=classes, denominator="all the cells of the listed classes", flags=flags + passed_over
-        ),
-        detections.drop(columns=REGION, errors="ignore").reset_index(drop=True),
-        regions,
-        union_of((everywhere if tissue is None else tissue) - area),
-    )
+    info = image_info(found, classes=classes, denominator=_DENOMINATOR, flags=flags + passed_over)
+    detections = detections.drop(columns=REGION, errors="ignore").reset_index(drop=True)
+    result = ImageResult(info, detections, regions, unanalysed)
     return Placed(result, on_plane(drawn_areas(everything), found.plane), found.slide if has_pixels else None, {})
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from qpmihc import InputError, read_objects, write_objects
 from qpmihc.core.objects import make_objects, reproducible_ids
 from qpmihc.core.repair import repair, snap
-from qpmihc.qupath import geojson
+from qpmihc.inputs import formats
 from qpmihc.qupath.geojson_writer import write_parts
 from tests.qupath.common import GOLDEN, in_each_qupath, run_script
 
@@ -202,7 +202,7 @@ def test_bad_geojson_is_refused_by_name(tmp_path, text):
 
 
 def test_packed_text_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(geojson, "MAX_BYTES", 1000)
+    monkeypatch.setattr(formats, "MAX_BYTES", 1000)
     (tmp_path / "a.geojson.gz").write_bytes(gzip.compress(b"[" + b" " * 2000 + b"]"))
     with pytest.raises(InputError, match="holds over"):
         read_objects(tmp_path / "a.geojson.gz")

@@ -256,7 +256,7 @@ def test_three_named_channels_are_not_brightfield(tmp_path):
     [
         ("a.png", noise(8, 8)[..., 0]),
         ("a.png", noise(8, 8, dtype=np.uint16)[..., 0] * 200),
-        ("a.tif", noise(8, 8, dtype=np.uint16) * 16),
+        ("a.tif", noise(8, 8, dtype=np.uint16) * np.eye(8, dtype=np.uint16)[..., None] * 16),
     ],
 )
 def test_grey_and_deep_images_keep_their_values_and_are_refused_as_brightfield(tmp_path, name, pixels):
@@ -298,15 +298,6 @@ def test_an_upload_has_the_pixels_of_its_file(tmp_path, name):
     for damaged, limit, complaint in (data[: len(data) // 2], 10**6, name), (data, 9999, "megapixels"):
         with pytest.raises(InputError, match=complaint):
             snapshot_from_bytes(damaged, name, 0.5, limit)
-
-
-@pytest.mark.parametrize("name, encode", [("a.png", imagecodecs.png_encode), ("a.tif", imagecodecs.tiff_encode)])
-def test_a_twelve_bit_cameras_file_is_refused_and_not_read_as_black(tmp_path, name, encode):
-    (tmp_path / name).write_bytes(data := encode(chart() * np.uint16(16)))
-    with pytest.raises(InputError, match="8-bit RGB"):
-        open_slide(tmp_path / name).require_rgb()
-    with pytest.raises(InputError, match="8-bit RGB"):
-        snapshot_from_bytes(data, name, 0.5, 10**6)
 
 
 def test_an_upload_past_the_limit_is_refused_from_its_header():

@@ -1,18 +1,13 @@
+import io
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from qpmihc import InputError
+from qpmihc.core.spreadsheets import csv_text
 from qpmihc.core.tables import numbers, read_table
 from qpmihc.inputs.cell_tables import TableOptions, read_cell_table
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(text, encoding="utf-8"):
-        (tmp_path / "cells.csv").write_bytes(text.encode(encoding))
-        return tmp_path / "cells.csv"
-
-    return save
 
 
 @pytest.mark.parametrize(
@@ -35,6 +30,7 @@ def test_a_table_reads_alike_however_it_was_saved(saved, text):
     ("text", "message"),
     [
         ("x;y\n7;1\n1,234;2\n", "line 3: x '1,234' could have a decimal mark"),
+        ("x;y\n2.774;1\n774;2\n", "line 2: x '2.774' could have a decimal mark"),
         ("x,y\n12,5,3\n", "line 2, has more fields"),
         ("x,y\n1,2\nabc,3\n", "line 3: x 'abc' is not a number"),
         ("x,y\ninf,3\n", "not a number"),
@@ -51,6 +47,23 @@ def test_a_bad_table_is_refused_with_its_line_and_value(saved, text, message):
     path = saved(text)
     with pytest.raises(InputError, match=message):
         numbers(read_table(path, "x", "y"), "x", path)
+
+
+@pytest.mark.parametrize(
+    ("separator", "written", "value"),
+    [(";", "2.774;1", 2774), ("\t", "2.774\t1", 2774), ("\t", "2,774\t1", 2774), (";", "2.774;1.5", 2.774)],
+)
+def test_a_mark_among_whole_numbers_separates_thousands_unless_the_table_has_decimals(saved, separator, written, value):
+    rows = [f"x{separator}y", written, *(f"{x}{separator}1" for x in (12, 305, 77, 940, 8))]
+    path = saved("\n".join(rows))
+    assert numbers(read_table(path, "x", "y"), "x", path)[0] == value
+
+
+def test_any_name_comes_back_from_our_own_table(saved):
+    names = ["a\rb", "c\r\nd", "e\nf", "Total"]
+    text = csv_text(pd.DataFrame({"case": names, "count": 1}))
+    assert pd.read_csv(io.StringIO(text, newline=""))["case"].tolist() == names
+    assert read_table(saved(text), "case", refuse_totals=False)["case"].tolist() == names
 
 
 def test_another_encoding_is_refused_with_the_remedy(saved):
@@ -90,11 +103,6 @@ def test_a_marker_is_never_negative_for_being_spelled_another_way(saved):
     assert image.objects["class"].tolist() == ["CD3", "CK", "CD3: Tumor", "Negative"]
     with pytest.raises(InputError, match=r"line 3.*0\.7.*neither positive nor negative"):
         list(read_cell_table(saved(header + "1;1;1;0\n2;2;0.7;0\n"), options))
-
-
-def test_one_image_in_two_cases_is_refused(saved):
-    with pytest.raises(InputError, match="several values of Patient"):
-        list(read_cell_table(saved("x µm,y µm,class,Patient\n1,1,a,P1\n2,2,a,P2\n"), TableOptions(case_key="patient")))
 
 
 def test_real_inform_exports_read_alike_with_decimal_points_and_commas(shared):

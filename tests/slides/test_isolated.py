@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from qpmihc import open_slide
-from qpmihc.slides.helpers import Crash, in_helper
+from qpmihc.slides.isolated import Crash, in_helper
 from tests.slides.files import write_scn
 from tests.slides.images import noise
 
