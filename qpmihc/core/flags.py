@@ -39,6 +39,7 @@ EFFECTS = {
     "much_unreadable": _HARMLESS,
     # The model, and the classes
     "unchecked_model": Effect(EVERYTHING),
+    "unlike_training": Effect(EVERYTHING),
     "unmeasured_class": Effect(EVERYTHING, can_accept=False),
     "absent_class": _HARMLESS,
     "other_classes": _HARMLESS,

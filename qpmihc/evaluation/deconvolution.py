@@ -16,6 +16,7 @@ from qpmihc.evaluation.similarity import SCORES, similarity_scores
 from qpmihc.inference.engine import Detector
 from qpmihc.inference.virtual_stain import FULL_STRENGTH
 from qpmihc.inputs.dataset import Section
+from qpmihc.models.card import DEFAULT_METHOD
 from qpmihc.models.stains import optical_density, stain_vectors
 from qpmihc.slides.slide import Window
 from qpmihc.slides.tissue import glass_color
@@ -43,7 +44,7 @@ def score_single_stain(sections: Sequence[Section], detector: Detector, stain: s
         similarity_scores(sums), pd.Index([section.name for section in sections], name="image"), SCORES
     )
     pooled = pd.DataFrame([similarity_scores(sums.sum(0))], pd.Index([name], name="stain"), SCORES)
-    source = "ColorAE" if "colorae" in card.networks else "main network"
+    source = f"{detector.method or DEFAULT_METHOD} method"
     evaluation = Evaluation(
         notes=[f"Both maps run from 0 to the stain's full strength. Dice compares what is above {_STAINED} of it."]
     )

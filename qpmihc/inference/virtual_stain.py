@@ -11,11 +11,11 @@ from qpmihc.core.classes import to_hex
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import Geometry, polygons_of, scale
 from qpmihc.inference.engine import Detector
-from qpmihc.models.card import MAIN, ModelCard
+from qpmihc.models.card import DEFAULT_METHOD, ModelCard
 from qpmihc.models.readable import require_readable
 from qpmihc.models.stains import stain_colors, stain_names
 from qpmihc.slides.pyramid import Level, Pyramid
-from qpmihc.slides.resample import by_planes
+from qpmihc.slides.resample import by_planes, extend
 from qpmihc.slides.slide import Channel, Patch, Slide, Window
 
 if TYPE_CHECKING:
@@ -41,7 +41,8 @@ class VirtualStain(Pyramid):
         require_readable(slide, card.pixel_size_um, card.traits.input_channels)
         self._slide, self._detector, self._as_maps = slide, detector, card.traits.maps
         x, y = slide.downsample(card.pixel_size_um)
-        self._area = None if area is None else scale(area, (1 / x, 1 / y))
+        self.area = None if area is None else scale(area, (1 / x, 1 / y))
+        """In this slide's own pixels."""
         self.name, self.size = f"{slide.name} (predicted)", slide.grid((x, y))[2:]
         self.pixel_size_um, self.levels = (card.pixel_size_um, card.pixel_size_um), [Level(self.size)]
         self.channels = _channels(card)
@@ -52,29 +53,41 @@ class VirtualStain(Pyramid):
 
         if not (inside := self._inside(window)).any():
             return self.blank(window)
-        model = self._detector.model
-        network = "colorae" if "colorae" in model.card.networks else MAIN
-        tiler = tiler_for(model, network, choose_device(self._detector.device))
+        detector, device = self._detector, choose_device(self._detector.device)
+        card = detector.model.card
+        tilers = {name: tiler_for(detector.model, name, device) for name in card.networks}
+        networks = [tiler.network for tiler in tilers.values()]
         # One output pixel more, so that enlarging it sees the same neighbours in every window.
-        covered = window.grown(tiler.network.output_stride - 1).aligned(tiler.network.stride)
-        read = covered.grown(tiler.halo)
-        pixels, imaged = self._slide.read(read, model.card.pixel_size_um)
+        covered = _bounds(inside, window).grown(max(network.output_stride for network in networks))
+        covered = covered.aligned(max(network.stride for network in networks))
+        read = covered.grown(max(tiler.halo for tiler in tilers.values()))
+        patch = self._slide.read(read, card.pixel_size_um)
+        pixels = upload(patch.pixels, device)
+
+        def predict(name: str) -> "Tensor":
+            return tilers[name].predict(pixels[covered.grown(tilers[name].halo).slices_in(read)], detector.tile_size)
+
         with own_cores(1):
-            maps = tiler.predict(upload(pixels, tiler.device), self._detector.tile_size)
-        maps = self._as_maps(network, maps)
-        imaged = imaged[window.slices_in(read)] & inside
-        return Patch(as_channels(maps, covered.width)[window.slices_in(covered)] * imaged[..., None], imaged)
+            maps = self._as_maps(predict, detector.method or DEFAULT_METHOD)
+        values = extend(as_channels(maps, covered.width), covered, window)
+        imaged = extend(patch.imaged[..., None], read, window)[..., 0] & inside
+        return Patch(values * imaged[..., None], imaged)
 
     def _inside(self, window: Window) -> NDArray[np.bool_]:
         x, y, width, height = window
-        if self._area is None:
+        if self.area is None:
             return np.ones((height, width), bool)
-        part = shapely.MultiPolygon(list(polygons_of(shapely.clip_by_rect(self._area, x, y, x + width, y + height))))
+        part = shapely.MultiPolygon(list(polygons_of(shapely.clip_by_rect(self.area, x, y, x + width, y + height))))
         if part.area in (0, width * height):
             return np.full((height, width), part.area > 0)
         shapely.prepare(part)
         rows, columns = np.ogrid[y : y + height, x : x + width]
         return shapely.contains_xy(part, columns + 0.5, rows + 0.5)
+
+
+def _bounds(mask: NDArray[np.bool_], window: Window) -> Window:
+    """The part of a window that holds all of its mask."""
+    return Window(*cv2.boundingRect(mask.view(np.uint8))).moved(window.x, window.y)
 
 
 def as_channels(maps: "Tensor", width: int) -> NDArray[np.uint8]:

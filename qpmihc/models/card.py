@@ -100,6 +100,11 @@ class ModelCard(BaseModel):
             raise ValueError(f"the network's outputs are not those of {len(self.classes)} classes")
         return self
 
+    def is_predictable(self, code: int) -> bool:
+        """Whether a stain model's class passed validation. A marker of cells needs the nuclei to have passed too."""
+        nuclei_passed = all(channel.is_reliable for channel in self.channels if channel.is_nuclear)
+        return self.channels[code].is_reliable and (nuclei_passed or self.classes[code].kind == "areas")
+
     def after_steps(self, steps: int) -> Self:
         return self.model_copy(update={"training": self.training.model_copy(update={"steps": steps})})
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from qpmihc.core.classes import to_hex, to_rgb
 from qpmihc.core.outlines import label_patches
@@ -20,7 +20,8 @@ STAINED, FAINT = 0.3, 0.12
 
 _HAEMATOXYLIN = optical_density((62, 104, 151), (221, 220, 219))
 _NEAR_UM = (3.5, 8.0)
-_GREY = 0.975
+_SAME_HUE = 0.975
+"""The cosine between two optical densities."""
 _NEST_UM2 = 600.0
 
 
@@ -75,14 +76,27 @@ def _purest(densities: NDArray) -> NDArray:
     """
     directions = densities / np.linalg.norm(densities, axis=1, keepdims=True).clip(1e-3)
     likeness = directions @ _HAEMATOXYLIN
-    is_grey = np.median(directions.sum(axis=1)) / np.sqrt(3) > _GREY
+    is_grey = np.median(directions.sum(axis=1)) / np.sqrt(3) > _SAME_HUE
     return np.median(densities if is_grey else densities[likeness <= np.median(likeness)], axis=0)
 
 
-def stained(density: NDArray, stains: Stains, least: float = STAINED) -> NDArray[np.intp]:
-    """The code of the class whose stain each density shows, or −1."""
-    nearest, amount = nearest_stain(density, stain_vectors(stains))
-    return np.where((amount >= least) & (nearest < len(stains.of_classes)), nearest, -1)
+def stained(density: NDArray, stains: Stains, least: ArrayLike = STAINED) -> NDArray[np.intp]:
+    """The code of the class whose stain each density shows, or −1. `least` is one amount, or one for each stain."""
+    vectors = stain_vectors(stains)
+    nearest, amount = nearest_stain(density, vectors)
+    shows = amount >= np.broadcast_to(least, len(vectors))[nearest]
+    return np.where(shows & (nearest < len(stains.of_classes)), nearest, -1)
+
+
+def faintest(stains: Stains) -> NDArray[np.float64]:
+    """The least amount of each stain that can be told from unstained tissue.
+
+    That tissue is itself faintly grey and blue, so a stain of either hue must be stronger to show.
+    """
+    vectors = stain_vectors(stains)
+    hues = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-3)
+    likeness = np.maximum(hues.sum(axis=1) / np.sqrt(3), hues @ hues[-1])
+    return np.where(likeness > _SAME_HUE, STAINED, FAINT)
 
 
 def closed(mask: NDArray[np.bool_], pixel_size_um: float, gap_um: float = 2.0) -> NDArray[np.bool_]:
@@ -91,14 +105,16 @@ def closed(mask: NDArray[np.bool_], pixel_size_um: float, gap_um: float = 2.0) -
     return fill_holes(cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, disc) > 0, pixel_size_um)
 
 
-def forms_nests(cutouts: Sequence[Cutout], stains: Stains) -> NDArray[np.bool_]:
-    """For each class, whether most of its dots lie on patches of its stain far larger than any cell."""
-    votes = np.zeros(len(stains.of_classes))
+def nest_shares(cutouts: Sequence[Cutout], stains: Stains) -> NDArray[np.float64]:
+    """For each class, the share of its dots that lie on patches of its stain far larger than any cell."""
+    on_nests, dots = np.zeros((2, len(stains.of_classes)))
     for cutout in cutouts:
-        shown, (x, y) = stained(density_of(cutout), stains, FAINT), cutout.xy.astype(int).T
+        shown = stained(density_of(cutout), stains, faintest(stains))
+        x, y = cutout.xy.astype(int).T
         for code in np.unique(cutout.codes[cutout.codes >= 0]):
             patches = label_patches(closed(shown == code, cutout.pixel_size_um))
             under = patches[y, x][cutout.codes == code]
-            is_large = (np.bincount(patches.ravel())[under] * cutout.pixel_size_um**2 > _NEST_UM2) & (under > 0)
-            votes[code] += 2 * is_large.sum() - len(is_large)
-    return votes > 0
+            areas_um2 = np.bincount(patches.ravel())[under] * cutout.pixel_size_um**2
+            on_nests[code] += np.count_nonzero((areas_um2 > _NEST_UM2) & (under > 0))
+            dots[code] += len(under)
+    return on_nests / dots.clip(1)

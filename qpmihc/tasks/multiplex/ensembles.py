@@ -12,7 +12,9 @@ from qpmihc.inference.peaks import strongest
 from qpmihc.inference.splitting import fill_holes, without_specks
 from qpmihc.inference.view import ChunkView
 from qpmihc.models.stains import stain_colors
-from qpmihc.tasks.multiplex import NEAREST_COLOR
+from qpmihc.tasks.multiplex import NEAREST_COLOR, PAPER_METHODS
+
+WITH_COLORAE = tuple(method for method in PAPER_METHODS if method != "unet")
 
 # From the authors' code. Their thresholds are 0.3 to 0.5 for the six chromogens.
 _LEAST_CHROMOGEN, _LEAST_COUNTERSTAIN, _LEAST_BACKGROUND = 0.4, 0.1, 1.7

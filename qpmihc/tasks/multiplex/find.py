@@ -1,5 +1,6 @@
 """From the networks' maps to outlines of single cells and of nests, with the amount of each stain in them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -45,9 +46,9 @@ def find(view: ChunkView, method: str) -> Objects:
     return outline(view, classes, _centres(view, heads), _measure(view, heads, heads.stains))
 
 
-def concentration_maps(network: str, maps: Tensor) -> Tensor:
-    """Each stain's amount, from the main network's output or from ColorAE's."""
-    roots = Heads.of(maps).stains if network == MAIN else maps
+def concentration_maps(predict: Callable[[str], Tensor], method: str) -> Tensor:
+    """Each stain's amount, from the same network whose amounts `find` measures under this method."""
+    roots = predict("colorae") if method in ensembles.WITH_COLORAE else Heads.of(predict(MAIN)).stains
     return roots.square() * (FULL_STRENGTH / 255)
 
 

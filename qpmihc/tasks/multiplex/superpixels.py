@@ -11,7 +11,7 @@ from qpmihc.core.outlines import label_patches
 from qpmihc.inference.pieces import SMALLEST_AREA_UM2
 from qpmihc.inference.splitting import fill_holes, grow, without_specks
 from qpmihc.models.card import ModelCard
-from qpmihc.tasks.multiplex.colors import FAINT, STAINED, closed, density_of, stained
+from qpmihc.tasks.multiplex.colors import STAINED, closed, density_of, faintest, stained
 from qpmihc.training.cutouts import Cutout
 from qpmihc.training.targets import UNKNOWN, dilated_dots, near_undecided, nearest_dot, only_labelled
 
@@ -30,7 +30,7 @@ def grown_labels(cutout: Cutout, card: ModelCard) -> tuple[NDArray[np.uint8], ND
     assert card.stains
     superpixels = _superpixels(cutout, _FINE_UM2, compactness=8, sigma_um=0)
     density = _mean_density(cutout, superpixels)
-    shown, faint = (stained(density, card.stains, least)[superpixels] for least in (STAINED, FAINT))
+    shown, faint = (stained(density, card.stains, least)[superpixels] for least in (STAINED, faintest(card.stains)))
     is_cell = cell_dots(cutout, card)
     labels = np.where(shown >= 0, UNKNOWN, 0).astype(np.uint8)
     labels[near_undecided(cutout, nearest_dot(cutout, is_cell)[0], _CORE_RADIUS_UM)] = UNKNOWN
@@ -70,7 +70,7 @@ def paper_labels(cutout: Cutout, card: ModelCard) -> NDArray[np.uint8]:
     """
     superpixels = _superpixels(cutout, _PAPER_UM2, compactness=10, sigma_um=2.7)
     assert card.stains
-    shown = stained(_mean_density(cutout, superpixels), card.stains, FAINT)
+    shown = stained(_mean_density(cutout, superpixels), card.stains, faintest(card.stains))
     of_superpixel = np.where(np.isin(shown, _area_codes(card)), UNKNOWN, 0)
     x, y = cutout.xy.astype(int).T
     for is_decided in (False, True):

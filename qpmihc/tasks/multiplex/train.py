@@ -16,13 +16,13 @@ from qpmihc.core.progress import say
 from qpmihc.inference.device import choose_device
 from qpmihc.inputs.dataset import Dataset
 from qpmihc.inputs.labels import LabelledImage
-from qpmihc.models.card import MAIN, ModelCard, NetworkSpec
+from qpmihc.models.card import MAIN, ModelCard, NetworkSpec, Stains
 from qpmihc.models.folder import Model
 from qpmihc.models.network import Network, as_input
 from qpmihc.models.stains import optical_density, stain_colors
 from qpmihc.models.weights import pack, unpack
 from qpmihc.tasks.multiplex import TASK
-from qpmihc.tasks.multiplex.colors import estimate_stains, forms_nests
+from qpmihc.tasks.multiplex.colors import estimate_stains, nest_shares
 from qpmihc.tasks.multiplex.find import Heads
 from qpmihc.tasks.multiplex.guessed_dots import guess_labels
 from qpmihc.tasks.multiplex.panel import MOST_STAINS, Panel, read_panel
@@ -49,6 +49,7 @@ STEPS, FINE_TUNING_STEPS = 3000, 800
 FAST = {"widths": [32, 48, 64], "depth": 1}
 CROPS = Crops(size=64, count=32, zoom=0.15, hue=0.2, artefacts=0.15, background=0)
 _COPIES = 4
+_FEW_ON_NESTS, _MOST_ON_NESTS = 0.25, 0.5
 _CENTRE_SIGMA_UM, _CENTRES_APART_UM = 1.25, 2.3
 _CENTRE_WEIGHT, _STAIN_WEIGHT = 12.0, 0.5
 
@@ -95,13 +96,8 @@ def _card_and_cutouts(
     panel = panel.spelled_as(names)
     cutouts = read_cutouts(images, names, PIXEL_SIZE_UM)
     stains = estimate_stains(cutouts, names, panel, card.stains if card else None)
-    kinds = (
-        [each.kind for each in classes] if card else np.where(forms_nests(cutouts, stains), "areas", "cells").tolist()
-    )
-    classes = [
-        each.model_copy(update={"kind": panel.kinds.get(each.name, kind)})
-        for each, kind in zip(classes, kinds, strict=True)
-    ]
+    kinds = {each.name: each.kind for each in classes} | panel.kinds if card else _kinds(cutouts, stains, panel)
+    classes = [each.model_copy(update={"kind": kinds[each.name]}) for each in classes]
     areas = [each.name for each in classes if each.kind == "areas"]
     target = panel.target or (card.target if card else areas[0] if len(areas) == 1 else None)
     say(f"Classes: {', '.join(f'{each.name} ({each.kind})' for each in classes)}. Tumour class: {target or 'none'}.")
@@ -117,6 +113,18 @@ def _card_and_cutouts(
         networks={MAIN: card.networks[MAIN] if card else spec},
         thresholds=card.thresholds if card else {name: 0.3 for name in names if name not in areas},
     ), cutouts
+
+
+def _kinds(cutouts: Sequence[Cutout], stains: Stains, panel: Panel) -> dict[str, str]:
+    """Whether each class is of cells or of areas: as the panel says, or else as most of its dots show."""
+    shares = dict(zip(panel.names, nest_shares(cutouts, stains), strict=True))
+    for name, share in shares.items():
+        if name not in panel.kinds and _FEW_ON_NESTS < share <= _MOST_ON_NESTS:
+            raise InputError(
+                f"{share:.0%} of the dots of {name} lie on large sheets of stain, so it may be single cells or nests. "
+                f"Give --panel a table with the header class,kind and the row {name},cells or {name},tumour."
+            )
+    return {name: "areas" if share > _MOST_ON_NESTS else "cells" for name, share in shares.items()} | panel.kinds
 
 
 def _examples(cutout: Cutout, card: ModelCard, rng: Generator) -> list[Example]:
