@@ -1,6 +1,8 @@
 """How well two aligned images agree, in figures and at a glance."""
 
+import cv2
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 
@@ -9,12 +11,17 @@ from qpmihc.alignment.density import Density
 from qpmihc.alignment.result import Registration
 from qpmihc.alignment.transform import Transform
 from qpmihc.alignment.warp import Warped
+from qpmihc.core.geometry import Geometry, scale
+from qpmihc.core.outlines import mask_to_polygons
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.slide import Slide
+from qpmihc.slides.tissue import morphed
 from qpmihc.slides.views import overview
 
 _MASK_SIDE, _OVERLAY_SIDE = 1024, 2000
 _FINEST_MASK_UM = 4.0
+_LEAST_GLASS = 0.05
+_TISSUE_SIDE, _TISSUE_MARGIN = 2048, 16
 _NEAR_PX, _LEAST_SUPPORT = 4.0, 0.55
 _RESOLUTION_PX = 0.5
 """A match cannot vouch for less than this, at the scale that it was made at."""
@@ -47,13 +54,26 @@ def mask_agreement(fixed: Density, moving: Density, transform: Transform) -> dic
 
 
 def confusion_rates(truth: NDArray[np.bool_], predicted: NDArray[np.bool_]) -> dict[str, float | None]:
-    rates = {
+    """A rate with nothing to rest on is None, as are the rates of glass where either mask has next to none."""
+    hits = {
         "sensitivity": predicted[truth],
         "specificity": ~predicted[~truth],
         "ppv": truth[predicted],
         "npv": ~truth[~predicted],
     }
-    return {name: float(hits.mean()) if hits.size else None for name, hits in rates.items()}
+    rates = {name: float(each.mean()) if each.size else None for name, each in hits.items()}
+    if min(hits["specificity"].size, hits["npv"].size) < _LEAST_GLASS * truth.size:
+        rates["specificity"] = rates["npv"] = None
+    return rates
+
+
+def tissue_area(fixed: Slide, moving: Slide, found: Registration) -> Geometry:
+    """Wherever either image shows tissue, with a wide margin, in fixed pixels."""
+    factor = max(1, max(fixed.size) / _TISSUE_SIDE)
+    images = Density(fixed, found.fixed.is_brightfield), Density(found.warp(moving), found.moving.is_brightfield)
+    either = np.any([image.tissue((factor, factor)).pixels[..., 0] > 0 for image in images], axis=0)
+    widened = morphed(either, cv2.MORPH_DILATE, _TISSUE_MARGIN)
+    return scale(shapely.MultiPolygon(list(mask_to_polygons(widened))), (factor, factor))
 
 
 def overlay(fixed: Slide, moving: Slide, found: Registration) -> NDArray[np.uint8]:

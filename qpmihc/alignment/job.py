@@ -5,11 +5,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from qpmihc.alignment.agreement import overlay
+from qpmihc.alignment.agreement import overlay, tissue_area
 from qpmihc.alignment.carry import carry, check_annotations
 from qpmihc.alignment.control_points import paired
 from qpmihc.alignment.register import register
-from qpmihc.alignment.result import FILE_NAME, WARPED_NAME, Registration
+from qpmihc.alignment.result import Registration
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import atomic, visible_in
 from qpmihc.core.objects import Objects
@@ -17,9 +17,12 @@ from qpmihc.core.progress import say
 from qpmihc.core.regions import has_class, is_ours
 from qpmihc.inputs.formats import write_objects
 from qpmihc.inputs.images import ImageInput, open_inputs
+from qpmihc.inputs.registered import FILE_NAME, WARPED_NAME
 from qpmihc.slides.ometiff import write_ome_tiff
+from qpmihc.slides.tissue import is_snapshot
 
 OVERLAY_NAME, ANNOTATIONS_NAME, UNMATCHED_NAME = "overlay.png", "annotations.geojson", "unmatched.geojson"
+_RATE_NAMES = {"ppv": "PPV", "npv": "NPV"}
 
 
 def one_image(name: str, project: Path | None, pixel_size_um: str | None, roi: Path | None = None) -> ImageInput:
@@ -67,9 +70,9 @@ def register_images(
     if not len(drawn):
         say(f"{moving.label} has no annotations to carry across.")
     if warp:
-        write_ome_tiff(
-            found.warp(slides[1]), out / WARPED_NAME, f"{moving.name}, registered to {fixed.name} by qpmihc."
-        )
+        area = None if is_snapshot(slides[0]) else tissue_area(*slides, found)
+        origin = f"{moving.name}, registered to {fixed.name} by qpmihc."
+        write_ome_tiff(found.warp(slides[1]), out / WARPED_NAME, origin, area)
         say(f"Wrote {out / WARPED_NAME}.")
     return carried, unmatched
 
@@ -82,18 +85,18 @@ def held_back(unmatched: Objects, out: Path) -> str:
 
 
 def describe(found: Registration) -> str:
-    summary, (unit, _) = found.summary(), found.error_unit
-    share, median, worst = list(summary.values())[:3]
-    how = found.method + ", mirrored" * found.transform.is_mirrored
+    how = f"{found.method}, mirrored" if found.transform.is_mirrored else found.method
     lines = [f"Aligned {found.moving.name} to {found.fixed.name} ({how})."]
     if found.method == "control points":
         lines.append("The images themselves could not confirm this alignment: it is only as good as the points.")
-    elif median is not None:
-        lines.append(f"{share:.0%} of the tissue matches; local error {median:.3g} {unit} (95% under {worst:.3g}).")
-    rates = (
-        f"{name.upper() if len(name) == 3 else name} {'none' if rate is None else f'{rate:.3f}'}"
-        for name, rate in found.masks.items()
-    )
+    elif (errors := found.typical_errors()) is not None:
+        (median, worst), (unit, _) = errors, found.error_unit
+        lines.append(
+            f"{found.matched_share:.0%} of the tissue matches; local error {median:.3g} {unit} (95% under {worst:.3g})."
+        )
+    rates = [f"{_RATE_NAMES.get(name, name)} {rate:.3f}" for name, rate in found.masks.items() if rate is not None]
+    if found.masks["specificity"] is None:
+        rates.append("too little glass for a specificity")
     return "\n".join([*lines, f"Tissue masks: {', '.join(rates)}."])
 
 

@@ -65,7 +65,9 @@ def _peaks(first: Slide, second: Slide, step: NDArray, reach: NDArray, factor: i
     surface = (coefficient * np.sqrt(count)).astype(np.float32)
     allowed = np.outer(np.abs(y - step[1]) <= reach[1], np.abs(x - step[0]) <= reach[0]) & (count >= 100)
     noise = max(1.48 * np.median(np.abs(surface[count >= count.max() / 10])), 1.0)
-    rows, columns = np.nonzero(allowed & (surface >= cv2.dilate(surface, np.ones((5, 5), np.uint8))) & (surface > 0))
+    # The surface wraps round, and a peak at no sideways shift lies on both its first and its last row.
+    is_peak = surface >= cv2.dilate(np.pad(surface, 2, mode="wrap"), np.ones((5, 5), np.uint8))[2:-2, 2:-2]
+    rows, columns = np.nonzero(allowed & is_peak & (surface > 0))
     highest = np.argsort(-surface[rows, columns])[:_PEAKS]
     rows, columns = rows[highest], columns[highest]
 

@@ -25,10 +25,29 @@ def register(
     non_rigid: bool = True,
     points: tuple[ArrayLike, ArrayLike] | None = None,
 ) -> Registration:
-    """Align two brightfield or fluorescence images, through any rotation, mirroring and scale, or raise InputError.
+    """Align two brightfield or fluorescence images, through any rotation, mirroring and scale.
 
-    `points` are control points, as an (n, 2) array of pixels on `fixed` and one on `moving`. They give the start, and
-    the whole transform where the images have no detail in common.
+    Parameters
+    ----------
+    fixed : str, Path or Slide
+        The image that stays as it is.
+    moving : str, Path or Slide
+        The image to move onto it.
+    non_rigid : bool, optional
+        Whether the tissue may also stretch smoothly. If not, the transform is affine.
+    points : (array, array), optional
+        Control points: (n, 2) pixels on `fixed`, and the same places on `moving`. They give the
+        start, and the whole transform where the images have no detail in common.
+
+    Returns
+    -------
+    Registration
+        With `transform_points`, `local_error_um` and `warp`.
+
+    Raises
+    ------
+    InputError
+        If the images do not align.
     """
     a, b = (Density(one if isinstance(one, Slide) else open_slide(one)) for one in (fixed, moving))
     method: Method
@@ -44,16 +63,9 @@ def register(
         places = matches.nodes[np.isfinite(matches.trust)]
         transform = Transform(fit_affine(places, transform.to_moving(places)))
     matches = match_blocks(a, b, transform, factor)
-    images = (Image(one.name, one.size, one.pixel_size_um, one.is_brightfield) for one in (a, b))
-    return Registration(
-        next(images),
-        next(images),
-        transform,
-        method,
-        local_errors(matches),
-        matches.spacing,
-        mask_agreement(a, b, transform),
-    )
+    fixed_image, moving_image = (Image(one.name, one.size, one.pixel_size_um, one.is_brightfield) for one in (a, b))
+    errors, masks = local_errors(matches), mask_agreement(a, b, transform)
+    return Registration(fixed_image, moving_image, transform, method, errors, matches.spacing, masks)
 
 
 def _search(fixed: Density, moving: Density) -> tuple[Density, Density, Rough]:

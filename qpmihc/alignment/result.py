@@ -13,10 +13,10 @@ from qpmihc.alignment.warp import Warped
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import write_text
 from qpmihc.core.units import PixelSize
+from qpmihc.inputs.registered import FILE_NAME
 from qpmihc.slides.slide import Slide
 
 FORMAT_VERSION = 1
-FILE_NAME, WARPED_NAME = "registration.json", "registered.ome.tif"
 
 Method = Literal["automatic", "control points, refined", "control points"]
 
@@ -33,6 +33,12 @@ class Image(NamedTuple):
 
 @dataclass(frozen=True)
 class Registration:
+    """How a moving image lies on a fixed one. Positions are (n, 2) arrays of full-resolution pixels.
+
+    `transform_points(xy)` takes positions on the moving image to the fixed one, `local_error_um(xy)`
+    gives the misalignment near positions on the fixed one, and `warp(slide)` moves a whole slide.
+    """
+
     fixed: Image
     moving: Image
     transform: Transform
@@ -67,16 +73,22 @@ class Registration:
         """Its name, and how many of it make a fixed pixel."""
         return ("µm", self.fixed.pixel_size_um[0]) if self.fixed.pixel_size_um else ("px", 1.0)
 
+    @property
+    def matched_share(self) -> float:
+        """Of the tissue that both images show."""
+        return int(np.isfinite(self.errors_px).sum()) / max(int((self.errors_px >= 0).sum()), 1)
+
+    def typical_errors(self) -> tuple[float, float] | None:
+        """The median and the 95th percentile of the local error where the images match, in `error_unit`."""
+        errors = self.errors_px[np.isfinite(self.errors_px)] * self.error_unit[1]
+        return (float(np.median(errors)), float(np.percentile(errors, 95))) if len(errors) else None
+
     def summary(self) -> dict[str, float | None]:
         """The share of the common tissue that matches, the local error there, and the agreement of the masks."""
-        unit, factor = self.error_unit
-        errors = self.errors_px[np.isfinite(self.errors_px)] * factor
-        found: dict[str, float | None] = {"matched_share": len(errors) / max(int((self.errors_px >= 0).sum()), 1)}
-        for name, percent in ("median", 50), ("p95", 95):
-            found[f"{name}_error_{unit.replace('µ', 'u')}"] = (
-                float(np.percentile(errors, percent)) if len(errors) else None
-            )
-        return found | self.masks
+        unit = self.error_unit[0].replace("µ", "u")
+        median, worst = self.typical_errors() or (None, None)
+        errors = {f"median_error_{unit}": median, f"p95_error_{unit}": worst}
+        return {"matched_share": self.matched_share, **errors, **self.masks}
 
     def save(self, folder: Path) -> None:
         content = {
@@ -95,7 +107,18 @@ class Registration:
 
 
 def load_registration(folder: Path | str) -> Registration:
-    """What `qpmihc register` stored in its --out folder."""
+    """Load what `qpmihc register` stored.
+
+    Parameters
+    ----------
+    folder : str or Path
+        The command's `--out` folder, which holds `registration.json`.
+
+    Returns
+    -------
+    Registration
+        As `qpmihc.register` returns it.
+    """
     path = Path(folder) / FILE_NAME
     try:
         stored = orjson.loads(path.read_bytes())

@@ -31,7 +31,6 @@ def command(
     from qpmihc.inputs.images import open_inputs
     from qpmihc.inputs.settings import Settings
     from qpmihc.inputs.survey import check_classes, survey
-    from qpmihc.models.appearance import check
     from qpmihc.models.folder import load_model
     from qpmihc.slides.ometiff import check_ome_tiff_name, write_ome_tiff
 
@@ -47,8 +46,8 @@ def command(
     check_classes(images, settings)
     found, detector = survey(images[0], settings), Detector(loaded, device, tile_size)
     stain = VirtualStain(found.slide, detector, found.area)
-    doubts = [flag.message for flag in check(loaded.card.appearance, found.slide, found.area)]
+    doubts = [flag.message for flag in detector.flags_in(found.slide, found.area)]
     say("\n".join([f"Running on {detector.device_name}.", *doubts]))
     origin = f"Predicted from brightfield by the qpmihc model {loaded.name} ({loaded.hash}). No channel was imaged."
-    write_ome_tiff(stain, out, " ".join([origin, *doubts]))
+    write_ome_tiff(stain, out, " ".join([origin, *doubts]), stain.area)
     say(f"Wrote {out.absolute()} with {', '.join(channel.name for channel in stain.channels)}.")

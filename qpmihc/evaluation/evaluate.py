@@ -13,7 +13,8 @@ from qpmihc.evaluation.reported import is_result, measured_shares, score_reporte
 from qpmihc.evaluation.result import Evaluation, earlier_files
 from qpmihc.evaluation.stains import score_stain
 from qpmihc.inference.engine import Detector
-from qpmihc.inputs.dataset import Dataset, as_names
+from qpmihc.inputs.dataset import Dataset
+from qpmihc.inputs.settings import as_names
 from qpmihc.models.folder import Model, load_model
 
 
@@ -103,7 +104,8 @@ def evaluate(
         evaluation = _against(dataset, Path(str(against)), radius_um, positive_class, seed)
     else:
         loaded = model if isinstance(model, Model) else load_model(model)
-        detectors = [Detector(loaded, device, tile_size, each) for each in as_names(methods) or loaded.card.methods]
+        chosen = dict.fromkeys(as_names(methods) or loaded.card.methods)
+        detectors = [Detector(loaded, device, tile_size, method) for method in chosen]
         say(f"Running on {detectors[0].device_name}.")
         if single_stain:
             evaluation = score_single_stain(dataset.sections(), detectors[0], single_stain)

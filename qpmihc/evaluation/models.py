@@ -12,7 +12,6 @@ from qpmihc.evaluation.result import Evaluation, flag_notes
 from qpmihc.evaluation.scorer import ImageCounts, Scorer
 from qpmihc.inference.engine import Detector
 from qpmihc.inputs.labels import LabelledImage
-from qpmihc.models.appearance import check
 
 
 def score_model(
@@ -33,7 +32,7 @@ def score_model(
         for image in images:
             for detector, done in zip(detectors, counted, strict=True):
                 done.append(scorer.count(image, detector.find(image.slide, image.area).objects))
-            flags.append((image.name, check(model.card.appearance, image.slide, image.area)))
+            flags.append((image.name, detectors[0].flags_in(image.slide, image.area)))
             advance(1)
     finder = model.name if len(model.card.methods) == 1 else f"{model.name} ({detectors[0].method})"
     evaluation = score_cells(scorer, images, counted[0], finder, positive, seed)

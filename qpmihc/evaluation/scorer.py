@@ -53,7 +53,7 @@ class Scorer:
         return objects.assign(**{"class": objects["class"].map(renamed)})
 
     def count(self, image: LabelledImage, found: Objects) -> ImageCounts:
-        size, found = image.slide.require_pixel_size(), self.respelled(found)
+        size, found = image.slide.require_pixel_size(), self.respelled(_as_nuclei(found))
         dots, outlines = self.respelled(image.dots), self.respelled(image.outlines)
         # A region of the class Tumor is no outline of a Tumor cell.
         outlines = outlines[~outlines["class"].isin(self.cell_names) | (outlines.area * np.prod(size) < _CELL_UM2)]
@@ -92,6 +92,12 @@ class Scorer:
 
         names = ["macro F1", "mean disc F1", *(f"F1 {name}" for name in np.array(self.cell_names)[dotted])]
         return with_intervals(names, score, cases, seed)
+
+
+def _as_nuclei(found: Objects) -> Objects:
+    """A cell is dotted and outlined at its nucleus, where it has one, and not at the cytoplasm grown round that."""
+    nuclei = found["nucleus"].to_numpy()
+    return found.assign(geometry=np.where(shapely.is_geometry(nuclei), nuclei, found.geometry.to_numpy()))
 
 
 def _dots_for(outlines: Objects, dots: Objects, image: LabelledImage) -> Objects:

@@ -16,7 +16,6 @@ from qpmihc.evaluation.result import Evaluation, flag_notes, interval_note, with
 from qpmihc.evaluation.similarity import RELIABLE_PEARSON, SCORES, color_regression, similarity_scores
 from qpmihc.inference.engine import Detector
 from qpmihc.inputs.stain_pairs import Pair
-from qpmihc.models.appearance import check
 from qpmihc.slides.slide import Window
 from qpmihc.slides.tissue import default_area
 
@@ -29,7 +28,7 @@ def score_stain(pairs: Sequence[Pair], detector: Detector, seed: int = 0) -> Eva
         for pair in pairs:
             area = default_area(pair.brightfield)
             results.append(_compare(pair, detector, area))
-            flags.append((pair.name, check(card.appearance, pair.brightfield, area)))
+            flags.append((pair.name, detector.flags_in(pair.brightfield, area)))
             advance(1)
     sums, cases = np.array([each.sums for each in results]), [pair.case for pair in pairs]
     pooled = similarity_scores(sums.sum(0))

@@ -21,6 +21,7 @@ from qpmihc.models.appearance import check
 from qpmihc.models.card import DEFAULT_METHOD
 from qpmihc.models.folder import Model
 from qpmihc.models.readable import require_readable
+from qpmihc.models.validity import model_flags
 from qpmihc.slides.marks import without_marks
 from qpmihc.slides.slide import Slide
 from qpmihc.slides.staining import Staining
@@ -83,7 +84,12 @@ class Detector:
         """The doubts about an image whose objects have been found."""
         if findings.tissue.is_empty:
             return [_NO_TISSUE]
-        return check(self.model.card.appearance, slide, findings.tissue)
+        return self.flags_in(slide, findings.tissue)
+
+    def flags_in(self, slide: Slide, area: Geometry) -> list[Flag]:
+        """The doubts about this model on an area of a slide."""
+        card = self.model.card
+        return [*check(card.appearance, slide, area), *model_flags(card, slide, area)]
 
 
 def detect(

@@ -16,11 +16,6 @@ from qpmihc.inputs.survey import survey
 from qpmihc.slides.slide import Slide
 
 
-def as_names(given: str | Sequence[str] | None) -> tuple[str, ...]:
-    """One name, several or none, as a caller may give them, without repeats."""
-    return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given or ()))
-
-
 class Section(NamedTuple):
     """An image with no labels, and the area to use, in its pixels."""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,9 +14,14 @@ from qpmihc.core.progress import say
 from qpmihc.core.units import PixelSizeLike, as_pixel_size
 from qpmihc.inputs.cases import case_of
 from qpmihc.inputs.images import ImageInput, open_inputs
+from qpmihc.inputs.registered import registered_images, registration_folders
 from qpmihc.slides.slide import Slide, Window
 
 _FOLDERS = ("brightfield", "fluorescence")
+_STAIN_WORDS = (*_FOLDERS, "he", "h&e", "hne", "ihc", "bf", "if", "mif", "mxif", "fl", "fluo", "registered", "aligned")
+
+Partners = tuple[ImageInput, ImageInput]
+"""A brightfield image, and its fluorescence."""
 
 
 @dataclass(frozen=True)
@@ -49,22 +54,10 @@ class Pair:
 
 
 def read_pairs(path: Path | str, pixel_size_um: PixelSizeLike | None = None, case_key: str | None = None) -> list[Pair]:
-    """Pair images by name, from `brightfield/` and `fluorescence/`, or from one folder or QuPath project."""
-    path = Path(path)
-    folders = {child.name.lower(): child for child in path.iterdir() if child.is_dir()} if path.is_dir() else {}
-    if all(name in folders for name in _FOLDERS):
-        bright, dark = (open_inputs(folders[name]) for name in _FOLDERS)
-    else:
-        images = [(image, image.slide().is_rgb) for image in open_inputs(path)]
-        bright, dark = ([image for image, is_rgb in images if is_rgb == wanted] for wanted in (True, False))
-    if not (bright and dark):
-        raise InputError(
-            f"{path} does not hold both brightfield and fluorescence images. Put them in folders named brightfield "
-            "and fluorescence, with one name for the two images of each registered pair."
-        )
-    by_case = case_key and not {*map(_stem, bright)} & {*map(_stem, dark)}
-    partners = _partners(bright, dark, (lambda image: case_of(image, case_key)) if by_case else _stem)
-    cases = [case_of(image, case_key) for image, _ in partners] if case_key else _fields([one for one, _ in partners])
+    """The pairs in `brightfield/` and `fluorescence/`, in what `register` wrote, or in one folder or QuPath project."""
+    partners = _find_partners(Path(path), case_key)
+    bright = [image for image, _ in partners]
+    cases = [case_of(image, case_key) for image in bright] if case_key else _cases_by_name(bright)
     pairs = [_pair(*both, case, pixel_size_um) for both, case in zip(partners, cases, strict=True)]
     first = pairs[0].fluorescence
     if odd := next((pair.fluorescence for pair in pairs if pair.fluorescence.dtype != first.dtype), None):
@@ -75,26 +68,71 @@ def read_pairs(path: Path | str, pixel_size_um: PixelSizeLike | None = None, cas
     return pairs
 
 
+def _find_partners(path: Path, case_key: str | None) -> list[Partners]:
+    folders = {child.name.lower(): child for child in path.iterdir() if child.is_dir()} if path.is_dir() else {}
+    if all(name in folders for name in _FOLDERS):
+        bright, dark = (open_inputs(folders[name]) for name in _FOLDERS)
+    elif registrations := registration_folders(path):
+        say(f"Using the {len(registrations)} pair(s) that qpmihc register aligned, and no other images.")
+        return [_registered_partners(folder) for folder in registrations]
+    else:
+        bright, dark = _by_kind(open_inputs(path))
+    if not (bright and dark):
+        raise InputError(
+            f"{path} does not hold both brightfield and fluorescence images. Give the folder that qpmihc register "
+            "wrote, or put the images in folders named brightfield and fluorescence."
+        )
+    return _match(bright, dark, case_key)
+
+
+def _by_kind(images: Sequence[ImageInput]) -> tuple[list[ImageInput], list[ImageInput]]:
+    """The brightfield images, and the others."""
+    bright, dark = [], []
+    for image in images:
+        (bright if image.slide().is_rgb else dark).append(image)
+    return bright, dark
+
+
+def _registered_partners(folder: Path) -> Partners:
+    bright, dark = _by_kind(registered_images(folder))
+    if not (bright and dark):
+        raise InputError(f"{folder} does not align a brightfield image with a fluorescence one. Move it elsewhere.")
+    return bright[0], dark[0]
+
+
+def _match(bright: list[ImageInput], dark: list[ImageInput], case_key: str | None) -> list[Partners]:
+    """Partners share a name, or else a case, a name but for words such as HE and mIF, or a size that no other has."""
+    keys: dict[str, Callable[[ImageInput], Hashable]] = {"name": _stem}
+    if case_key:
+        keys["case"] = lambda image: case_of(image, case_key)
+    keys |= {"name, less the word for its stain": _bare_stem, "size": lambda image: image.slide().size}
+    unmatched = []
+    for basis, key in keys.items():
+        groups: dict[Hashable, tuple[list[ImageInput], list[ImageInput]]] = defaultdict(lambda: ([], []))
+        for side, images in enumerate((bright, dark)):
+            for image in images:
+                groups[key(image)][side].append(image)
+        odd = [image.name for a, b in groups.values() if (len(a), len(b)) != (1, 1) for image in a + b]
+        if not odd:
+            say(f"Each image has its partner by its {basis}.")
+            return [(a[0], b[0]) for a, b in groups.values()]
+        unmatched.append(odd)
+    fewest = min(unmatched, key=len)
+    raise InputError(
+        f"{len(fewest)} images have no partner, or more than one: {', '.join(fewest[:6])}. Give the brightfield and "
+        "the fluorescence image of each pair one name before the suffix, and move the other images away."
+    )
+
+
 def _stem(image: ImageInput) -> str:
     return re.sub(r"(\.ome)?\.[a-z]\w{1,5}$", "", image.name.casefold())
 
 
-def _partners(
-    bright: list[ImageInput], dark: list[ImageInput], key: Callable[[ImageInput], str]
-) -> list[tuple[ImageInput, ImageInput]]:
-    groups: dict[str, tuple[list[ImageInput], list[ImageInput]]] = defaultdict(lambda: ([], []))
-    for side, images in enumerate((bright, dark)):
-        for image in images:
-            groups[key(image)][side].append(image)
-    if odd := [image.name for a, b in groups.values() if (len(a), len(b)) != (1, 1) for image in a + b]:
-        raise InputError(
-            f"{len(odd)} images have no partner, or more than one: {', '.join(odd[:6])}. Give the brightfield and the "
-            "fluorescence image of each pair one name before the suffix, and move the other images away."
-        )
-    return [(a[0], b[0]) for a, b in groups.values()]
+def _bare_stem(image: ImageInput) -> tuple[str, ...]:
+    return tuple(word for word in re.split(r"[-_.,()\s]+", _stem(image)) if word and word not in _STAIN_WORDS)
 
 
-def _fields(images: list[ImageInput]) -> list[str]:
+def _cases_by_name(images: list[ImageInput]) -> list[str]:
     """Tiles cut from one field often overlap, so images that differ only in their last numbers stay together."""
     stems = [_stem(image) for image in images]
     for repeat in ("+", ""):

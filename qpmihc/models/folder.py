@@ -46,7 +46,18 @@ class _Versioned(BaseModel):
 
 
 def load_model(name_or_dir: str | Path) -> Model:
-    """Load a bundled model by its name, or a model folder by its path."""
+    """Load a bundled model, or one that was trained.
+
+    Parameters
+    ----------
+    name_or_dir : str or Path
+        A name that `qpmihc models` lists, such as "cd138", or a model's folder.
+
+    Returns
+    -------
+    Model
+        For `detect`, `run`, `evaluate` and `train`. Its `card` holds the classes and thresholds.
+    """
     bundled = {folder.name: folder for folder in _bundled_folders()}
     folder = Path(name_or_dir)
     if isinstance(name_or_dir, str) and name_or_dir.lower() in bundled:

@@ -62,7 +62,7 @@ class Task:
     input_channels: int = RGB
     learns_from: Literal["dots", "pairs"] = "dots"
     maps: Lazy | None = None
-    """From a function that runs a named network, and a method, to the channels that `virtual-stain` writes, from 0 to 1."""
+    """From a function that runs a named network, and a method, to `virtual-stain`'s channels, from 0 to 1."""
     other_methods: Callable[["ModelCard"], tuple[str, ...]] = lambda card: ()
     """What `--method` can choose besides the default."""
     scores_a_share: bool = False

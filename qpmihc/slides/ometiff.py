@@ -5,16 +5,19 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import IO, Any
 
 import imagecodecs
 import numpy as np
+import shapely
 import tifffile
 from numpy.typing import NDArray
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import atomic
+from qpmihc.core.geometry import Geometry
 from qpmihc.core.machine import in_threads, usable_cores
 from qpmihc.core.progress import progress
 from qpmihc.slides.pyramid import reduce_patch
@@ -44,14 +47,15 @@ def _is_ours(path: Path) -> bool:
         return False
 
 
-def write_ome_tiff(slide: Slide, path: Path, description: str | None = None) -> None:
+def write_ome_tiff(slide: Slide, path: Path, description: str | None = None, area: Geometry | None = None) -> None:
     """Write losslessly, with channel names, colours, pixel size and the imaged area, in memory of a few tiles a core.
 
-    The slide is read in blocks of 1,024 pixels from several threads.
+    The slide is read in blocks of 1,024 pixels from several threads. Those that do not touch `area`, in the slide's
+    pixels, are never read, and are stored as not imaged.
     """
     with atomic(path) as scratch, tempfile.TemporaryFile(dir=path.parent) as file:
         spool = _Spool(slide, file)
-        spool.fill(f"Writing {path.name}")
+        spool.fill(f"Writing {path.name}", area)
         with tifffile.TiffWriter(scratch, bigtiff=True, ome=False, shaped=False) as tiff:
             xml = _ome_xml(slide, path.name.split(".ome.")[0], description)
             for plane in spool.planes:
@@ -73,26 +77,47 @@ class _Spool:
         shapes = [(-(-level.height // TILE), -(-level.width // TILE)) for level in self.levels]
         self._places = [np.zeros((len(self.planes) + 1, *shape, 2), np.int64) for shape in shapes]
 
-    def fill(self, label: str) -> None:
-        total = sum(level.width * level.height for level in self.levels) / 1e6
+    def fill(self, label: str, area: Geometry | None) -> None:
+        self._blank_all()
+        needed = [self._blocks(index, area) for index in range(len(self.levels))]
+        total = sum(block.width * block.height for blocks in needed for block in blocks) / 1e6
+        self.has_gaps = len(needed[0]) < len(self._blocks(0, None))
         with progress(label, total, "megapixels") as advance:
-            for index, level in enumerate(self.levels):
-                blocks = (block.intersection(level) for block in level.blocks(TILE if index else _BLOCK))
+            for index, blocks in enumerate(needed):
                 for block in in_threads(partial(self._add, index), blocks, min(usable_cores(), 8)):
                     advance(block.width * block.height / 1e6)
+
+    def _blocks(self, index: int, area: Geometry | None) -> list[Window]:
+        level = self.levels[index]
+        blocks = [block.intersection(level) for block in level.blocks(TILE if index else _BLOCK)]
+        if area is None:
+            return blocks
+        x, y, width, height = np.transpose(blocks) * 2**index
+        shapely.prepare(area)
+        return list(compress(blocks, shapely.intersects(area, shapely.box(x, y, x + width, y + height))))
+
+    def _blank_all(self) -> None:
+        """Every tile starts as one and the same tile that was not imaged."""
+        tile = Window(0, 0, TILE, TILE)
+        self._store(0, tile, self.slide.blank(tile))
+        for places in self._places:
+            places[:] = self._places[0][:, :1, :1]
 
     def tiles(self, index: int, plane: int) -> Iterator[bytes]:
         return (self._get(index, plane, tile) for tile in self.levels[index].blocks(TILE))
 
     def _add(self, index: int, block: Window) -> Window:
-        pixels, imaged = self._halved(index - 1, block) if index else self.slide.read_scaled(block)
-        if not imaged.all():
+        patch = self._halved(index - 1, block) if index else self.slide.read_scaled(block)
+        if not patch.imaged.all():
             self.has_gaps = True
-        for tile in block.blocks(TILE):
-            for plane, part in enumerate(np.split(extend(pixels, block, tile), len(self.planes), axis=2)):
-                self._put(index, plane, tile, self._differenced(part))
-            self._put(index, _MASK, tile, np.packbits(extend(imaged[..., None], block, tile)))
+        self._store(index, block, patch)
         return block
+
+    def _store(self, index: int, block: Window, patch: Patch) -> None:
+        for tile in block.blocks(TILE):
+            for plane, part in enumerate(np.split(extend(patch.pixels, block, tile), len(self.planes), axis=2)):
+                self._put(index, plane, tile, self._differenced(part))
+            self._put(index, _MASK, tile, np.packbits(extend(patch.imaged[..., None], block, tile)))
 
     def _halved(self, index: int, block: Window) -> Patch:
         window = Window(*(2 * value for value in block)).intersection(self.levels[index])

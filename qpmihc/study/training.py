@@ -14,8 +14,9 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.files import atomic
 from qpmihc.core.progress import say
 from qpmihc.core.units import PixelSizeLike
-from qpmihc.inputs.dataset import Dataset, as_names
+from qpmihc.inputs.dataset import Dataset
 from qpmihc.inputs.labels import LabelledImage
+from qpmihc.inputs.settings import as_names
 from qpmihc.models.folder import CARD, Model, claim_model_folder, load_model, save_model
 from qpmihc.models.task import Task
 from qpmihc.tasks import TASKS

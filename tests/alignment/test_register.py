@@ -9,13 +9,15 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from qpmihc import InputError, load_registration, open_slide, read_objects, register, write_objects
-from qpmihc.alignment.agreement import confusion_rates
+from qpmihc.alignment import result
+from qpmihc.alignment.agreement import confusion_rates, tissue_area
 from qpmihc.alignment.control_points import paired
 from qpmihc.alignment.job import one_image, register_images
 from qpmihc.alignment.transform import Transform
 from qpmihc.alignment.warp import Warped
 from qpmihc.core.objects import make_objects
 from qpmihc.slides.array import ArraySlide
+from qpmihc.slides.ometiff import write_ome_tiff
 from qpmihc.slides.slide import Window
 from tests.alignment.sections import brightfield, distorted, fluorescence, misses, nuclei
 from tests.common import run_cli
@@ -183,3 +185,29 @@ def test_real_serial_sections(shared, stain, most):
     fixed, moving = (np.loadtxt(folder / f"{name}.csv", delimiter=",", skiprows=1) for name in ("He", stain))
     found = register(folder / "He.jpg", folder / f"{stain}.jpg")
     assert np.median(np.hypot(*(found.transform_points(moving) - fixed).T)) < most * np.hypot(892, 661)
+
+
+def test_a_sliver_of_glass_gives_no_specificity():
+    truth, predicted = np.arange(100) > 1, np.arange(100) < 90
+    assert confusion_rates(truth, predicted) == {
+        "sensitivity": 88 / 98,
+        "specificity": None,
+        "ppv": 88 / 90,
+        "npv": None,
+    }
+
+
+def test_the_warp_of_a_slide_holds_its_tissue_and_skips_its_glass(tmp_path):
+    density = np.zeros((2200, 2200), np.float32)
+    density[100:440, 1300:1740] = nuclei(440, 340)
+    fixed, moving = ArraySlide(brightfield(density), 0.5), fluorescence(np.roll(density, 40, axis=1), (0.5, 0.5))
+    images = (result.Image(each.name, each.size, (0.5, 0.5), each.is_rgb) for each in (fixed, moving))
+    shift = Transform(np.array([[1.0, 0, 40], [0, 1, 0]]))
+    found = result.Registration(*images, shift, "automatic", np.zeros((1, 1)), (1, 1), {})
+    write_ome_tiff(found.warp(moving), tmp_path / "a.ome.tif", area=tissue_area(fixed, moving, found))
+    written = open_slide(tmp_path / "a.ome.tif")
+    pixels, imaged = written.read_scaled(written.grid())
+    np.testing.assert_array_equal(pixels[:1024, 1024:2048], moving.pixels[:1024, 1064:2088])
+    assert imaged.sum() == 1024**2
+    coarse = written.read_scaled(written.grid((8, 8)), (8, 8))
+    assert coarse.imaged.sum() == 128**2 and coarse.pixels[15:50, 165:215].min() > 0

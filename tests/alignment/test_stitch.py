@@ -201,3 +201,8 @@ def test_a_field_is_found_in_the_table_however_its_accents_are_stored(tmp_path):
 def test_a_field_of_several_files_counts_once(tmp_path):
     first, _ = (write_ome(tmp_path / name, 1, ome_image(0, 0.5, "a.tif", "b.tif")) for name in ("a.tif", "b.tif"))
     assert field_files(tmp_path) == [first]
+
+
+def test_a_grid_with_no_sideways_drift_is_stitched(tmp_path):
+    stitch(write_fields(tmp_path / "fields", STATED, noise=20), tmp_path / "out.ome.tif", grid="4x3", overlap=20)
+    assert errors(tmp_path, STATED).max() < 0.3

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -15,8 +14,7 @@ from qpmihc.core.objects import concat_objects, make_objects
 from qpmihc.evaluation.scorer import Scorer
 from qpmihc.inputs.formats import write_objects
 from qpmihc.inputs.labels import LabelledImage
-from qpmihc.models.card import MAIN
-from qpmihc.models.folder import load_model, save_model
+from qpmihc.models.folder import load_model
 from tests.inference.fakes import slide_of, white
 
 
@@ -133,6 +131,16 @@ def test_a_region_of_a_cell_class_is_no_outlined_cell():
     assert scores[["dots", "F1", "Dice"]].to_numpy().tolist() == [[1, 1, 1]]
 
 
+def test_a_cell_is_scored_by_its_nucleus():
+    nucleus, cell = shapely.box(20, 20, 30, 30), shapely.box(20, 20, 90, 30)
+    image = LabelledImage(
+        "a", "a", slide_of(white(200, 200)), shapely.box(0, 0, 200, 200), make_objects(), drawn([nucleus], "Tumor")
+    )
+    scorer = Scorer([ObjectClass(name="Tumor", color="#ff0000")], radius_um=5)
+    found = make_objects([cell], {"class": "Tumor", "nucleus": [nucleus]})
+    assert scorer.by_class([scorer.count(image, found)])[["F1", "Dice"]].to_numpy().tolist() == [[1, 1]]
+
+
 def test_one_command_scores_every_method(evaluate, tmp_path):
     drawing = draw_tissue(size=(400, 400), seed=1)
     labels = (each.assign(object_type="annotation") for each in (drawing.dots, drawing.outlines))
@@ -148,13 +156,8 @@ def test_one_command_scores_every_method(evaluate, tmp_path):
 def test_a_single_stain_agrees_with_its_own_deconvolution_and_not_anothers(evaluate, tmp_path):
     only = [each for each in SIX_STAINS if each.name == "CD8"]
     write_image(tmp_path, "a", pixels=draw_tissue(only, size=(400, 400), per_mm2={"CD8": 1500}).pixels)
-    model = load_model("pdac-6plex")
-    save_model(
-        replace(model, card=model.card.model_copy(update={"networks": {MAIN: model.card.networks[MAIN]}})),
-        tmp_path / "model",
-    )
     right, wrong = (
-        evaluate(tmp_path / "a.png", str(tmp_path / "model"), pixel_size="0.5", single_stain=name)["scores"].iloc[0]
+        evaluate(tmp_path / "a.png", "pdac-6plex", pixel_size="0.5", single_stain=name)["scores"].iloc[0]
         for name in ("cd8", "CD20")
     )
     assert right["Dice"] > 0.5 > wrong["Dice"]

@@ -1,7 +1,9 @@
+import cv2
 import numpy as np
 import pytest
 import torch
 
+from qpmihc.alignment.job import one_image, register_images
 from qpmihc.core.errors import InputError
 from qpmihc.inference.engine import Detector
 from qpmihc.inference.virtual_stain import VirtualStain
@@ -15,6 +17,7 @@ from qpmihc.slides.tissue import default_area
 from qpmihc.tasks.stain.patches import SIDE, aligned, batches, read_patches, split
 from qpmihc.tasks.stain.train import PAPER, train_on_pairs
 from qpmihc.training.job import TrainingJob
+from tests.alignment.sections import brightfield, fluorescence, nuclei
 from tests.stain.pairs import CHANNELS, draw_pair, write_pair
 
 
@@ -125,3 +128,41 @@ def test_the_papers_network_trains_and_runs_without_seams(tmp_path):
     whole, part = stain.read_scaled(stain.grid()).pixels, stain.read_scaled(Window(150, 130, 90, 90)).pixels
     assert np.abs(whole[130:220, 150:240].astype(int) - part).max() <= 2
     assert Detector(model, "cpu").find(slide, default_area(slide)).tissue.area > 0
+
+
+@pytest.mark.parametrize("fixed_is_bright", [True, False])
+def test_what_register_wrote_is_a_pair_as_it_stands(tmp_path, fixed_is_bright):
+    for seed, patient in enumerate(("ann", "bob")):
+        density = np.pad(nuclei(300, 260, seed), 20)
+        cv2.imwrite(str(tmp_path / f"{patient} HE.png"), brightfield(density))
+        write_ome_tiff(fluorescence(density[9:, 15:], (0.5, 0.5)), tmp_path / f"{patient} scan.ome.tif")
+        images = [one_image(str(tmp_path / f"{patient} {end}"), None, "0.5") for end in ("HE.png", "scan.ome.tif")]
+        register_images(*images[:: 1 if fixed_is_bright else -1], tmp_path / "aligned" / patient, non_rigid=False)
+    pairs = read_pairs(tmp_path, case_key="^(...) ")
+    assert [pair.case for pair in pairs] == ["ann", "bob"] and len(read_pairs(tmp_path / "aligned" / "ann")) == 1
+    for pair in pairs:
+        window = Window(40, 40, 200, 200)
+        dark, dapi = (
+            255 - pair.brightfield.read(window, 0.5).pixels[..., 0],
+            pair.read_channels(window, 0.5, ["DAPI"])[0],
+        )
+        assert np.corrcoef(dark.ravel(), dapi.ravel())[0, 1] > 0.9
+    (tmp_path / "aligned" / "bob" / "registered.ome.tif").unlink()
+    with pytest.raises(InputError, match=r"bob has no registered.*--no-warp"):
+        read_pairs(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("bright", "dark", "widths"),
+    [
+        (["S1 H&E", "S2 H&E"], ["S1_mIF", "S2_mIF"], [64, 64]),
+        (["kidney", "liver"], ["scan 9", "scan 2"], [64, 80]),
+    ],
+)
+def test_partners_are_found_by_what_their_names_or_sizes_share(tmp_path, bright, dark, widths):
+    for seed, width in enumerate(widths):
+        pixels, values, _ = draw_pair(seed, (width, 64))
+        write_ome_tiff(ArraySlide(pixels, 0.5), tmp_path / f"{bright[seed]}.ome.tif")
+        write_ome_tiff(ArraySlide(values, 0.5, channels=CHANNELS), tmp_path / f"{dark[seed]}.ome.tif")
+    found = {pair.name: pair.fluorescence.name for pair in read_pairs(tmp_path)}
+    assert found == {f"{a}.ome.tif": f"{b}.ome.tif" for a, b in zip(bright, dark, strict=True)}

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import shapely
 import typer
+from qpmihc.sample_projects.tissue import draw_tissue
 
 from qpmihc.cli import evaluate, run, virtual_stain
 from qpmihc.core.errors import InputError
@@ -12,7 +13,7 @@ from qpmihc.evaluation.matching import confusion
 from qpmihc.inference.engine import Detector, detect
 from qpmihc.inference.virtual_stain import VirtualStain
 from qpmihc.inputs.formats import write_objects
-from qpmihc.models.folder import load_model
+from qpmihc.models.folder import Model, load_model
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.open import open_slide
 from qpmihc.slides.slide import Window
@@ -57,7 +58,7 @@ def test_channels_become_cells_and_tumour_areas_across_chunks(stain_model):
     found = detect(ArraySlide(pixels, 0.5), load_model(stain_model))
     names = ["DAPI (predicted)", "CD3 (predicted)"]
     truth = make_objects(shapely.points(nuclei[:, :2]), {"class": np.take(names, nuclei[:, 2].astype(int))})
-    found["class"] = found["class"].replace("Noise (predicted, unreliable)", names[0])
+    assert not any("Noise" in name for name in [*found["class"], *found.columns])
     assert f1_scores(confusion(found, truth, names, 0.5, 2)).min() > 0.95
     tumour = found[found["class"] == "panCK (predicted)"]
     assert tumour["Area µm^2"].tolist() == pytest.approx([80 * 200 / 4], rel=0.15)
@@ -85,8 +86,36 @@ def test_evaluation_beats_colour_alone_and_marks_what_fails(stain_model, tmp_pat
     assert (tmp_path / "scores" / "channels.png").is_file()
 
 
-def test_a_multiplex_model_gives_a_map_of_each_stain(tmp_path):
-    cv2.imwrite(str(tmp_path / "a.png"), draw_pair(9, (128, 128))[0])
+def test_a_multiplex_models_maps_are_the_concentrations_that_a_run_measures(tmp_path):
+    pixels = draw_tissue(size=(256, 256), seed=1, per_mm2={"CD4": 1000, "CD8": 1000}).pixels
+    cv2.imwrite(str(tmp_path / "a.png"), pixels[..., ::-1])
     virtual_stain.command(tmp_path / "a.png", "pdac-6plex", tmp_path / "maps.ome.tif", pixel_size="0.5")
-    names = [channel.name for channel in open_slide(tmp_path / "maps.ome.tif").channels]
+    written = open_slide(tmp_path / "maps.ome.tif")
+    names = [channel.name for channel in written.channels]
     assert len(names) == 8 and {"CD8 (estimated)", "Haematoxylin (estimated)", "Background (estimated)"} < set(names)
+    maps, (rows, columns) = written.read_scaled(written.grid()).pixels / 100, np.indices((256, 256)) + 0.5
+    cells = detect(ArraySlide(pixels, 0.5), load_model("pdac-6plex"))
+    means = np.array([maps[shapely.contains_xy(cell, columns, rows)].mean(axis=0) for cell in cells.geometry])
+    measured = cells[[name.replace(" (estimated)", ": Mean concentration") for name in names[:-1]]].to_numpy()
+    assert len(cells) > 15
+    np.testing.assert_allclose(means[:, :-1], measured, rtol=0.1, atol=0.03)
+
+
+def test_the_channels_of_cells_fail_with_the_nuclear_one(stain_model):
+    model, slide = load_model(stain_model), ArraySlide(draw_pair(9)[0], 0.5)
+    channels = [each.model_copy(update={"is_reliable": not each.is_nuclear}) for each in model.card.channels]
+    detector = Detector(Model(model.card.model_copy(update={"channels": channels}), model.weights), "cpu")
+    findings = detector.find(slide, shapely.box(0, 0, *slide.size))
+    assert set(findings.objects["class"]) == {"panCK (predicted)"}
+    (flag,) = detector.flags(slide, findings)
+    assert (flag.code, flag.classes) == ("unmeasured_class", tuple(model.card.class_names[at] for at in (0, 1, 3)))
+
+
+def test_tissue_unlike_the_training_pairs_is_flagged(stain_model):
+    detector, pixels = Detector(load_model(stain_model), "cpu"), draw_pair(9)[0]
+    pinker = (pixels * np.where(pixels[..., :1] < 222, (1, 0.75, 1), 1)).astype(np.uint8)
+    alike, unlike = (
+        {flag.code for flag in detector.flags_in(ArraySlide(each, 0.5), shapely.box(0, 0, 320, 256))}
+        for each in (pixels, pinker)
+    )
+    assert "unlike_training" in unlike - alike

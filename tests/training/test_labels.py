@@ -1,5 +1,7 @@
 """From dots to what the networks are taught."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
@@ -8,19 +10,21 @@ import torch
 from numpy.testing import assert_allclose
 
 from qpmihc.core.classes import ObjectClass, to_rgb
+from qpmihc.core.errors import InputError
 from qpmihc.core.objects import make_objects
-from qpmihc.inputs.labels import LabelledImage
+from qpmihc.inputs.labels import LabelledImage, read_labelled
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.views import Rotated
 from qpmihc.tasks.cells import train as cells
 from qpmihc.tasks.multiplex import train as multiplex
-from qpmihc.tasks.multiplex.colors import estimate_stains, forms_nests
+from qpmihc.tasks.multiplex.colors import estimate_stains, nest_shares
 from qpmihc.tasks.multiplex.panel import Panel
 from qpmihc.tasks.multiplex.superpixels import dilated_dots, grown_labels, paper_labels
 from qpmihc.tasks.multiplex.train import color_loss
 from qpmihc.training.augment import Crops, batches
 from qpmihc.training.cutouts import read_cutouts
 from qpmihc.training.held_out import _choose_thresholds, hold_out
+from qpmihc.training.job import TrainingJob
 from qpmihc.training.targets import UNKNOWN, centre_loss, class_loss
 from tests.inference.fakes import cells_model, multiplex_model
 
@@ -56,7 +60,7 @@ def on_image(cutout, array):
 def test_colours_and_kinds_come_from_the_dots(scene):
     cutout, card = scene
     assert_allclose([to_rgb(color) for color in card.stains.of_classes], [PURPLE, BROWN], atol=1)
-    assert forms_nests([cutout], card.stains).tolist() == [False, True]
+    assert nest_shares([cutout], card.stains).tolist() == [0, 1]
 
 
 def test_a_dot_spreads_over_its_cell_or_its_whole_nest(scene):
@@ -151,3 +155,36 @@ def test_few_held_out_cases_move_a_threshold_only_part_of_the_way(cases, expecte
     images = [labelled(slide, [((10, 10), "Red")], name=str(case)) for case in range(cases)]
     found = make_objects(shapely.points([(10, 10), (80, 80)]), {"class": "Red", "Confidence": [0.9, 0.68]})
     assert _choose_thresholds(card, images, [found] * cases)["Red"] == expected
+
+
+def test_unstained_tissue_does_not_turn_black_or_pale_cells_into_nests(shared):
+    folder, job = shared / "data" / "pdac-6plex", TrainingJob(Path("unused"))
+    six, seven, ten = (read_labelled(folder / f"case-b_{number}.png", 0.274)[0] for number in ("06", "07", "10"))
+    card, _ = multiplex._card_and_cutouts([six, seven], job, Panel())
+    assert [each.name for each in card.classes if each.kind == "areas"] == [card.target] == ["K17"]
+    with pytest.raises(InputError, match=r"29% of the dots of K17.*--panel"):
+        multiplex._card_and_cutouts([ten], job, Panel())
+    panel = Panel(["K17"], kinds={"K17": "areas"}, target="K17")
+    assert multiplex._card_and_cutouts([ten], job, panel)[0].target == "K17"
+
+
+def test_a_large_area_is_cut_up_with_no_pixel_lost_or_labelled_twice():
+    area, dots = shapely.Point(900, 500).buffer(450) | shapely.box(0, 400, 1700, 600), [((567.5, 500.5), "Cell")]
+    cutouts = read_cutouts([labelled(ArraySlide(np.zeros((1000, 1700, 3), np.uint8), 0.5), dots, area)], ["Cell"], 0.5)
+    times = np.zeros((1000, 1700), int)
+    for cutout in cutouts:
+        rows, columns = np.nonzero(cutout.labelled)
+        times[rows + cutout.corner[1], columns + cutout.corner[0]] += 1
+    rows, columns = np.indices(times.shape) + 0.5
+    assert len(cutouts) == 6 and np.array_equal(times, shapely.contains_xy(area, columns, rows))
+    # The dot lies where four of them meet, and each must know of it.
+    assert [(each.xy + each.corner).tolist() for each in cutouts if len(each.xy)] == [[[567.5, 500.5]]] * 4
+
+
+def test_what_does_not_fit_in_memory_is_sampled_with_every_class(capsys):
+    slide = ArraySlide(np.broadcast_to(np.uint8(200), (6000, 6000, 3)), 0.5)
+    dots = [((x, y), "Common") for x in range(100, 6000, 500) for y in range(100, 3000, 500)] + [((5500, 5500), "Rare")]
+    cutouts = read_cutouts([labelled(slide, dots)], ["Common", "Rare"], 0.5, most_pixels=2_500_000)
+    assert 2_000_000 < sum(each.labelled.size for each in cutouts) <= 2_500_000
+    assert {code for each in cutouts for code in each.codes} == {0, 1}
+    assert "of the 9.0 mm²" in capsys.readouterr().err

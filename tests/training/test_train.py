@@ -71,10 +71,13 @@ def test_cells_are_learned_and_the_summary_is_honest(cells_data, tmp_path):
 
 
 def test_a_seed_fixes_the_model(cells_data, tmp_path):
-    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
-        train("cells", cells_data, tmp_path / name, "--steps", 2, "--seed", seed)
-    a, b, c = (qpmihc.load_model(tmp_path / name).weights for name in "abc")
-    assert a == b != c
+    a, b, c = (
+        qpmihc.train("cells", cells_data, tmp_path / name, pixel_size_um=0.5, steps=2, seed=seed, device="cpu")
+        for name, seed in (("a", 1), ("b", 1), ("c", 2))
+    )
+    assert a.model.weights == b.model.weights != c.model.weights
+    assert a.model == qpmihc.load_model(tmp_path / "a")
+    assert a.scores["class"].tolist() == ["CD4", "CD8"] and len(a.images) == 1 and a.curve["step"].iloc[-1] == 1
 
 
 def test_an_interrupted_training_leaves_its_best_model(cells_data, tmp_path, monkeypatch):
@@ -85,7 +88,8 @@ def test_an_interrupted_training_leaves_its_best_model(cells_data, tmp_path, mon
 
     monkeypatch.setattr(teaching, "batches", two_batches)
     assert "best model so far" in train("cells", cells_data, tmp_path / "lab", "--steps", 16)
-    assert "macro F1" in qpmihc.load_model(tmp_path / "lab").card.validation
+    card = qpmihc.load_model(tmp_path / "lab").card
+    assert "macro F1" in card.validation and card.training.steps in (1, 2) and card.training.planned_steps == 16
 
 
 def test_the_papers_cell_network_trains_and_runs(tmp_path):

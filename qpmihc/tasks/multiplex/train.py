@@ -49,6 +49,8 @@ STEPS, FINE_TUNING_STEPS = 3000, 800
 FAST = {"widths": [32, 48, 64], "depth": 1}
 CROPS = Crops(size=64, count=32, zoom=0.15, hue=0.2, artefacts=0.15, background=0)
 _COPIES = 4
+_MOST_PIXELS = 20_000_000
+"""Each is held once for every copy, with its targets."""
 _FEW_ON_NESTS, _MOST_ON_NESTS = 0.25, 0.5
 _CENTRE_SIGMA_UM, _CENTRES_APART_UM = 1.25, 2.3
 _CENTRE_WEIGHT, _STAIN_WEIGHT = 12.0, 0.5
@@ -94,7 +96,7 @@ def _card_and_cutouts(
             f"The dots have {len(names)} classes ({', '.join(names)}). Merge them into {MOST_STAINS} at most."
         )
     panel = panel.spelled_as(names)
-    cutouts = read_cutouts(images, names, PIXEL_SIZE_UM)
+    cutouts = read_cutouts(images, names, PIXEL_SIZE_UM, _MOST_PIXELS)
     stains = estimate_stains(cutouts, names, panel, card.stains if card else None)
     kinds = {each.name: each.kind for each in classes} | panel.kinds if card else _kinds(cutouts, stains, panel)
     classes = [each.model_copy(update={"kind": kinds[each.name]}) for each in classes]

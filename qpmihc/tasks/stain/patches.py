@@ -11,10 +11,11 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from qpmihc.core.errors import InputError
+from qpmihc.core.geometry import Geometry, scale
 from qpmihc.core.progress import progress, say
 from qpmihc.inputs.stain_pairs import Pair
 from qpmihc.slides.resample import box_reduce
-from qpmihc.slides.slide import Window
+from qpmihc.slides.slide import Slide, Window
 from qpmihc.slides.tissue import default_area
 
 SIDE = 256
@@ -42,11 +43,11 @@ class Patches:
 def read_patches(pairs: Sequence[Pair], pixel_size_um: float, rng: Generator) -> Patches:
     """The wholly imaged patches on tissue, in random order. Where they would not fit in memory, a sample of them."""
     names = pairs[0].channel_names
-    places = np.array([(index, *xy) for index, pair in enumerate(pairs) for xy in _corners(pair, pixel_size_um)], int)
+    origins = np.array([(index, *xy) for index, pair in enumerate(pairs) for xy in _corners(pair, pixel_size_um)], int)
     most = _MOST_BYTES // (SIDE**2 * (3 + len(names) * pairs[0].fluorescence.dtype.itemsize))
-    chosen, kept = np.sort(rng.permutation(len(places))[:most]), []
+    chosen, kept = np.sort(rng.permutation(len(origins))[:most]), []
     with progress("Reading patches", len(chosen), "patches") as advance:
-        for index, x, y in places[chosen].tolist():
+        for index, x, y in origins[chosen].tolist():
             window = Window(x, y, SIDE, SIDE)
             pixels, imaged = pairs[index].brightfield.read(window, pixel_size_um)
             values, has_values = pairs[index].read_channels(window, pixel_size_um, names)
@@ -58,7 +59,7 @@ def read_patches(pairs: Sequence[Pair], pixel_size_um: float, rng: Generator) ->
             f"No square of {SIDE * pixel_size_um:g} µm is imaged in both images of any pair, such as {pairs[0].name}. "
             "Give larger images, and check --pixel-size."
         )
-    say(f"Read {len(chosen)} of {len(places)} patches; left out {len(chosen) - len(kept)} that are partly unimaged.")
+    say(f"Read {len(chosen)} of {len(origins)} patches; left out {len(chosen) - len(kept)} that are partly unimaged.")
     if unused := sorted({*range(len(pairs))} - {origin[0] for *_, origin in kept}):
         say(f"No patch comes from: {', '.join(pairs[index].name for index in unused)}")
     return Patches(*map(np.array, zip(*(kept[at] for at in rng.permutation(len(kept))), strict=True)))
@@ -70,6 +71,15 @@ def _corners(pair: Pair, pixel_size_um: float) -> list[tuple[int, int]]:
     boxes = np.hstack([corners, corners + SIDE]) * np.tile(pair.brightfield.downsample(pixel_size_um), 2)
     shapely.prepare(tissue := default_area(pair.brightfield))
     return corners[shapely.intersects(tissue, shapely.box(*boxes.T)) & (corners >= 0).all(1)].tolist()
+
+
+def places(patches: Patches, pairs: Sequence[Pair], pixel_size_um: float) -> list[tuple[Slide, Geometry]]:
+    """Each patch's brightfield slide, and its square there in the slide's pixels."""
+    found = []
+    for index, x, y in patches.origins.tolist():
+        slide = pairs[index].brightfield
+        found.append((slide, scale(shapely.box(x, y, x + SIDE, y + SIDE), slide.downsample(pixel_size_um))))
+    return found
 
 
 def aligned(patches: Patches, pixel_size_um: float) -> tuple[Patches, int]:

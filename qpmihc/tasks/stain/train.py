@@ -22,9 +22,8 @@ from qpmihc.models.card import MAIN, ModelCard, NetworkSpec, Training
 from qpmihc.models.network import Network, as_input
 from qpmihc.models.pix2pix import discriminator
 from qpmihc.models.weights import build, pack
-from qpmihc.slides.tissue import default_area
 from qpmihc.tasks.stain.channels import channel_classes, describe_channels, judged, pearson, score_table, summary
-from qpmihc.tasks.stain.patches import SIDE, Patches, aligned, batches, read_patches, split
+from qpmihc.tasks.stain.patches import SIDE, Patches, aligned, batches, places, read_patches, split
 from qpmihc.training.job import GENTLER, LAST_SHARE, TrainingJob, TrainingResult, curve_table
 from qpmihc.training.loop import Learner, fit
 
@@ -126,7 +125,7 @@ def _prepare(
             planned_steps=job.steps or min(recipe.steps, max(_FEWEST_STEPS, _STEPS_A_PATCH * len(patches))),
             seed=job.seed,
         ),
-        appearance=describe([(pair.brightfield, default_area(pair.brightfield)) for pair in pairs], pixel_size_um),
+        appearance=describe(places(patches, pairs, pixel_size_um), pixel_size_um),
     )
     return card, patches
 
