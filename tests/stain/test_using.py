@@ -3,10 +3,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
-import typer
 from qpmihc.sample_projects.tissue import draw_tissue
 
-from qpmihc.cli import evaluate, run, virtual_stain
+import qpmihc
+from qpmihc.cli import evaluate, virtual_stain
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import make_objects
 from qpmihc.evaluation.matching import confusion
@@ -66,9 +66,7 @@ def test_channels_become_cells_and_tumour_areas_across_chunks(stain_model):
 
 def test_a_run_carries_the_marks_into_its_tables(stain_model, tmp_path):
     cv2.imwrite(str(tmp_path / "a.png"), draw_pair(9)[0][..., ::-1])
-    with pytest.raises(typer.Exit) as exit_status:
-        run.command(tmp_path / "a.png", str(stain_model), tmp_path / "out", pixel_size="0.5")
-    assert exit_status.value.exit_code == 0
+    qpmihc.run(tmp_path / "a.png", stain_model, tmp_path / "out", pixel_size_um=0.5)
     distances = (tmp_path / "out" / "distances.csv").read_text(encoding="utf-8")
     assert "CD3 (predicted)" in distances and "panCK (predicted)" in distances
 
