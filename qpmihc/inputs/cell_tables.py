@@ -15,14 +15,14 @@ from qpmihc.core.tables import first_rows, numbers, plain_name, present, read_ta
 from qpmihc.core.units import PixelSize
 from qpmihc.inputs import conventions
 from qpmihc.inputs.conventions import CORE_NAME, POSITIONS, Positions
-from qpmihc.inputs.overlaid import overlaying_column
+from qpmihc.inputs.overlaid import FIRST_ROWS, codes_of, overlaying_column, repeating
 from qpmihc.inputs.phenotypes import find_class_columns, named_column, read_classes
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 REGION = "Region"
 """The column that says which region the table puts each cell in."""
 
-_FIRST_ROWS = 200
+_FEWEST_NUMBERED_CELLS = 20
 _ABOUT_POSITIONS = "Name the cells' positions x and y if they are in pixels, or x µm and y µm if they are in µm."
 _CORE = "TMA Core"
 _UUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
@@ -80,7 +80,7 @@ class _Layout:
 def read_cell_table(path: Path, options: TableOptions) -> Iterator[TableImage]:
     """The cells of each image, field, TMA core or patient that the table holds, as points."""
     x_names, y_names = [one.x for one in POSITIONS], [one.y for one in POSITIONS]
-    top = first_rows(path, ["x", *x_names], ["y", *y_names], count=_FIRST_ROWS, advice=_ABOUT_POSITIONS)
+    top = first_rows(path, ["x", *x_names], ["y", *y_names], count=FIRST_ROWS, advice=_ABOUT_POSITIONS)
     if top.empty:
         raise NoCells(f"{path} holds no cells. Export them again, or move the file away.")
     layout = _layout(top, path, options)
@@ -90,9 +90,9 @@ def read_cell_table(path: Path, options: TableOptions) -> Iterator[TableImage]:
     xy, pixel_size = _positions(table, layout.positions, path, options)
     objects = make_objects(shapely.points(xy), _columns(table, layout, path, options))
     carried = _carried(table, layout)
-    names = _image_names(table, layout, carried, path)
-    labels = {name: pd.factorize(table[name])[0] for name in unknown}
-    classes = pd.factorize(objects["class"], use_na_sentinel=False)[0]
+    names = _image_names(table, layout, carried, path, options)
+    labels = {name: codes_of(table[name]) for name in unknown}
+    classes = codes_of(objects["class"])
     for name, rows in names.groupby(names.to_numpy(), sort=False).indices.items():
         own_labels = {column: codes[rows] for column, codes in labels.items()}
         if column := overlaying_column(xy[rows], own_labels, classes[rows]):
@@ -138,11 +138,10 @@ def _position_columns(header: list[str], path: Path) -> Positions:
 
 
 def _unknown_labels(top: pd.DataFrame, layout: _Layout) -> list[str]:
-    """The columns that could tell images apart: of no known meaning, with values that repeat."""
+    """The columns of no known meaning that could tell images apart."""
     understood = set(layout.known) - set(layout.single.values())
     others = top.loc[:, ~top.columns.duplicated(keep=False) & ~top.columns.isin(understood)]
-    repeating = [name for name in others if others[name].nunique() <= len(top) / 4]
-    return [name for name in repeating if "positive" not in name.casefold()]
+    return repeating(others)
 
 
 def _only_cells(table: pd.DataFrame, layout: _Layout, path: Path) -> pd.DataFrame:
@@ -209,11 +208,11 @@ def _is_numeric(column: pd.Series) -> bool:
 def _carried(table: pd.DataFrame, layout: _Layout) -> dict[str, pd.Series]:
     """Each cell's core and patient. QuPath 0.1 names the core in `A-1 - Tumor`, and later ones as the parent."""
     # Some tools number their cells under such a name as Unique ID.
-    is_short = len(table) < _FIRST_ROWS / 10
+    is_short = len(table) < _FEWEST_NUMBERED_CELLS
     carried = {name: table[name] for name in layout.carried if is_short or not table[name].is_unique}
     if present(carried, conventions.CORE):
         return carried
-    for key, pattern in (("name", rf"^({CORE_NAME}) - "), ("parent", rf"^({CORE_NAME})$")):
+    for key, pattern in (("name", rf"^({CORE_NAME}) [-–—] "), ("parent", rf"^({CORE_NAME})$")):
         if key in layout.single:
             texts = table[layout.single[key]]
             distinct = pd.Series(texts.unique(), texts.unique())
@@ -224,19 +223,27 @@ def _carried(table: pd.DataFrame, layout: _Layout) -> dict[str, pd.Series]:
     return carried
 
 
-def _image_names(table: pd.DataFrame, layout: _Layout, carried: dict[str, pd.Series], path: Path) -> pd.Series:
+def _image_names(
+    table: pd.DataFrame, layout: _Layout, carried: dict[str, pd.Series], path: Path, options: TableOptions
+) -> pd.Series:
     """Each cell's image, followed by its core and by whatever else differs within that image."""
     filled = [table[name] for name in layout.images if (table[name] != "").any()]
     names = pd.Series(path.stem, table.index)
     if filled:
         refuse_rows(filled[0], filled[0] == "", path, "is empty. Fill it in")
         names = _without_folders(filled[0])
+    image_count = names.nunique()
     cores = [carried[name] for name in present(carried, conventions.CORE)]
     if cores:
         names = (names + " " + cores[0]).str.strip()
     for values in [*filled[1:], *carried.values()]:
         if values.nunique() > 1 and values.groupby(names).nunique().max() > 1:
             names = names + " " + _without_folders(values).replace("", "(none)")
+    if options.needs_pixels and names.nunique() > image_count:
+        raise InputError(
+            f"{path} holds several cores or patients on one image, and each would be given all the area of --roi. "
+            "Leave --roi out, or give the QuPath project in place of the table."
+        )
     return names
 
 

@@ -101,14 +101,15 @@ def _read(files: Sequence[Path], image: Path | None) -> Objects:
     if not from_viewers:
         return objects
     if len(drawn_areas(objects)):
-        _say_once(f"Not used, since the GeoJSON beside it has regions: {from_viewers[0].name}")
+        say_once(f"Not used, since the GeoJSON beside it has regions: {from_viewers[0].name}")
         return objects
     drawn = concat_objects(read_objects(file, image) for file in from_viewers)
     is_repeated = drawn[["class"]].assign(outline=drawn.normalize().to_wkb()).duplicated()
     return concat_objects([objects, drawn[~is_repeated]])
 
 
-_say_once = cache(say)
+say_once = cache(say)
+"""For what is said while objects are read, which happens several times in a run."""
 
 
 def open_inputs(

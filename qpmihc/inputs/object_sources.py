@@ -20,6 +20,7 @@ from qpmihc.inputs.detections import classes_of, detections_of
 from qpmihc.inputs.formats import GEOJSON_SUFFIXES, PARQUET_SUFFIXES
 from qpmihc.inputs.images import ImageInput, find_project, open_inputs, say_not_used
 from qpmihc.inputs.one_row_a_cell import one_row_a_cell
+from qpmihc.inputs.overlaid import refuse_several_images
 from qpmihc.inputs.phenotypes import classes_from
 from qpmihc.inputs.survey import NoRegion
 from qpmihc.slides.open import IMAGE_SUFFIXES
@@ -64,7 +65,10 @@ class ObjectSource:
                 objects = self._reclassed(objects)
             objects = one_row_a_cell(objects, self._pixel_um2, self.image.label, self.image.entry is not None)
             is_drawn = objects["object_type"].isin(["annotation", "tma_core"])
-            self._read = detections_of(objects), objects[is_drawn]
+            detections = detections_of(objects)
+            if self.image.object_files:
+                refuse_several_images(detections, self.image.label)
+            self._read = detections, objects[is_drawn]
         return self._read
 
     def pixel_size(self) -> tuple[float, float]:

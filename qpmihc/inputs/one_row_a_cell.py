@@ -14,6 +14,7 @@ from qpmihc.core.objects import Objects, concat_objects, make_objects
 from qpmihc.core.regions import UNCLASSIFIED, is_ours
 from qpmihc.core.tables import plain_name
 from qpmihc.inputs.conventions import CELL_CLASS, NUCLEUS_CLASS
+from qpmihc.inputs.images import say_once
 
 LARGEST_CELL_UM2 = 1000.0
 
@@ -36,23 +37,28 @@ def one_row_a_cell(objects: Objects, pixel_um2: Callable[[], float], name: str, 
 
 
 def _without_copies(objects: Objects, name: str) -> Objects:
-    """A file that was imported twice leaves each detection twice: under one id, or in exactly one place."""
+    """A file that was imported twice leaves each detection twice: under one id, or with one outline."""
     rows = np.flatnonzero(objects["object_type"].isin(_DETECTIONS))
     found = objects[["id", "class", "z", "t"]].iloc[rows].reset_index(drop=True)
-    bounds = shapely.bounds(objects.geometry.to_numpy()[rows])
-    found[["left", "top", "right", "bottom"]] = bounds
-    is_copy = found.drop(columns="id").duplicated().to_numpy(copy=True)
-    if (repeated := np.flatnonzero(found["id"].duplicated() & found["id"].notna())).size:
+    shapes = objects.geometry.to_numpy()[rows]
+    places = shapely.bounds(shapes)
+    has_twin = pd.DataFrame(places).duplicated(keep=False).to_numpy()
+    outlines = shapely.to_wkb(np.where(has_twin, shapes, None))
+    is_copy = has_twin & found.drop(columns="id").assign(outline=outlines).duplicated().to_numpy()
+    repeated = np.flatnonzero(found["id"].duplicated() & found["id"].notna())
+    if repeated.size:
         id_number = pd.factorize(found["id"], use_na_sentinel=False)[0]
         first = np.unique(id_number, return_index=True)[1][id_number[repeated]]
-        places = found[["left", "top", "right", "bottom"]].to_numpy()
         planes = found[["z", "t"]].to_numpy()
         is_same = np.abs(places[repeated] - places[first]).max(axis=1) <= _SAME_PLACE_PX
         is_same &= (planes[repeated] == planes[first]).all(axis=1)
         classes = found["class"].fillna(UNCLASSIFIED).to_numpy()
         _refuse_differing_copies(classes[repeated[is_same]], classes[first[is_same]], name)
         is_copy[repeated[is_same]] = True
-    return objects.drop(index=rows[is_copy]).reset_index(drop=True) if is_copy.any() else objects
+    if not is_copy.any():
+        return objects
+    say_once(f"In {name}, {is_copy.sum():,} detections are copies of others, and are left out.")
+    return objects.drop(index=rows[is_copy]).reset_index(drop=True)
 
 
 def _refuse_differing_copies(classes: NDArray, first_classes: NDArray, name: str) -> None:
@@ -74,6 +80,7 @@ def _tiles_as_cells(objects: Objects, pixel_um2: Callable[[], float]) -> Objects
     is_large = np.median(shapely.area(tiles)) * pixel_um2() > LARGEST_CELL_UM2
     if is_large or _lie_on_a_grid(tiles) or _share_their_edges(tiles):
         return objects
+    say_once("Tiles that are as small as cells, and lie apart, are counted as cells.")
     return objects.assign(object_type=types.mask(is_tile, "detection"))
 
 
@@ -120,6 +127,7 @@ def _parts_as_cells(objects: Objects, pixel_um2: Callable[[], float]) -> Objects
     is_cell = (large_um2 <= np.bincount(owner, areas_um2) / 2)[owner]
     if is_cell.mean() < _CELL_SIZED_SHARE or is_cell.sum() < dots:
         return objects
+    say_once("Each outline that is as small as a cell is counted as one.")
     owners = rows[owner[is_cell]]
     columns = dict(objects.drop(columns="geometry").iloc[owners].items())
     # An object's id and measurements are not those of each of its parts.
@@ -139,6 +147,7 @@ def _nuclei_in_their_cells(objects: Objects) -> Objects:
     cell, nucleus = shapely.STRtree(centres).query(shapes[cells], "intersects")
     if not len(cell):
         return objects
+    say_once("A nucleus and the cell round it are counted as one cell.")
     joined = objects.copy()
     joined.loc[cells[cell], "nucleus"] = shapes[nuclei[nucleus]]
     joined.loc[nuclei, "class"] = objects["class"][cells[0]]

@@ -1,4 +1,4 @@
-"""Tell that a column of a cell table holds several images, laid one over the other.
+"""Tell that a column of a file of cells holds several images, laid one over the other.
 
 Any property of the cells splits them into groups that mingle. Images differ from such groups in
 two ways. Cells of one tissue keep their distance, and those of two images do not, so the closest
@@ -8,16 +8,51 @@ pairs all span two groups. And images that were joined follow each other in the 
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+
+from qpmihc.core.errors import InputError
+from qpmihc.core.geometry import centroids
+from qpmihc.core.objects import Objects, measurement_names
+from qpmihc.core.tables import present
+from qpmihc.inputs.conventions import CORE, IMAGE, PATIENT
 
 Codes = NDArray[np.intp]
 """A number from 0 for each cell's value in a column."""
+
+FIRST_ROWS = 200
+"""Enough to tell a column of labels from one of measurements."""
 
 _FEWEST_CELLS = 10
 _PAIRS_BY_CHANCE = 14
 """So many of the closest pairs would lie within one group by chance. None does once in a million."""
 _MINGLED = 0.7
 """Of the neighbours that would be of another group if the groups were dealt out at random."""
+
+
+def refuse_several_images(detections: Objects, name: str) -> None:
+    """A file of outlines is one image, so a property that tells images, cores or patients apart is an error."""
+    properties = detections[measurement_names(detections)].select_dtypes(["number", "bool", "category", "string"])
+    labels = {one: codes_of(properties[one]) for one in repeating(properties)}
+    known = [one for one in present(labels, (*IMAGE, *CORE, *PATIENT)) if labels[one].any()]
+    column = known[0] if known else None
+    if column is None and labels:
+        column = overlaying_column(centroids(detections.geometry.to_numpy()), labels, codes_of(detections["class"]))
+    if column:
+        raise InputError(
+            f"In {name}, the property {column!r} splits the cells into several images, cores or patients. Save each "
+            "in a file of its own, in one folder. If it only describes the cells, remove it."
+        )
+
+
+def repeating(table: pd.DataFrame) -> list[str]:
+    """The columns that could tell images apart, by their first rows: their values repeat, and are no marker's."""
+    top = table.head(FIRST_ROWS)
+    return [name for name in top if top[name].nunique() <= len(top) / 4 and "positive" not in name.casefold()]
+
+
+def codes_of(column: pd.Series) -> Codes:
+    return pd.factorize(column, use_na_sentinel=False)[0]
 
 
 def overlaying_column(xy: NDArray[np.float64], columns: Mapping[str, Codes], classes: Codes) -> str | None:
@@ -39,7 +74,7 @@ def overlaying_column(xy: NDArray[np.float64], columns: Mapping[str, Codes], cla
 
 
 def _has_large_groups(codes: Codes) -> bool:
-    return np.count_nonzero(np.bincount(codes) >= _FEWEST_CELLS) > 1
+    return bool(np.count_nonzero(np.bincount(codes) >= _FEWEST_CELLS) > 1)
 
 
 def _neighbours(xy: NDArray[np.float64]) -> tuple[Codes, Codes]:
@@ -55,7 +90,7 @@ def _neighbours(xy: NDArray[np.float64]) -> tuple[Codes, Codes]:
 
 
 def _follow_each_other(codes: Codes) -> bool:
-    return np.count_nonzero(np.diff(codes)) + 1 == np.count_nonzero(np.bincount(codes))
+    return bool(np.count_nonzero(np.diff(codes)) + 1 == np.count_nonzero(np.bincount(codes)))
 
 
 def _follows_from(codes: Codes, classes: Codes) -> bool:

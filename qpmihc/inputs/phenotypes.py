@@ -1,11 +1,13 @@
 """Other tools' classes: named in one column, or made up of the markers that several columns give."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import TEXT, Objects, measurement_names
@@ -94,7 +96,14 @@ def read_classes(table: pd.DataFrame, columns: list[str], path: Path) -> pd.Seri
     kind_of_row = table.groupby(columns, sort=False).ngroup().to_numpy()
     kinds = table[columns].drop_duplicates().to_dict("records")
     names = [_joined_markers(kind) if are_markers else _one_class(kind[first]) for kind in kinds]
-    return pd.Series(np.array(names, object)[kind_of_row])
+    return pd.Series(_one_spelling(names, np.bincount(kind_of_row))[kind_of_row])
+
+
+def _one_spelling(names: list[str | None], counts: NDArray[np.intp]) -> NDArray[np.object_]:
+    """`TUMOR` among `Tumor` was typed by hand, and takes the commonest spelling."""
+    keys = [name and unicodedata.normalize("NFKC", name).casefold() for name in names]
+    commonest = {keys[at]: names[at] for at in np.argsort(counts, kind="stable")}
+    return np.array([commonest[key] for key in keys], object)
 
 
 def _refuse_unclear(column: pd.Series, path: Path) -> None:

@@ -36,13 +36,13 @@ _NDPI_CENTRE_TAGS = 65422, 65423
 
 
 def holds_annotations(path: Path) -> bool:
-    """Cameras and scanners leave XML beside their images too. A damaged file may be a viewer's."""
+    """Whether an `.xml` is a viewer's, as a damaged one may be. Cameras leave XML beside their images too."""
     with path.open("rb") as file:
         try:
             _, root = next(ElementTree.iterparse(file, ["start"]))
         except (ElementTree.ParseError, ValueError, LookupError):
             return True
-    return root.tag in _READERS
+    return root.tag in _READERS and root.tag != "annotations"  # only in an .ndpa is that NDP.view's
 
 
 def read_viewer_file(path: Path, image: Path | None = None) -> Objects:
@@ -90,7 +90,7 @@ def _aperio_layers(root: Element) -> Iterator[Layer]:
         blue_green_red = int(layer.get("LineColor") or 0) & 0xFFFFFF
         color = "#" + blue_green_red.to_bytes(3, "little").hex() if layer.get("LineColor") else None
         drawings = []
-        for region in layer.findall("Regions/Region"):
+        for region in layer.iter("Region"):
             if region.get("InputRegionId", "0") not in ("0", ""):
                 continue  # the result of an analysis, which repeats the region that it was run on
             text = region.get("Text", "").strip()

@@ -73,6 +73,9 @@ def _read_others(file: Path | IO[bytes]) -> Objects:
             raise ValueError(f"its column {axis} does not hold the numbers of planes, so it needs another name")
     if "metadata" in columns:
         columns["metadata"] = _metadata(columns["metadata"])
+    for name, column in columns.items():
+        if pd.api.types.infer_dtype(column) == "string":
+            columns[name] = column.astype(TEXT)
     # What geopandas makes of QuPath's GeoJSON keeps its names.
     if "classification" in columns and "class" not in columns:
         columns["class"] = [class_of(value) for value in columns.pop("classification")]

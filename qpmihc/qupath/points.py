@@ -14,7 +14,7 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.objects import Objects, make_objects
 from qpmihc.core.tables import numbers, read_table, refuse_rows
 from qpmihc.qupath.colors import pack, unpack
-from qpmihc.qupath.rows import class_name
+from qpmihc.qupath.rows import class_of
 
 _OPTIONAL = [("class", "classification"), "name", "color", "z", "t"]
 
@@ -26,7 +26,7 @@ def read_points(path: Path) -> Objects:
     about = pd.DataFrame({name: _whole_numbers(table, name, path) for name in ("color", "z", "t")}, index=table.index)
     for name in ("class", "name"):
         about[name] = table[name].replace("null", "") if name in table else ""
-    about["class"] = about["class"].map({text: class_name(text.split(":")) or "" for text in about["class"].unique()})
+    about["class"] = about["class"].map(lambda text: class_of(text) or "")
     owners = about.groupby(list(about), sort=False, dropna=False).ngroup().to_numpy()
     order = np.argsort(owners, kind="stable")
     about = about.drop_duplicates()
@@ -47,7 +47,8 @@ def write_points(objects: Objects, file: IO[bytes]) -> None:
     has_extent = shapely.get_dimensions(shapes) > 0
     shapes[has_extent] = shapely.centroid(shapes[has_extent])
     xy, owners = shapely.get_coordinates(shapes, return_index=True)
-    if any(re.search(r"[\t\r\n]", text) for name in ("class", "name") for text in objects[name].dropna().unique()):
+    texts = [*objects["class"].dropna().unique(), *objects["name"].dropna().unique()]
+    if any(re.search(r"[\t\r\n]", text) for text in texts):
         raise InputError("A points file cannot hold a class or name with a tab or a line break. Write GeoJSON instead.")
     codes, colors = pd.factorize(objects["color"])
     about = {name: objects[name] for name in ("z", "t") if objects[name].any()}

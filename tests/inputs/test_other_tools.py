@@ -146,6 +146,24 @@ def test_properties_of_cells_and_adjacent_fields_are_no_overlaid_images(table, s
         assert counted(table(rows)) == {"cells": {"A": 80, "B": 80, "C": 80}}
 
 
+@pytest.mark.parametrize(("column", "shift"), [("image_id", 1000), ("run", 0)])
+def test_outlines_of_several_images_in_one_file_are_refused(tmp_path, column, shift):
+    points = shapely.points(np.vstack([scattered(), scattered(1) + shift]))
+    frame = gpd.GeoDataFrame({"class": "T", column: np.repeat(["a", "b"], 48)}, geometry=points)
+    frame.to_parquet(tmp_path / "cells.parquet")
+    with pytest.raises(InputError, match=f"property '{column}' splits"):
+        counted(tmp_path)
+
+
+def test_one_region_is_not_given_to_each_core(table):
+    with pytest.raises(InputError, match="all the area of --roi"):
+        counted(table({"x": [0, 50], "y": 0, "class": "T", "TMA core": ["A-1", "A-2"]}), needs_pixels=True)
+
+
+def test_a_class_typed_in_another_case_is_the_same_class(table):
+    assert counted(table({"x": [0, 50, 99], "y": 0, "class": ["TUMOR", "Tumor", "Tumor"]})) == {"cells": {"Tumor": 3}}
+
+
 def test_tables_of_one_class_each_are_joined_by_image_and_an_empty_one_is_no_error(table, saved, tmp_path):
     for image, name in [("a", "T cell"), ("a", "Tumor"), ("b", "Tumor"), ("b", "B")]:
         table({"x": [len(name) * 50], "y": 0, "class": name}, f"{image}_{name.replace(' ', '-')}.csv")
