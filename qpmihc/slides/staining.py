@@ -51,8 +51,6 @@ class Staining(BaseModel, frozen=True):
         vectors = _unit(np.array([self.haematoxylin, self.dab, np.cross(self.dab, self.haematoxylin)]))
         levels = np.arange(256).clip(min=1)[:, None, None]
         density_of_level = np.log10(self.background / levels).astype(np.float32)
-        if not pixels.size:
-            return np.empty((3, *pixels.shape[:-1]), np.float32)
         densities = cv2.LUT(pixels.reshape(1, -1, 3), density_of_level)[0]
         return (np.linalg.inv(vectors).T.astype(np.float32) @ densities.T).reshape(3, *pixels.shape[:-1])
 

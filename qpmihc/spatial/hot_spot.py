@@ -19,35 +19,29 @@ class HotSpot(NamedTuple):
     radius: float
 
 
-def hot_spots(xy: NDArray, wanted: NDArray[np.bool_], cells: int) -> list[HotSpot]:
-    """For each class, the cell among whose `cells` nearest (itself included) that class is commonest.
+def hot_spot(xy: NDArray, is_positive: NDArray[np.bool_], cells: int) -> HotSpot:
+    """The circle round a cell that holds `cells` cells, of which the greatest share is positive.
 
     Centres are first tried all over, ten to a circle's worth of cells or more, and then on every cell round the best
-    of those. So a spot is always a real circle's share, and can fall short of the very best by a few cells.
+    of those. So the share is always that of a real circle, and can fall short of the very best by a few cells.
 
     Parameters
     ----------
     xy
         The cells' places, in any unit, which is that of the result. There must be `cells` of them at least.
-    wanted
-        (classes, cells): which cells are of each class.
+    is_positive
+        For each cell.
     """
     tree = KDTree(xy, balanced_tree=False)
+
+    def positives_round(centres: NDArray) -> NDArray:
+        batches = np.array_split(centres, 1 + len(centres) * cells // _NEIGHBOURS_AT_ONCE)
+        return np.concatenate([is_positive[tree.query(xy[batch], cells)[1]].sum(axis=1) for batch in batches])
+
     step = int(np.clip(len(xy) // _FIRST_TRIES, 1, max(1, cells // 10)))
-    first = tree.indices[::step]  # in the tree's order neighbours follow each other, so these spread evenly
-    spots = []
-    for of_class, counts in zip(wanted, _counts(tree, first, wanted, cells), strict=True):
-        best = first[np.argsort(-counts, kind="stable")[:_BEST_KEPT]]
-        near = np.unique(tree.query(xy[best], min(2 * step, len(xy)))[1].ravel().tolist() + best.tolist())
-        (counts,) = _counts(tree, near, of_class[None], cells)
-        centre = xy[near[counts.argmax()]]
-        radius = tree.query(centre, [cells])[0].item()
-        spots.append(HotSpot(counts.max() / cells, *centre.tolist(), radius))
-    return spots
-
-
-def _counts(tree: KDTree, centres: NDArray, wanted: NDArray[np.bool_], cells: int) -> NDArray:
-    """(classes, centres)"""
-    batches = np.array_split(centres, 1 + len(centres) * cells // _NEIGHBOURS_AT_ONCE)
-    nearest = (tree.query(tree.data[batch], cells)[1].reshape(len(batch), cells) for batch in batches)
-    return np.hstack([[of_class[rows].sum(axis=1) for of_class in wanted] for rows in nearest])
+    spread = tree.indices[::step]  # in the tree's order, neighbours follow each other
+    best = spread[np.argsort(-positives_round(spread), kind="stable")[:_BEST_KEPT]]
+    near = np.union1d(best, tree.query(xy[best], 2 * step)[1])
+    counts = positives_round(near)
+    x, y = xy[near[counts.argmax()]].tolist()
+    return HotSpot(float(counts.max() / cells), x, y, tree.query((x, y), [cells])[0].item())

@@ -5,6 +5,7 @@ The stains are read along each cell's rays, and each reading is weighted by the 
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +15,14 @@ from qpmihc.tasks.nuclei.stars import HEADINGS, RAYS, extents, opposite
 
 Measurements = dict[str, NDArray]
 
+_INTENSITIES = (
+    *(f"{part}: {stain} OD mean" for part in ("Nucleus", "Cytoplasm", "Membrane") for stain in ("Hematoxylin", "DAB")),
+    NUCLEAR_SCORE,
+    MEMBRANE_SCORE,
+)
+_CELLS_AT_ONCE = 256
+"""Their readings stay in the processor's cache."""
+_HEADINGS = HEADINGS.astype(np.float32)
 _NUCLEUS_RINGS = np.sqrt(np.linspace(0, 1, 5, dtype=np.float32))
 """From the centre to the outline, of equal areas."""
 _CYTOPLASM_RINGS = np.linspace(0, 1, 9, dtype=np.float32)
@@ -34,8 +43,7 @@ class Densities(NamedTuple):
 def names() -> list[str]:
     """Of every measurement that a cell has."""
     none = np.empty((0, RAYS))
-    stains = intensities(np.zeros((1, 1, 3), np.uint8), Staining(), np.empty((0, 2)), none, none)
-    return ["Confidence", *shapes(none, none), *stains]
+    return ["Confidence", *shapes(none, none), *_INTENSITIES]
 
 
 def shapes(nuclei_um: NDArray, cells_um: NDArray) -> Measurements:
@@ -60,7 +68,17 @@ def intensities(pixels: NDArray, staining: Staining, centres: NDArray, nuclei: N
     The cytoplasm is the cell without its nucleus. The membrane is the point of most DAB on each ray through the
     cytoplasm, since an expanded outline seldom lies on the real one.
     """
-    inner, outer = nuclei.astype(np.float32), cells.astype(np.float32)
+    measured = np.empty((len(centres), len(_INTENSITIES)))
+    for start in range(0, len(centres), _CELLS_AT_ONCE):
+        some = slice(start, start + _CELLS_AT_ONCE)
+        batch = (each[some].astype(np.float32) for each in (centres, nuclei, cells))
+        measured[some] = np.column_stack(_intensities(pixels, staining, *batch))
+    return dict(zip(_INTENSITIES, measured.T, strict=True))
+
+
+def _intensities(
+    pixels: NDArray, staining: Staining, centres: NDArray, inner: NDArray, outer: NDArray
+) -> list[NDArray]:
     in_nucleus, nucleus_areas = _readings(pixels, staining, centres, inner * _NUCLEUS_RINGS[:, None, None])
     rings = inner + (outer - inner) * _CYTOPLASM_RINGS[:, None, None]
     in_cytoplasm, cytoplasm_areas = _readings(pixels, staining, centres, rings)
@@ -69,15 +87,13 @@ def intensities(pixels: NDArray, staining: Staining, centres: NDArray, nuclei: N
 
     nucleus, cytoplasm = _mean(in_nucleus, nucleus_areas), _mean(in_cytoplasm, cytoplasm_areas)
     membrane = Densities(*on_membrane.mean(axis=2))
-    measured = {}
-    for name, part in {"Nucleus": nucleus, "Cytoplasm": cytoplasm, "Membrane": membrane}.items():
-        measured |= {f"{name}: Hematoxylin OD mean": part.haematoxylin, f"{name}: DAB OD mean": part.dab}
     # A positive neighbour stains one side of a cell, and so leaves the median alone.
-    half_way_round = np.median(Densities(*on_membrane).dab, axis=1)
-    return measured | {
-        NUCLEAR_SCORE: nucleus.dab * _is_brown(nucleus, cytoplasm, _FEIGNED_BY_HAEMATOXYLIN),
-        MEMBRANE_SCORE: half_way_round.clip(min=0) * _is_brown(membrane, cytoplasm, _FEIGNED_AT_MEMBRANE),
-    }
+    half_way_round = np.median(Densities(*on_membrane).dab, axis=1).clip(min=0)
+    return [
+        *(stain for part in (nucleus, cytoplasm, membrane) for stain in (part.haematoxylin, part.dab)),
+        np.where(_is_brown(nucleus, cytoplasm, _FEIGNED_BY_HAEMATOXYLIN), nucleus.dab, 0),
+        np.where(_is_brown(membrane, cytoplasm, _FEIGNED_AT_MEMBRANE), half_way_round, 0),
+    ]
 
 
 def _is_brown(part: Densities, cytoplasm: Densities, by_haematoxylin: float) -> NDArray[np.bool_]:
@@ -91,19 +107,11 @@ def _is_brown(part: Densities, cytoplasm: Densities, by_haematoxylin: float) -> 
 
 def _readings(pixels: NDArray, staining: Staining, centres: NDArray, rings: NDArray) -> tuple[NDArray, NDArray]:
     """The densities (3, rings, cells, rays) between each two rings of radii, and the area that each stands for."""
-    middles, (height, width) = (rings[1:] + rings[:-1]) / 2, pixels.shape[:2]
-    # Whole pixels are added last, so that rounding does not depend on where in a chunk the cell lies.
-    whole, fraction = np.divmod(centres, 1)
-    x, y = (
-        np.floor(middles * HEADINGS[:, axis].astype(np.float32) + fraction[:, [axis]].astype(np.float32)).astype(
-            np.int32
-        )
-        + whole[:, [axis]].astype(np.int32)
-        for axis in (0, 1)
-    )
-    places = y.clip(0, height - 1) * width + x.clip(0, width - 1)
+    middles = (rings[1:] + rings[:-1]) / 2
+    x, y = ((centres[:, [axis]] - 0.5 + middles * _HEADINGS[:, axis]).reshape(len(middles), -1) for axis in (0, 1))
+    colors = cv2.remap(pixels, x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
     areas = middles * np.diff(rings, axis=0) + np.float32(1e-6)  # a cell that is hemmed in all round has no cytoplasm
-    return staining.unmixed(pixels.reshape(-1, 3).take(places, axis=0)), areas
+    return staining.unmixed(colors.reshape(*middles.shape, 3)), areas
 
 
 def _mean(readings: NDArray, areas: NDArray) -> Densities:
