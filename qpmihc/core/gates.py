@@ -7,7 +7,6 @@ import difflib
 import math
 import operator
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Literal
@@ -21,6 +20,7 @@ from qpmihc.core.classes import ObjectClass, to_hex, to_rgb
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import Objects, measurement_names
 from qpmihc.core.scoring import NEGATIVE, with_classes
+from qpmihc.core.tables import plain_name
 
 _COMPARE = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _CONDITION = re.compile(r"\s*([^<>]+?)\s*([<>]=?)\s*([^\s&]+)\s*(?:(?:\band\b|&+)(?=.)|$)", re.IGNORECASE)
@@ -51,17 +51,16 @@ class Gate(BaseModel, frozen=True):
         return f"{self.name} = {' and '.join(map(str, self.conditions))}"
 
     def passes(self, values: Mapping[str, NDArray]) -> NDArray[np.bool_]:
-        """`values` holds each measurement under its `plain` name."""
-        met = [_COMPARE[one.sign](values[plain(one.measurement)], one.value) for one in self.conditions]
+        met = [_COMPARE[one.sign](values[one.measurement], one.value) for one in self.conditions]
         return np.logical_and.reduce(met)
 
 
 def read_gates(texts: str | Iterable[str] | None) -> tuple[Gate, ...]:
     """What was given to `--gate`, each as `NAME = MEASUREMENT > NUMBER`, with any more conditions after `and`."""
     gates = tuple(map(_read_gate, [texts] if isinstance(texts, str) else texts or ()))
-    names = [plain(gate.name) for gate in gates]
+    names = [gate.name.casefold() for gate in gates]
     for gate in gates:
-        if names.count(plain(gate.name)) > 1:
+        if names.count(gate.name.casefold()) > 1:
             raise InputError(f"Two gates are named {gate.name}. Name them apart, or join their conditions with `and`.")
     if gates:
         gate_classes(gates)
@@ -78,7 +77,7 @@ def gated(cells: Objects, gates: Sequence[Gate], image: str) -> Objects:
     if cells.empty:
         return cells
     numeric = [name for name in measurement_names(cells) if pd.api.types.is_numeric_dtype(cells[name])]
-    values = {plain(name): _as_numbers(cells[column_named(name, numeric, image)]) for name in measurements_of(gates)}
+    values = {name: _as_numbers(cells[column_named(name, numeric, image)]) for name in measurements_of(gates)}
     codes = pd.Index(_outcomes(gates)).get_indexer(_passed(gates, values))
     codes[np.any([np.isnan(column) for column in values.values()], axis=0)] = -1
     return with_classes(cells, gate_classes(gates), codes)
@@ -90,7 +89,7 @@ def measurements_of(gates: Sequence[Gate]) -> tuple[str, ...]:
 
 def column_named(name: str, columns: Collection[str], image: str) -> str:
     """The measurement that a typed name means. Raises InputError, with the likeliest names, if none or several do."""
-    alike = [name] if name in columns else [column for column in columns if plain(column) == plain(name)]
+    alike = [name] if name in columns else [column for column in columns if _plain(column) == _plain(name)]
     if len(alike) == 1:
         return alike[0]
     likeliest = difflib.get_close_matches(name, columns, _NAMES_SHOWN, cutoff=0)
@@ -98,9 +97,8 @@ def column_named(name: str, columns: Collection[str], image: str) -> str:
     raise InputError(f"--gate: the cells of {image} have no single numeric measurement named {name!r}. {listed}")
 
 
-def plain(name: str) -> str:
-    """A name without what a keyboard changes: letter case, spaces, and how µm² is spelt."""
-    return re.sub(r"[\s^]", "", unicodedata.normalize("NFKC", name).casefold()).replace("μ", "u")
+def _plain(name: str) -> str:
+    return plain_name(name).replace("^", "")
 
 
 def _read_gate(text: str) -> Gate:
@@ -111,7 +109,7 @@ def _read_gate(text: str) -> Gate:
             f"--gate {text!r} is not a gate. In quotes, give a name, =, a measurement, > or <, and a number: "
             f"{_EXAMPLE}. Join several conditions with `and`."
         )
-    if ":" in name or plain(name) == plain(NEGATIVE):
+    if ":" in name or name.casefold() == NEGATIVE.casefold():
         raise InputError(
             f"--gate {text!r}: give the gate another name. A colon joins the gates that a cell passes, and {NEGATIVE} "
             "is the class of the cells that pass none."
@@ -135,7 +133,7 @@ def _outcomes(gates: Sequence[Gate]) -> list[int]:
     """The sets of gates that a cell could pass, as bits: found by trying every cutoff, and a value on either side."""
     cutoffs: dict[str, set[float]] = {}
     for one in (one for gate in gates for one in gate.conditions):
-        cutoffs.setdefault(plain(one.measurement), {-math.inf}).update([one.value, math.nextafter(one.value, math.inf)])
+        cutoffs.setdefault(one.measurement, {-math.inf}).update([one.value, math.nextafter(one.value, math.inf)])
     too_many = InputError(
         f"The gates are too many: there can be {len(_COLORS)}, which combine into up to {_MOST_CLASSES} classes, as "
         "five markers do. Give fewer, or run twice into two folders."

@@ -266,7 +266,13 @@ def measure(
         return _measure_result(path, Path(out), choices, regions, workers, scheduler)
     size = as_pixel_size(pixel_size_um) if pixel_size_um else None
     table_options = TableOptions(
-        size, as_names(class_columns), region_column, case_key, anndata or bool(gates), bool(roi)
+        size,
+        as_names(class_columns),
+        region_column,
+        case_key,
+        measurements=anndata or bool(gates),
+        needs_classes=not gates,
+        needs_pixels=bool(roi),
     )
     found = [OthersObjects(each) for each in from_path(path, regions, table_options)]
     source = ObjectsSource(found, choices, origin=found[0].image.project or path)

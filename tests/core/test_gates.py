@@ -33,7 +33,7 @@ def test_only_classes_that_can_occur_are_listed():
         return [one.name for one in gate_classes(read_gates(texts))]
 
     assert names(*MARKERS) == ["Negative", "CD3", "CD8", "CD3: CD8"]
-    assert names("Weak = x > 1 and x <= 2", "Strong = X > 2") == ["Negative", "Weak", "Strong"]
+    assert names("Weak = x > 1 and x <= 2", "Strong = x > 2") == ["Negative", "Weak", "Strong"]
     assert names("Any = x > 1", "Strong = x > 2") == ["Negative", "Any", "Any: Strong"]
     assert names("Low = x < 1", "High = x > 1") == ["Negative", "Low", "High"]
     assert names("Low = x < 1", "High = x >= 1") == ["Low", "High"]

@@ -76,3 +76,10 @@ def test_gating_a_models_cells_keeps_its_nests_and_runs_no_network_again(run, qp
     assert run(path, "--gate", "Blue = Confidence > 0.5") == 2 and "name of a class of areas" in qpmihc.err
     assert run(path, "--threshold", "0.3") == 2 and "grades none" in qpmihc.err
     assert tables(out) == before
+
+
+def test_a_table_needs_no_classes_of_its_own(tmp_path):
+    rows = "Centroid X µm;Centroid Y µm;CD3: Cell: Mean;CD8: Cell: Mean\n1;1;10,5;5,5\n30;9;9,5;0\n9;40;10,5;0\n"
+    (tmp_path / "a.csv").write_text(rows, encoding="utf-8")
+    result = qpmihc.measure(tmp_path / "a.csv", tmp_path / "out", shifts=0, gates=MARKERS)
+    assert list(result.objects("a")["class"]) == ["CD3: CD8", "Negative", "CD3"]
