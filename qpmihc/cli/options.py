@@ -26,7 +26,10 @@ ExcludeClass = Annotated[
     list[str] | None,
     Option("--exclude-class", metavar="CLASS", help="Leave out annotations of this class. Repeatable."),
 ]
-Roi = Annotated[Path | None, Option("--roi", metavar="FILE", help="Take the regions from this GeoJSON file.")]
+Roi = Annotated[
+    Path | None,
+    Option("--roi", metavar="FILE", help="Take the regions from this file: GeoJSON, XML, .annotations or NDPA."),
+]
 WholeImage = Annotated[bool, Flag("--whole-image", help="Use each image whole, less its Ignore* areas.")]
 Tissue = Annotated[bool, Flag("--tissue", help="Find the tissue automatically, and use it as the region.")]
 DottedClass = Annotated[

@@ -62,7 +62,8 @@ def command(
     ] = 199,
     seed: options.Seed = 0,
     class_columns: Annotated[
-        Names, _option("--class-column", "NAME", Tables, "The column of classes, or of a marker. Repeatable.")
+        Names,
+        _option("--class-column", "NAME", Tables, "The column or property of classes, or of a marker. Repeatable."),
     ] = None,
     region_column: Annotated[
         str | None, _option("--region-column", "NAME", Tables, "Report by this column, such as Tissue Category.")

@@ -12,7 +12,7 @@ from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
 from qpmihc.core.machine import usable_cores
 from qpmihc.core.progress import Advance, say
-from qpmihc.inputs.formats import read_objects, write_objects
+from qpmihc.inputs.formats import write_objects
 from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.object_sources import Contents, ObjectSource
 from qpmihc.inputs.settings import Settings
@@ -73,8 +73,7 @@ class OthersObjects:
         finally:
             if not keep:
                 self.source.release()
-        regions = [read_objects(image.roi)] if image.roi else []
-        shapes = [objects_digest(objects) for objects in (detections, annotations, *regions)]
+        shapes = [objects_digest(objects) for objects in (detections, annotations, image.roi_objects())]
         about = image.label, image.path, image.project, image.metadata, self.source.pixel_size()
         return Inventory(contents, digest([shapes, about, file_digest(image)]), len(detections))
 

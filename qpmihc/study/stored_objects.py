@@ -12,7 +12,6 @@ from qpmihc.core.flags import parse_accepted
 from qpmihc.core.objects import Objects
 from qpmihc.core.regions import drawn_areas, on_plane
 from qpmihc.inputs.cases import case_of
-from qpmihc.inputs.formats import read_objects
 from qpmihc.inputs.images import ImageInput, open_inputs
 from qpmihc.inputs.object_sources import Contents
 from qpmihc.inputs.settings import Settings
@@ -108,7 +107,7 @@ class StoredObjects:
         """The area annotations as they are in the project now; without one, the regions stand in."""
         result = read_regions(self.folder)
         if self.image.roi:
-            drawn = drawn_areas(read_objects(self.image.roi))
+            drawn = drawn_areas(self.image.roi_objects())
         elif entry := corrections.find_entry(result.info):
             drawn = drawn_areas(entry.annotations())
         else:
