@@ -10,7 +10,7 @@ from benchmarks.common import print_table
 from benchmarks.patterns import blobs, c_shape, clustered, image_result, spaced_blobs, uniform, within
 from qpmihc.core.geometry import Geometry, union_of
 from qpmihc.results.arrangement import Arrangement
-from qpmihc.results.association import association_tally
+from qpmihc.results.association import association_tally, shift_sums
 from qpmihc.results.distances import Distances
 from qpmihc.spatial.blocks import tissue_blocks
 from qpmihc.spatial.outline import as_points
@@ -27,7 +27,8 @@ def shift_p_values(classes: dict[str, NDArray], tissue: Geometry, seed: int, shi
     source, target = classes
     arranged = Arrangement(image_result(classes, tissue), SpatialSettings(shifts=shifts, seed=seed))
     tally = association_tally(arranged, arranged.pools[0], Distances(arranged).signed)
-    return {key[3]: judge(tally[key].reshape(4, -1)).p_value for key in tally if key[:3] == ("shifts", source, target)}
+    zones = [key[3] for key in tally if key[:3] == ("shift_observed", source, target)]
+    return {zone: judge(shift_sums(tally, source, target, zone)).p_value for zone in zones}
 
 
 def shuffled_p_value(cells: NDArray, others: NDArray, rng: Rng) -> float:

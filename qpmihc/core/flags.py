@@ -7,9 +7,9 @@ from pydantic import BaseModel, field_validator
 
 from qpmihc.core.errors import InputError
 
-Family = Literal["counts", "densities", "shares", "distances"]
+Family = Literal["counts", "densities", "shares", "distances", "fragments"]
 """Counts include a class's area; densities whatever is over an area of tissue; shares their intervals, hot spots
-and scores; distances their bands, curves and tests."""
+and scores; distances their bands, curves and tests. Fragments are the shares of single pieces of tissue."""
 
 EVERYTHING: tuple[Family, ...] = get_args(Family)
 
@@ -46,7 +46,8 @@ EFFECTS = {
     "few_ungated": _HARMLESS,
     "many_ungated": Effect(EVERYTHING),
     # Whose tissue it is
-    "possible_control": Effect(EVERYTHING),
+    "possible_control": Effect(("counts", "densities", "shares", "distances")),
+    "unlike_fragments": _HARMLESS,
     "possible_tma": Effect(EVERYTHING),
     "failed_image": Effect(EVERYTHING),
     # The regions
@@ -77,6 +78,8 @@ class Flag(BaseModel, frozen=True):
     """If there are any, only the numbers of these classes of region are."""
     cases: tuple[str, ...] = ()
     """If there are any, only these of a TMA's cases are."""
+    places_um: tuple[tuple[float, float], ...] = ()
+    """Where on the image to look, as x and y. The report has a crop of each place."""
 
     @field_validator("code")
     @classmethod

@@ -30,10 +30,11 @@ def write_anndata(result: ImageResult, path: Path) -> None:
     numeric = [name for name in measurement_names(objects) if pd.api.types.is_numeric_dtype(objects[name])]
     distances = [name for name in numeric if OUR_MEASUREMENTS.fullmatch(name)]
     own = [name for name in numeric if name not in distances]
-    case, region = np.full((2, len(objects)), "", object)
-    for zone in sorted(arranged.regions, key=lambda zone: -arranged.area_um2(zone.drawn)):
-        case[zone.rows], region[zone.rows] = zone.place.case or result.info.case, zone.place.region_class
-    labels = {"class": objects["class"].fillna(UNCLASSIFIED), "case": case, "region_class": region}
+    case, region_class = np.full((2, len(objects)), "", object)
+    for region in sorted(arranged.regions, key=lambda region: -arranged.area_um2(region.drawn)):
+        case[region.rows] = region.label.case or result.info.case
+        region_class[region.rows] = region.label.region_class
+    labels = {"class": objects["class"].fillna(UNCLASSIFIED), "case": case, "region_class": region_class}
     columns = {name: _categories(np.asarray(values, object)[arranged.is_cell]) for name, values in labels.items()}
     cells = objects[arranged.is_cell]
     # HDF5 takes a slash for a folder.

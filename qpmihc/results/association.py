@@ -12,25 +12,35 @@ from qpmihc.spatial.grid import distance_from
 from qpmihc.spatial.nearest import holders
 from qpmihc.spatial.observed_tissue import ObservedTissue
 from qpmihc.spatial.outline import Points, as_xy
-from qpmihc.spatial.shifts import Shifts
+from qpmihc.spatial.shifts import Shifts, ShiftSums
 
 
-def association_tally(arranged: Arrangement, zone: ArrangedRegion, signed: NDArray[np.float64]) -> Tally:
+def association_tally(arranged: Arrangement, region: ArrangedRegion, signed: NDArray[np.float64]) -> Tally:
     """`signed` is each object's signed distance to the target."""
-    settings, area = arranged.settings, arranged.area_um2(zone.tissue)
+    settings, area = arranged.settings, arranged.area_um2(region.tissue)
     if not (area and settings.shifts):
         return {}
-    tissue = ObservedTissue(arranged.tissue_of(zone), area, settings.curve_radii[-1])
+    tissue = ObservedTissue(arranged.tissue_of(region), area, settings.curve_radii[-1])
     if not tissue.mask.any():
         return {}
     # Each image and region has shifts of its own, so that a case's sums are of independent draws.
-    rng = np.random.default_rng([settings.seed, zlib.crc32(arranged.xy[zone.rows[:1000]].round(2).tobytes())])
-    cells = {name: arranged.rows_of(name, zone) for name in arranged.cell_names}
+    rng = np.random.default_rng([settings.seed, zlib.crc32(arranged.xy[region.rows[:1000]].round(2).tobytes())])
+    cells = {name: arranged.rows_of(name, region) for name in arranged.cell_names}
     shifts = Shifts(tissue, settings.shifts, max(map(len, cells.values()), default=0), rng)
     tally = _pairs(arranged, cells, tissue, rng) | _near_cells(arranged, cells, shifts)
     return (
-        tally | _near_target(arranged, zone, cells, shifts, signed) if arranged.target in arranged.area_names else tally
+        tally | _near_target(arranged, region, cells, shifts, signed)
+        if arranged.target in arranged.area_names
+        else tally
     )
+
+
+def shift_sums(tally: Tally, source: str, target: str, zone: str) -> ShiftSums:
+    return ShiftSums(*(tally[f"shift_{name}", source, target, zone] for name in ShiftSums._fields))
+
+
+def _by_name(sums: ShiftSums, source: str, target: str, zone: str) -> Tally:
+    return {(f"shift_{name}", source, target, zone): values for name, values in sums._asdict().items()}
 
 
 def _pairs(
@@ -41,13 +51,15 @@ def _pairs(
         own = np.full(len(arranged.points), -1)
         own[targets] = np.arange(len(targets))
         for source, sources in cells.items():
-            if (mirrored := tally.get(("pairs", target, source))) is not None:
-                tally["pairs", source, target] = mirrored
+            if ("pairs", target, source) in tally:
+                tally["pairs", source, target] = tally["pairs", target, source]
+                tally["pairs_expected", source, target] = tally["pairs_expected", target, source]
                 continue
             possible = len(sources) * len(targets) - np.count_nonzero(own[sources] >= 0)
             radii = arranged.settings.curve_radii
             found = tissue.weighted_pairs(arranged.points[sources], arranged.points[targets], own[sources], radii, rng)
-            tally["pairs", source, target] = np.append(possible / tissue.area_um2, found)
+            tally["pairs", source, target] = found
+            tally["pairs_expected", source, target] = np.array([possible / tissue.area_um2])
     return tally
 
 
@@ -60,17 +72,17 @@ def _near_cells(arranged: Arrangement, cells: dict[str, NDArray[np.intp]], shift
                 grid.sum_within(grid.count(arranged.points[targets]), arranged.settings.test_radius_um)
             )
             for source in sources:
-                tally["shifts", source, target, "near"] = shifts.sums(arranged.points[cells[source]], field).ravel()
+                tally |= _by_name(shifts.sums(arranged.points[cells[source]], field), source, target, "near")
     return tally
 
 
 def _near_target(
-    arranged: Arrangement, zone: ArrangedRegion, cells: dict[str, NDArray], shifts: Shifts, signed: NDArray
+    arranged: Arrangement, region: ArrangedRegion, cells: dict[str, NDArray], shifts: Shifts, signed: NDArray
 ) -> Tally:
     """Unshifted cells keep their exact distances: cells shun nests to within less than a pixel of the grid."""
     assert arranged.target is not None
     grid, radius = shifts.tissue.grid, arranged.settings.test_radius_um
-    inside = grid.fill(arranged.outline(arranged.cover_near(arranged.target, zone)))
+    inside = grid.fill(arranged.outline(arranged.cover_near(arranged.target, region)))
     on_grid = np.where(inside, np.float32(-1), (distance_from(inside) - 0.5) * np.float32(grid.pitch[0]))
     at_probes, tally = _signed(arranged, shifts.probes), Tally()
     for (name, field), (_, probes), (_, at_cells) in zip(
@@ -78,9 +90,8 @@ def _near_target(
     ):
         against = shifts.against(field, probes)
         for source, rows in cells.items():
-            tally["shifts", source, arranged.target, name] = shifts.sums(
-                arranged.points[rows], against, at_cells[rows]
-            ).ravel()
+            sums = shifts.sums(arranged.points[rows], against, at_cells[rows])
+            tally |= _by_name(sums, source, arranged.target, name)
     return tally
 
 

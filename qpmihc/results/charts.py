@@ -10,6 +10,9 @@ import numpy as np
 WIDTH, HEIGHT = 330, 210
 LEFT, RIGHT, TOP, BOTTOM = 48, 320, 10, 172
 
+_FEWEST_LETTERS = 5
+"""With less room for its name, a column of dots is known by the legend alone."""
+
 
 class Series(NamedTuple):
     name: str
@@ -18,6 +21,12 @@ class Series(NamedTuple):
     y: Sequence[float]
     labels: Sequence[str] = ()
     """With a label for each point, the points are drawn as dots and not joined."""
+    key: str = ""
+    """What the legend says, if that is more than the name."""
+
+    @property
+    def median(self) -> float:
+        return float(np.median(self.y))
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,13 @@ class Chart:
     series: Sequence[Series]
     level: float | None = None
     """What chance would give."""
+    note: str = ""
+    if_empty: str = ""
+    """Why there is no series."""
+
+    @property
+    def legend(self) -> dict[str, str]:
+        return {one.key or one.name: one.color for one in self.series}
 
     def across(self, value: float) -> float:
         return round(LEFT + (value - self.x.low) / (self.x.high - self.x.low) * (RIGHT - LEFT), 1)
@@ -70,6 +86,12 @@ class Chart:
         return "".join(steps)
 
 
+def format_number(value: float) -> str:
+    if not math.isfinite(value):
+        return "–"
+    return f"{value:,.0f}" if abs(value) >= 100 or value == round(value) else f"{value:.3g}"
+
+
 def scale_bar(width_um: float) -> float:
     """A round length of about a fifth of a picture's width."""
     return Axis.spanning("", 0, width_um * 0.6).ticks[1][0]
@@ -78,12 +100,13 @@ def scale_bar(width_um: float) -> float:
 def strip_chart(title: str, unit: str, columns: Sequence[Series]) -> Chart:
     """A column of dots for each series, spread sideways in the order given so that none hides another."""
     spread = [
-        one._replace(x=(at + (np.arange(len(one.y)) + 0.5) / len(one.y) * 0.6 - 0.3).tolist())
+        one._replace(x=(at + (np.arange(len(one.y)) + 0.5) / max(len(one.y), 1) * 0.6 - 0.3).tolist())
         for at, one in enumerate(columns)
     ]
-    letters = max(44 // len(columns), 3)
+    letters = 44 // len(columns)
     names = [
         (float(at), one.name if len(one.name) <= letters else one.name[: letters - 1] + "…")
         for at, one in enumerate(columns)
+        if letters >= _FEWEST_LETTERS
     ]
     return Chart(title, Axis("", -0.5, len(columns) - 0.5, names), Axis.from_zero(unit, spread), spread)

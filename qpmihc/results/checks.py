@@ -1,95 +1,180 @@
-"""What the measurements themselves give reason to doubt."""
+"""What an image's objects and regions give reason to doubt. `core.flags` says what each doubt withholds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
+import shapely
+from numpy.typing import NDArray
 
 from qpmihc.core.flags import Flag
-from qpmihc.core.regions import UNCLASSIFIED
-from qpmihc.results.arrangement import Arrangement
-from qpmihc.results.tallies import Tally, pool
-from qpmihc.spatial.censoring import is_censored
+from qpmihc.core.geometry import centroids, union_of
+from qpmihc.core.regions import TISSUE, UNCLASSIFIED
+from qpmihc.results.arrangement import ArrangedRegion, Arrangement
+from qpmihc.spatial.fragments import Fragments, count_cores
+from qpmihc.spatial.merging import merged
 
 POSITIVE = "Positive"
 FEWEST_CELLS = 100
 
-_MOST_CENSORED = 0.5
-_SCARCE_TARGET = 0.005
-_FRAGMENT_GAP, _FRAGMENT_ODDS, _FRAGMENT_EFFECT = 0.05, 2.0, 0.005
-"""A fragment stands out if its share is this far from the rest's, by this odds ratio, and moves the whole this much."""
+_AUTOMATIC_NAMES = {"Detected tissue", "Whole image"}
+_FEWEST_CORES = 4
+_SPARSE_PER_MM2, _LEAST_FILLED = 1000, 0.7
+_SCARCE_SHARE, _NEGLIGIBLE_SHARE = 0.005, 0.0005
+_SPECKS_SHOWN = 3
+_SPECK_UM2 = 250.0
+"""About two tumour cells."""
 
 
-def doubts(arranged: Arrangement, pools: list[Tally]) -> list[Flag]:
-    whole = pool({key: values for key, values in tally.items() if _is_needed(key, arranged)} for tally in pools)
-    return [
-        *_unknown_classes(arranged),
-        *_thin_evidence(arranged, whole),
-        *_scarce_target(arranged, whole),
-        *(flag for tally in pools for flag in _unlike_fragments(arranged, tally)),
-    ]
+class _Unlike(NamedTuple):
+    """How far a part's share must be from the rest's."""
+
+    difference: float
+    odds_ratio: float
+
+
+class _OddPart(NamedTuple):
+    fragment: int
+    """The largest of the part's fragments, from 0."""
+    share: float
+    rest: float
+    whole: float
+
+
+_CONTROL_ADVICE = "It lies well apart, as an on-slide control does. Draw Ignore* round a control, or draw the region."
+_FRAGMENT_ADVICE = "If either is not the patient's, draw an Ignore* annotation round it."
+_UNLIKE_IN_A_SCORE = _Unlike(0.05, 2.0)
+_UNLIKE_IN_A_PANEL = _Unlike(0.2, 4.0)
+"""One of a panel's many classes nearly always differs a little between two cores of a biopsy."""
+_LEAST_EFFECT = 0.005
+"""How far a part must move the whole's share to matter."""
 
 
 def featured_class(names: list[str]) -> str:
-    """The class whose share a `cells` model is for."""
+    """The class whose share a model is for."""
     return next((name for name in names if POSITIVE.casefold() in name.casefold()), names[0])
 
 
-def _is_needed(key: tuple[str, ...], arranged: Arrangement) -> bool:
-    return key[0] in ("area", "covered", "blocks", "border") or (key[0] == "distance" and key[2] == arranged.target)
+def is_automatic(region: ArrangedRegion) -> bool:
+    """Whether the region is all the tissue of an image, which nobody has looked at."""
+    return not region.label.case and region.label.region_class == TISSUE and region.names <= _AUTOMATIC_NAMES
 
 
-def _unknown_classes(arranged: Arrangement) -> Iterator[Flag]:
-    if len(others := arranged.result.objects["class"][~(arranged.is_cell | arranged.is_area)].fillna(UNCLASSIFIED)):
-        counts = others[~others.str.endswith("*")].value_counts()
-        if len(counts) and not arranged.result.info.is_imported:
-            listed = ", ".join(f"{count} {name}" for name, count in counts.items())
-            yield Flag(
-                code="other_classes", message=f"Objects of a class that the model lacks are not counted: {listed}."
-            )
+def of_image(whole: Arrangement) -> list[Flag]:
+    return [*_unknown_classes(whole), *_undivided_array(whole), *_unknown_area(whole)]
 
 
-def _thin_evidence(arranged: Arrangement, whole: Tally) -> Iterator[Flag]:
-    if (cells := int(whole.get(("blocks",), np.zeros(0)).sum())) < FEWEST_CELLS:
-        yield Flag(code="few_cells", message=f"The regions hold only {cells} cells, so shares and medians are rough.")
-    if arranged.target and not arranged.has[arranged.target].any():
-        yield Flag(code="no_target", message=f"There is no {arranged.target}, so no cell has a distance to it.")
-    elif keys := [key for key in whole if key[0] == "distance" and key[1] in arranged.cell_names]:
-        censored = np.concatenate([is_censored(whole[key], whole["border", key[1]]) for key in keys])
-        if censored.sum() > _MOST_CENSORED * len(censored):
-            yield Flag(
-                code="mostly_censored",
-                message=f"{censored.mean():.0%} of the cells are nearer to the image's edge or to unanalysed tissue "
-                f"than to {arranged.target}, so their distances may be too long. Analyse a larger region.",
-            )
+def _unknown_classes(whole: Arrangement) -> Iterator[Flag]:
+    others = whole.result.objects["class"][~(whole.is_cell | whole.is_area)].fillna(UNCLASSIFIED)
+    counts = others[~others.str.endswith("*")].value_counts() if len(others) else others
+    if len(counts) and not whole.result.info.is_imported:
+        listed = ", ".join(f"{count} {name}" for name, count in counts.items())
+        yield Flag(code="other_classes", message=f"Objects of a class that the model lacks are not counted: {listed}.")
 
 
-def _scarce_target(arranged: Arrangement, whole: Tally) -> Iterator[Flag]:
-    """In a tumour that lacks the marker, a few brown specks would give every cell a distance."""
-    covered_um2 = whole.get(("covered", arranged.target or ""), [0.0])[0]
-    if covered_um2 and (share := covered_um2 / max(whole["area",][1], covered_um2)) < _SCARCE_TARGET:
+def _is_estimated(whole: Arrangement) -> bool:
+    return any(flag.code == "estimated_area" for flag in whole.result.info.flags)
+
+
+def _undivided_array(whole: Arrangement) -> Iterator[Flag]:
+    """A TMA that was never dearrayed would pass for one patient."""
+    pools = [pool.tissue for pool in whole.pools if not pool.label.case]
+    if not pools:
+        return
+    tissue = whole.tissue_of(whole.pools[0]) if len(whole.pools) == 1 else whole.outline(merged(np.concatenate(pools)))
+    if not len(tissue.vertices):
+        return
+    other_tissue = whole.outline(union_of([]) if _is_estimated(whole) else whole.result.unanalysed)
+    if (cores := count_cores(tissue, other_tissue)) >= _FEWEST_CORES:
+        yield Flag(
+            code="possible_tma",
+            message=f"The tissue lies in {cores} round pieces of one size, like a tissue microarray, and would be "
+            "pooled as one patient. In QuPath, use TMA > TMA dearrayer, and give each core its case ID.",
+        )
+
+
+def _unknown_area(whole: Arrangement) -> Iterator[Flag]:
+    """Among a few scattered cells, a gap may be glass, or tissue that has none of them."""
+    if not _is_estimated(whole):
+        return
+    area = union_of(whole.result.regions.geometry.to_numpy())
+    is_sparse = whole.is_cell.sum() < _SPARSE_PER_MM2 * area.area * whole.pixel_um2 / 1e6
+    if is_sparse and area.area < _LEAST_FILLED * area.convex_hull.area:
+        yield Flag(
+            code="unknown_area",
+            message="The cells are too few and too patchy to show where the tissue was, so its area is unknown. "
+            "Give the region with --roi.",
+        )
+
+
+def of_target(arranged: Arrangement, tissue_um2: float) -> Iterator[Flag]:
+    """In a tumour that lacks the marker, a few false specks would give every cell a distance."""
+    target = arranged.target
+    if target not in arranged.area_names or arranged.result.info.is_imported or arranged.target_is_drawn:
+        return
+    sizes_um2 = shapely.area(arranged.cover(target)) * arranged.pixel_um2
+    if not (len(sizes_um2) and arranged.regions):
+        return
+    share = sizes_um2.sum() / max(tissue_um2, sizes_um2.sum())
+    is_mostly_specks = sizes_um2[sizes_um2 < _SPECK_UM2].sum() > sizes_um2.sum() / 2
+    if share < (_SCARCE_SHARE if is_mostly_specks else _NEGLIGIBLE_SHARE):
+        largest = arranged.cover(target)[np.argsort(-sizes_um2)[:_SPECKS_SHOWN]]
         yield Flag(
             code="scarce_target",
-            message=f"{arranged.target} covers only {share:.2%} of the tissue, so the distances to it rest on a few small "
-            "objects. Check that they are real, and delete those that are not.",
+            message=f"{target} covers only {share:.2%} of the tissue, and its largest piece is {sizes_um2.max():,.0f} "
+            "µm², so every distance to it could rest on a false speck. Look at the report's crops, and delete "
+            "what is not real.",
+            classes=tuple({one.name: names for one, names in arranged.members.items()}[target]),
+            cases=tuple(filter(None, [arranged.regions[0].label.case])),
+            places_um=(centroids(shapely.point_on_surface(largest)) * arranged.pixel_size_um).round().tolist(),
         )
 
 
-def _unlike_fragments(arranged: Arrangement, tally: Tally) -> Iterator[Flag]:
-    """An on-slide control is a piece of tissue of its own, with a share of its own."""
-    if ("fragments",) not in tally or not arranged.cell_names:
-        return
-    name = featured_class(arranged.cell_names)
-    hits, (_, x_um, y_um, cells) = tally["fragments", name], tally["fragments",].reshape(-1, 4).T
+def of_fragments(
+    arranged: Arrangement, region: ArrangedRegion, fragments: Fragments, hits: Mapping[str, NDArray]
+) -> Iterator[Flag]:
+    """An on-slide control lies well apart from the specimen, and has a share of its own.
+
+    `hits` has each fragment's cells of each class.
+    """
+    scores_a_share = arranged.result.info.scores_a_share
+    names = [featured_class(arranged.cell_names)] if scores_a_share and hits else list(hits)
+    limits = _UNLIKE_IN_A_SCORE if scores_a_share else _UNLIKE_IN_A_PANEL
+    every_fragment = np.arange(1, len(fragments.cells) + 1)
+    for code, parts, applies, advice in (
+        ("possible_control", fragments.islands, is_automatic(region), _CONTROL_ADVICE),
+        ("unlike_fragments", every_fragment, scores_a_share, _FRAGMENT_ADVICE),
+    ):
+        for name in names if applies else ():
+            if odd := _odd_part(fragments, parts, hits[name], limits):
+                centre = fragments.centres[odd.fragment]
+                own_cells = arranged.points[arranged.cells_of(region)][fragments.of_cell == odd.fragment]
+                nearest = min(own_cells, key=lambda cell: abs(cell - centre), default=centre)
+                yield Flag(
+                    code=code,
+                    message=f"Fragment {odd.fragment + 1}, at x = {centre.real:,.0f} µm, y = {centre.imag:,.0f} µm, is "
+                    f"{odd.share:.1%} {name} and the rest of the tissue {odd.rest:.1%}; together they are "
+                    f"{odd.whole:.1%}. {advice}",
+                    cases=tuple(filter(None, [region.label.case])),
+                    places_um=((round(nearest.real), round(nearest.imag)),),
+                )
+                return
+
+
+def _odd_part(fragments: Fragments, parts: NDArray[np.intp], hits: NDArray, limits: _Unlike) -> _OddPart | None:
+    """The part of the tissue whose share is most unlike the rest's, unless all are alike.
+
+    `parts` gives each fragment's part, from 1. Those of part 0 only ever belong to the rest.
+    """
+    own_hits, own_cells = np.bincount(parts, hits), np.bincount(parts, fragments.cells)
+    other_cells = own_cells.sum() - own_cells
     with np.errstate(divide="ignore", invalid="ignore"):
-        own, rest, whole = hits / cells, (hits.sum() - hits) / (cells.sum() - cells), hits.sum() / cells.sum()
-        odds = np.abs(np.log(own / (1 - own) * (1 - rest) / rest))
-    stands_out = (np.abs(own - rest) >= _FRAGMENT_GAP) & (odds >= np.log(_FRAGMENT_ODDS))
-    matters = (np.minimum(cells, cells.sum() - cells) >= FEWEST_CELLS) & (np.abs(whole - rest) >= _FRAGMENT_EFFECT)
-    if (stands_out & matters).any():
-        at = int(np.argmax(np.where(stands_out & matters, np.abs(own - rest) + 1e-6 * own, -1)))
-        yield Flag(
-            code="possible_control",
-            message=f"Fragment {at + 1}, at x = {x_um[at]:,.0f} µm, y = {y_um[at]:,.0f} µm, is {own[at]:.1%} {name} "
-            f"and the rest of the tissue {rest[at]:.1%}; the tables pool them, to {whole:.1%}. If either is a control, "
-            "draw an Ignore* annotation round it and run again. fragments.csv gives each fragment's share.",
-        )
+        own, rest, whole = own_hits / own_cells, (hits.sum() - own_hits) / other_cells, hits.sum() / own_cells.sum()
+        log_odds_ratio = np.abs(np.log(own / (1 - own) * (1 - rest) / rest))
+    stands_out = (np.abs(own - rest) >= limits.difference) & (log_odds_ratio >= np.log(limits.odds_ratio))
+    matters = (own_cells >= FEWEST_CELLS) & (own_cells <= other_cells) & (np.abs(whole - rest) >= _LEAST_EFFECT)
+    candidates = np.flatnonzero((stands_out & matters)[1:]) + 1
+    if not len(candidates):
+        return None
+    part = max(candidates, key=lambda part: (abs(own[part] - rest[part]), own[part]))
+    return _OddPart(int(np.argmax(parts == part)), own[part], rest[part], whole)

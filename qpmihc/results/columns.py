@@ -2,10 +2,10 @@
 
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -23,28 +23,54 @@ class Column(NamedTuple):
 
     @property
     def section(self) -> int:
-        return _entry(self.statistic)[0]
+        return _entry(self.statistic).section
+
+    @property
+    def is_measurement(self) -> bool:
+        return _SECTIONS[self.section] == "measurements"
+
+    @property
+    def unit(self) -> str:
+        return _entry(self.statistic).unit
+
+
+class Table(NamedTuple):
+    columns: list[Column]
+    """What each of the frame's columns is."""
+    frame: pd.DataFrame
+
+    @classmethod
+    def of_rows(cls, rows: Any) -> "Table":
+        """A long table, whose columns are plain statistics."""
+        frame = pd.DataFrame(rows)
+        return cls([Column(str(name)) for name in frame], frame)
+
+
+class Definition(NamedTuple):
+    section: int
+    unit: str
+    meaning: str
 
 
 @cache
-def definitions() -> dict[str, tuple[int, str, str]]:
+def definitions() -> dict[str, Definition]:
     """Each statistic's section, unit and meaning."""
     sections = tomllib.loads((files("qpmihc.results") / "columns.toml").read_text(encoding="utf-8"))
     return {
-        name: (at, unit, meaning)
+        name: Definition(at, unit, meaning)
         for at, section in enumerate(_SECTIONS)
         for name, (unit, meaning) in sections[section].items()
     }
 
 
-def dictionary(tables: Mapping[str, tuple[Sequence[Column], pd.DataFrame]]) -> pd.DataFrame:
+def dictionary(tables: Mapping[str, Table]) -> pd.DataFrame:
     rows = [
-        (table, name, " ".join(column.subject), *_entry(column.statistic)[1:])
+        (table, name, " ".join(column.subject), column.unit, _entry(column.statistic).meaning)
         for table, (columns, frame) in tables.items()
         for column, name in zip(columns, frame.columns, strict=True)
     ]
     return pd.DataFrame(rows, columns=["table", "column", "of", "unit", "meaning"])
 
 
-def _entry(statistic: str) -> tuple[int, str, str]:
+def _entry(statistic: str) -> Definition:
     return definitions()[re.sub(r"^share_within_.+um$", "share_within_Rum", statistic)]

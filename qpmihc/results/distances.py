@@ -68,12 +68,12 @@ class Distances:
 
     @cached_property
     def border(self) -> NDArray[np.float64]:
-        """To unanalysed tissue or the image's edge. Where that lies beyond every target, only a lower bound."""
+        """To unseen tissue or the image's edge. Where that lies beyond every target, only a lower bound."""
         arranged, border = self.arranged, np.zeros(len(self._shapes))
         rows = np.unique(np.concatenate([np.empty(0, np.intp), *(zone.rows for zone in arranged.regions)]))
         corners = [(0, 0), arranged.result.info.size, *arranged.result.regions.total_bounds.reshape(2, 2)]
         frame = shapely.box(*np.nanmin(corners, axis=0), *np.nanmax(corners, axis=0))
-        outline = arranged.outline(frame) + arranged.outline(arranged.result.unanalysed)
+        outline = sum(map(arranged.outline, arranged.result.unseen), arranged.outline(frame))
         reach = np.abs(
             shapely.bounds(self._shapes)[rows].reshape(-1, 2, 2) - (arranged.xy[rows] * self._stretch)[:, None]
         )
@@ -81,7 +81,7 @@ class Distances:
         border[rows] = (outline.distance(arranged.points[rows]) - reach_um).clip(0)
         farthest = np.fmax.reduce([distance[rows] for distance in self.to.values()])
         close = rows[(border[rows] < farthest) & (reach_um > 0)]
-        unseen = self._squared(np.array([frame.exterior, shapely.boundary(arranged.result.unanalysed)], object))
+        unseen = self._squared(np.array([frame.exterior, *shapely.boundary(arranged.result.unseen)], object))
         border[close] = nearest(self._shapes[close], unseen, identify=False).distance * self._unit_um
         return border.round(_DECIMALS)
 

@@ -1,33 +1,54 @@
-"""`report.html`: each case, the cohort side by side, and the methods. It needs no other file and no network."""
+"""`report.html`: the main results, any comparison, each case, and the methods. It needs no other file or network."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from importlib.metadata import version
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from qpmihc.core.files import atomic
 from qpmihc.results import charts
-from qpmihc.results.charts import Axis, Chart, Series, strip_chart
+from qpmihc.results.charts import format_number
 from qpmihc.results.checks import featured_class
+from qpmihc.results.cohort import Case, Doubt, MeasuredImage
+from qpmihc.results.columns import Table
+from qpmihc.results.compare import Comparison
+from qpmihc.results.headline import Measure
+from qpmihc.results.methods import class_notes, methods_text
 from qpmihc.results.pictures import Picture, read_pictures
-from qpmihc.results.statistics import Row, Summary
-from qpmihc.results.tables import Case, MeasuredImage
-from qpmihc.results.tallies import TallyHeader
+from qpmihc.results.plots import case_charts, cohort_charts, comparison_chart
 
 _OPEN_CASES = 10
 """In a larger cohort, the cases start folded."""
 _PICTURED_IMAGES = 1000
-"""Shared out among the cases, flagged images first."""
+"""Shared out among the cases. Flagged images are always pictured."""
 _FEWEST_PICTURED, _MOST_PICTURED = 1, 6
-_FEWEST_EXPECTED = 5
-"""An enrichment is not drawn where chance would put fewer cells in the band."""
+_COLUMNS_ON_A_PAGE = 9
 
 
-def write_report(cases: Sequence[Case], path: Path) -> None:
+class _CaseView(NamedTuple):
+    case: Case
+    number: int
+    to_check: list[str]
+    """The codes of its doubts, without those that are accepted or that every case has."""
+    main_values: dict[Measure, float]
+
+    @property
+    def names(self) -> str:
+        """What the search box looks in."""
+        images = [image.name for image in self.case.images] + [failure.image for failure in self.case.failures]
+        return "\n".join([self.case.name, *images])
+
+
+def write_report(
+    path: Path, cases: Sequence[Case], table: Table, measures: Sequence[Measure], comparison: Comparison | None
+) -> None:
+    """`table` is that of the cases, and `measures` are its columns that lead the report."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     images = list(dict.fromkeys(image for case in cases for image in case.images))
     header = images[0].header if images else None
+    common = _common_doubts(cases)
     pictured = min(max(_PICTURED_IMAGES // max(len(cases), 1), _FEWEST_PICTURED), _MOST_PICTURED)
     environment = Environment(
         loader=PackageLoader("qpmihc.results"),
@@ -36,94 +57,78 @@ def write_report(cases: Sequence[Case], path: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": _number, "percent": _percent}
+    environment.filters |= {"number": format_number, "percent": _percent, "in_pages": _in_pages}
+    environment.filters |= {"as_measure": _as_measure, "p_value": _p_value}
     environment.globals |= {"frame": charts}
     page = environment.get_template("report.html").stream(
+        name=path.absolute().parent.name,
         cases=cases,
+        views=list(_views(cases, table, measures, common)),
+        common_doubts=list(common.values()),
         images=images,
         header=header,
+        measures=measures,
+        comparison=comparison,
         colors={one.name: one.color for one in header.classes} if header else {},
         featured=featured_class([one.name for one in header.cell_classes] or [""]) if header else "",
         region_classes=sorted({name for case in cases for name in case.summaries}),
         start_open=len(cases) <= _OPEN_CASES,
-        pictures_of=lambda case: _pictures(case, pictured),
-        charts_of=_case_charts,
-        cohort_charts=_cohort_charts,
-        version=version("qpmihc"),
-        name=path.absolute().parent.name,
+        notes=list(class_notes(images[0])) if images else [],
+        methods=methods_text(cases, comparison) if images else "",
+        pictures_of=partial(_pictures, most=pictured),
+        case_charts=case_charts,
+        cohort_charts=cohort_charts,
+        comparison_chart=comparison_chart,
     )
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.writelines(page)
 
 
-def _pictures(case: Case, most: int) -> list[tuple[MeasuredImage, list[Picture]]]:
-    shown = sorted(case.images, key=lambda image: (not image.is_excluded, not image.flags))[:most]
+def _common_doubts(cases: Sequence[Case]) -> dict[str, Doubt]:
+    """One doubt for each code that all of several cases have. It tells none of them from the others."""
+    measured = [
+        {doubt.flag.code: doubt for doubt in case.doubts if not doubt.is_accepted} for case in cases if case.images
+    ]
+    if len(measured) < 2:
+        return {}
+    return {code: doubt for code, doubt in measured[0].items() if all(code in own for own in measured)}
+
+
+def _views(
+    cases: Sequence[Case], table: Table, measures: Sequence[Measure], common: dict[str, Doubt]
+) -> Iterator[_CaseView]:
+    values = table.frame.iloc[:, [table.columns.index(measure.column) for measure in measures]].to_numpy(float)
+    for at, case in enumerate(cases):
+        codes = [doubt.flag.code for doubt in case.doubts if not doubt.is_accepted and doubt.flag.code not in common]
+        codes += ["skipped_image" for failure in case.failures if failure.skipped]
+        yield _CaseView(case, at + 1, list(dict.fromkeys(codes)), dict(zip(measures, values[at].tolist(), strict=True)))
+
+
+def _pictures(view: _CaseView, most: int) -> list[tuple[MeasuredImage, list[Picture]]]:
+    case = view.case
+    flagged = {doubt.image for doubt in case.doubts if doubt.flag.withholds or doubt.flag.code in view.to_check}
+    shown = sorted(case.images, key=lambda image: image.name not in flagged)[: max(most, len(flagged))]
     return [(image, [one for one in read_pictures(image.folder) if one.case in ("", case.name)]) for image in shown]
 
 
-def _case_charts(summary: Summary, header: TallyHeader) -> Iterator[Chart]:
-    colors, target = {one.name: one.color for one in header.classes}, header.target
-    lines = [
-        Series(name, colors[name], radii, [100 * share for share in shares])
-        for name, (radii, shares) in summary.cumulative.items()
-    ]
-    if lines:
-        x = Axis.spanning(
-            f"Distance to {target} (µm)" if target else "Distance to its own class (µm)", 0, lines[0].x[-1]
-        )
-        yield Chart("Cells within each distance", x, Axis.spanning("% of cells", 0, 100), lines)
-    closed = [row for row in summary.bands if math.isfinite(row["to_um"] - row["from_um"])]
-    if lines and closed:
-        limits = closed[0]["from_um"], closed[-1]["to_um"]
-        x = Axis.spanning(f"µm from {target}{' (below 0 is inside)' * (limits[0] < 0)}", *limits).cut_to(*limits)
-        counts = _profiles(closed, colors, lambda row: row["count"])
-        yield Chart("Cells in each band", x, Axis.from_zero("Cells", counts, 5), counts)
-        ratios = _profiles(closed, colors, _steady_enrichment)
-        yield Chart("Enrichment in each band", x, Axis.from_zero("Observed ÷ expected", ratios, 2), ratios, level=1)
-
-
-def _steady_enrichment(row: Row) -> float:
-    return row["enrichment"] if row["expected_count"] >= _FEWEST_EXPECTED else math.nan
-
-
-def _profiles(bands: list[Row], colors: dict[str, str], value: Callable[[Row], float]) -> list[Series]:
-    by_class = {name: [row for row in bands if row["class"] == name] for name in colors}
-    return [
-        Series(name, colors[name], [(row["from_um"] + row["to_um"]) / 2 for row in rows], list(map(value, rows)))
-        for name, rows in by_class.items()
-        if any(row["count"] > 0 for row in rows)
-    ]
-
-
-def _cohort_charts(cases: Sequence[Case], region_class: str, header: TallyHeader) -> Iterator[Chart]:
-    summaries = {case.name: case.summaries[region_class] for case in cases if region_class in case.summaries}
-    composition = [(case, row["class"], row) for case, one in summaries.items() for row in one.composition]
-    to_target = [
-        (case, row["from_class"], row)
-        for case, one in summaries.items()
-        for row in one.distances
-        if row["to_class"] == header.target
-    ]
-    for title, unit, rows, statistic, factor in (
-        ("Density", "Cells a mm²", composition, "density_per_mm2", 1),
-        ("Share of the cells", "%", composition, "share", 100),
-        (f"Median distance to {header.target}", "µm", to_target, "median_um", 1),
-    ):
-        columns = []
-        for one in header.cell_classes:
-            values = ((row[statistic] * factor, case) for case, name, row in rows if name == one.name)
-            if found := sorted(value for value in values if math.isfinite(value[0])):
-                labels = [f"{case}: {_number(value)}" for value, case in found]
-                columns.append(Series(one.name, one.color, [], [value for value, _ in found], labels))
-        if columns:
-            yield strip_chart(title, unit, columns)
-
-
-def _number(value: float) -> str:
-    if not math.isfinite(value):
-        return "–"
-    return f"{value:,.0f}" if abs(value) >= 100 or value == round(value) else f"{value:.3g}"
+def _in_pages(columns: Sequence) -> list[Sequence]:
+    """A wide table's columns, in as few equal parts as fit across a printed page."""
+    columns = list(columns)
+    size = math.ceil(len(columns) / (math.ceil(len(columns) / _COLUMNS_ON_A_PAGE) or 1)) or 1
+    return [columns[start : start + size] for start in range(0, len(columns), size)]
 
 
 def _percent(share: float) -> str:
-    return f"{share:.1%}" if math.isfinite(share) else "–"
+    if not math.isfinite(share):
+        return "–"
+    return f"{share:.2%}" if 0 < abs(share) < 0.001 else f"{share:.1%}"
+
+
+def _as_measure(value: float, measure: Measure) -> str:
+    return _percent(value) if measure.column.unit == "fraction" else format_number(value)
+
+
+def _p_value(p: float) -> str:
+    if not math.isfinite(p):
+        return "–"
+    return "< 0.001" if p < 0.001 else f"{p:.3f}"

@@ -4,14 +4,14 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import geopandas as gpd
 import numpy as np
 import shapely
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
-from qpmihc.core.classes import ObjectClass
+from qpmihc.core.classes import CD3, CD3_ONLY, ObjectClass, t_cell_classes
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import write_text
 from qpmihc.core.flags import Flag
@@ -52,12 +52,16 @@ class ImageInfo(BaseModel):
     task: str = IMPORTED
     """That of the model which found the objects."""
     classes: list[ObjectClass]
+    t_cells: tuple[str, ...] = ()
+    """The model's classes that add up to all T cells. It is kept when only some classes are measured."""
     target: str | None = None
     """The class that distances and bands are measured to."""
+    margin: tuple[str, float] | None = None
+    """If an invasive margin was added: the class of the outlines that it lies round, and its width in µm."""
     model: str = ""
     model_hash: str = ""
     denominator: str | None = None
-    """Which cells the shares are shares of, in words."""
+    """What the model or the user's choice of classes makes `shares_of`."""
     methods: str | None = None
     """How the objects were found, as a sentence or two for a manuscript."""
     staining: Staining | None = None
@@ -75,6 +79,27 @@ class ImageInfo(BaseModel):
     """Changes whenever the inputs do."""
     inputs: dict[str, Any] = {}
     """What the inputs were."""
+
+    @model_validator(mode="after")
+    def _find_t_cells(self) -> Self:
+        if not (self.t_cells or self.is_imported) and task_named(self.task).learns_from == "dots":
+            self.t_cells = t_cell_classes(self.classes)
+        return self
+
+    def reported_name(self, name: str) -> str:
+        """What the tables call a class of the objects."""
+        return CD3_ONLY if name == CD3 and self.t_cells else name
+
+    @property
+    def counts_stained_cells_only(self) -> bool:
+        return not (self.is_imported or self.scores_a_share or self.denominator)
+
+    @property
+    def shares_of(self) -> str:
+        """Which cells the shares are shares of, in words."""
+        if self.counts_stained_cells_only:
+            return "the stained cells only: unstained cells are not counted"
+        return self.denominator or "all classified cells"
 
     @property
     def is_imported(self) -> bool:
@@ -100,6 +125,11 @@ class ImageResult:
     """What `measure` found."""
     arranged: Any = field(default=None, repr=False)
     """How `measure` arranged the objects, kept so that drawing them need not do it again."""
+
+    @property
+    def unseen(self) -> list[Geometry]:
+        """Where a nearer target could lie unnoticed."""
+        return [self.unanalysed, *self.unreadable.values()]
 
 
 class Failure(BaseModel):

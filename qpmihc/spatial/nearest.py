@@ -27,8 +27,16 @@ class Nearest(NamedTuple):
 def nearest_distances(sources: Any, targets: Any) -> NDArray[np.float64]:
     """The distance from each source to the nearest target, outline to outline, in the geometries' own units.
 
-    Both are arrays, lists or GeoSeries of shapely geometries. The distance is 0 where two shapes touch, overlap or
-    hold one another, and NaN for an empty or missing source, or if there is no target.
+    Parameters
+    ----------
+    sources, targets
+        Arrays, lists or GeoSeries of shapely geometries.
+
+    Returns
+    -------
+    numpy.ndarray
+        One distance for each source. It is 0 where two shapes touch, overlap or hold one another, and NaN for an
+        empty or missing source, or if there is no target.
     """
     return nearest(_as_shapes(sources), _as_shapes(targets), identify=False).distance
 

@@ -22,6 +22,15 @@ _FEWEST_CELLS = 10
 _BLOCK_CUTS = 6
 
 
+class ShiftSums(NamedTuple):
+    """Each has a value for no shift, and then one for each shift. They add up over images."""
+
+    observed: NDArray[np.float64]
+    expected: NDArray[np.float64]
+    variance: NDArray[np.float64]
+    cells: NDArray[np.float64]
+
+
 class Association(NamedTuple):
     ratio: float
     """The effect size: observed over expected."""
@@ -52,8 +61,8 @@ class Shifts:
             expected[shift] = np.nansum(values) / (np.count_nonzero(~np.isnan(values)) or 1)
         return Exposure(padded, expected)
 
-    def sums(self, cells: Points, field: "Exposure", at_cells: NDArray | None = None) -> NDArray[np.float64]:
-        """Observed, expected, variance and cells (rows) for no shift and then each shift. They add up over images."""
+    def sums(self, cells: Points, field: "Exposure", at_cells: NDArray | None = None) -> ShiftSums:
+        """The field summed over the cells. `at_cells` are its exact values at the cells where they lie."""
         chosen = np.sort(self._rng.permutation(len(cells))[:_MOST_CELLS])
         pixels, blocks = self.tissue.grid.locate(cells[chosen]), tissue_blocks(cells[chosen], np.inf, _BLOCK_CUTS)
         sums = np.zeros((4, len(self._steps)))
@@ -64,7 +73,7 @@ class Shifts:
             count = np.count_nonzero(kept)
             sums[:, shift] = values[kept].sum(dtype=float), mean * count, excess @ excess, count
         weight = len(cells) / max(len(chosen), 1)
-        return sums * [[weight], [weight], [weight**2], [weight]]
+        return ShiftSums(*sums * [[weight], [weight], [weight**2], [weight]])
 
     def look_up(self, padded: NDArray, pixels: tuple[NDArray, NDArray], shift: int) -> NDArray[np.float32]:
         (rows, columns), (down, right) = padded.shape, self._steps[shift] + 1
@@ -78,7 +87,7 @@ class Exposure(NamedTuple):
     """The mean over the part that is still in view after each shift."""
 
 
-def judge(sums: NDArray[np.float64]) -> Association:
+def judge(sums: ShiftSums) -> Association:
     """The verdict on `Shifts.sums`, of one image or added over several. With under 10 cells there is no p-value."""
     observed, expected, variance, cells = sums
     if not expected[0] > 0:

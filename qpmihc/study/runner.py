@@ -2,7 +2,6 @@
 
 import time
 import traceback
-from collections import defaultdict
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +14,7 @@ from qpmihc.results import folder
 from qpmihc.results.folder import image_folder
 from qpmihc.results.record import ImageRecord, Record, write_record
 from qpmihc.results.result import Result
-from qpmihc.results.store import ImageInfo, read_info, write_info
+from qpmihc.results.store import ImageInfo, write_info
 from qpmihc.study.jobs import Finished, Job, Slot, Source, Unwritable, clear_staged
 from qpmihc.study.pools import Pool, open_pool
 from qpmihc.study.roster import counted_twice, keep_the_others, list_images
@@ -77,7 +76,6 @@ class _Runner:
             if self.has_taken_over:
                 with suppress(OSError):
                     write_record(self.out, self.record)
-        self._say_flags()
 
     def _row(self, job: Job) -> ImageRecord:
         return self.rows[job.slot.image.key]
@@ -202,17 +200,6 @@ class _Runner:
         if len(rows) > _REASONS_SHOWN:
             lines.append(f"... and {len(rows) - _REASONS_SHOWN} more.")
         return "\n".join(lines)
-
-    def _say_flags(self) -> None:
-        """Each message once, however many images it is true of."""
-        names = defaultdict(list)
-        for row in self.rows.values():
-            for flag in read_info(image_folder(self.out, row)).flags if row.status == "done" else ():
-                left_out = " It is left out of its case's totals." if flag.excludes else ""
-                names[flag.message + left_out].append(row.name)
-        for message, images in names.items():
-            more = f" and {len(images) - 1} more" if len(images) > 1 else ""
-            say(f"Check {images[0]}{more}: {message}")
 
 
 def _say_failure(row: ImageRecord) -> None:

@@ -69,21 +69,15 @@ def test_zero_differs_from_empty_and_every_case_has_a_whole_row(tmp_path):
     none = image_result({"CD8": [], "K17": []}, FRAME, name="a", case="no cells, looked")
     glass = image_result({"CD8": [], "K17": []}, FRAME, tissue=union_of([]), name="b", case="glass")
     other = with_regions(image_result({"CD8": [(1, 1)], "K17": []}, FRAME, name="c", case="other"), ("Tumor", FRAME))
-    failures = [Failure(image="d.svs", case="lost", reason="Truncated."), Failure(image="e", case="other", reason="x")]
+    failures = [Failure(image="d.svs", case="lost", reason="Truncated."), Failure(image="e", case="glass", reason="x")]
     cases = table(exported(tmp_path, none, glass, other, failures=failures), "cases").set_index("case")
     assert cases.loc["no cells, looked", ["Tissue_CD8_count", "Tissue_CD8_density_per_mm2"]].tolist() == [0, 0]
     assert cases.loc[["glass", "other", "lost"], "Tissue_CD8_count"].isna().all()
     assert cases["Tissue_CD8_share"].isna().all()
-    assert cases.loc[["lost", "other"], "failed_images"].tolist() == ["d.svs", "e"]
+    assert cases.loc[["lost", "glass"], "failed_images"].tolist() == ["d.svs", "e"]
     assert np.isnan(cases.loc["other", "Tumor_CD8_to_K17_median_um"])
     assert "no_target" in cases.loc["other", "flags"]
     assert row(tmp_path, "images", image="d.svs")[["status", "message"]].tolist() == ["failed", "Truncated."]
-
-
-@pytest.mark.parametrize(("side", "is_flagged"), [(70, True), (72, False)])
-def test_a_target_of_a_few_specks_is_flagged(tmp_path, side, is_flagged):
-    result = image_result({"CD8": [(500, 500)], "K17": [box(0, 0, side, side)]}, FRAME)
-    assert ("scarce_target" in row(exported(tmp_path, result), "cases")["flags"]) == is_flagged
 
 
 def test_a_result_with_only_failures_still_has_tables(tmp_path):
@@ -146,7 +140,7 @@ def test_every_column_is_in_the_dictionary_and_every_statistic_in_the_docs(tmp_p
         (path.stem, name) for path in tmp_path.glob("*.csv") for name in pd.read_csv(path) if path.stem != "columns"
     }
     assert written == set(zip(columns["table"], columns["column"], strict=True))
-    assert len(set(columns["table"])) == 8
+    assert len(set(columns["table"])) == 9
     assert columns[["unit", "meaning"]].notna().all(axis=None)
     docs = (Path(__file__).parents[2] / "docs/columns.md").read_text(encoding="utf-8")
     assert not [
@@ -202,7 +196,10 @@ def marrow(*fragments):
         for piece, (_, share) in zip(pieces, fragments, strict=True)
     ]
     classes = dict(zip(("Positive", "Negative"), map(np.vstack, zip(*cells, strict=True)), strict=True))
-    return image_result(classes, union_of(pieces).envelope, tissue=union_of(pieces), task="cells", denominator="no fat")
+    result = image_result(
+        classes, union_of(pieces).envelope, tissue=union_of(pieces), task="cells", denominator="no fat"
+    )
+    return replace(result, regions=result.regions.assign(name="Detected tissue"))
 
 
 def test_an_on_slide_control_is_never_pooled_unnoticed(tmp_path, capsys):

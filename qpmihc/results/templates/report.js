@@ -2,8 +2,8 @@ const [find, doubtful, outlines] = ["find", "doubtful", "outlines"].map((id) => 
 
 function filter() {
   const text = find.value.trim().toLowerCase();
-  for (const item of document.querySelectorAll("[data-case]")) {
-    item.hidden = !item.dataset.case.toLowerCase().includes(text) || (doubtful.checked && !("doubt" in item.dataset));
+  for (const item of document.querySelectorAll("[data-names]")) {
+    item.hidden = !item.dataset.names.toLowerCase().includes(text) || (doubtful.checked && !("doubt" in item.dataset));
   }
 }
 
