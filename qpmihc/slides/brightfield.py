@@ -1,6 +1,7 @@
 """Colour pictures that were not saved as 8-bit RGB: with 48 bits, or as three channels.
 
-Fluorescence is saved in the same ways, so the pixels decide: most of a brightfield picture is light.
+Fluorescence is saved in the same ways, so the pixels decide. Little of a brightfield picture is
+black, and its lightest pixels are nearly white, where those of fluorescence have one dye's colour.
 """
 
 import numpy as np
@@ -12,8 +13,10 @@ from qpmihc.slides.slide import RGB, Patch, Window
 
 _CAMERA_BITS = (8, 10, 12, 14, 16)
 _SAMPLES_A_SIDE, _SAMPLE_SIDE = 3, 256
-_LEAST_MEDIAN = 0.5
-"""Of the lightest pixels' value. Fluorescence is mostly background, and far below this."""
+_LEAST_MEDIAN = 0.25
+"""Of the lightest pixels' value."""
+_LEAST_WHITENESS = 0.5
+"""The lightest pixels' weakest channel, over their strongest."""
 _LEAST_LIGHT = {"uint8": 100, "uint16": 600}
 """A dimmer picture is an empty field of fluorescence."""
 
@@ -43,8 +46,11 @@ def as_brightfield(slide: Pyramid) -> Pyramid:
     """The slide as 8-bit RGB if it is a colour brightfield picture, or else as it is."""
     if slide.is_rgb or not _may_be_brightfield(slide) or not len(pixels := _sampled(slide)):
         return slide
-    median, light = np.percentile(pixels.max(axis=1), [50, 99.9])
-    if median < _LEAST_MEDIAN * light or light < _LEAST_LIGHT[slide.dtype.name]:
+    values = pixels.max(axis=1)
+    median, lightest_from, light = np.percentile(values, [50, 99, 99.9])
+    lightest = pixels[values >= lightest_from].mean(axis=0)
+    is_dark = median < _LEAST_MEDIAN * light or light < _LEAST_LIGHT[slide.dtype.name]
+    if is_dark or lightest.min() < _LEAST_WHITENESS * lightest.max():
         return slide
     # A 12-bit camera fills only the low end of 16 bits.
     return _EightBitRgb(slide, next(bits for bits in _CAMERA_BITS if light < 2**bits))

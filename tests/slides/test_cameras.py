@@ -53,6 +53,7 @@ def test_a_brightfield_composite_is_rgb(tmp_path, metadata, factor):
     ("pixels", "metadata"),
     [
         (GLOW, {}),
+        (PICTURE // np.uint8([8, 4, 1]), {}),
         (GLOW * np.uint16(16), {}),
         (np.full_like(GLOW, 200, np.uint16), {}),
         (PICTURE, {"LUTs": colour_tables(2, 1, 0)}),
