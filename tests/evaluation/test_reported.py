@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import shapely
 
+import qpmihc
 from qpmihc.cli.evaluate import command
 from qpmihc.core.errors import InputError
 from qpmihc.core.objects import concat_objects, make_objects
@@ -47,6 +48,7 @@ def test_what_could_be_misread_is_refused_by_its_line(table, text):
 
 def test_cases_against_ranges_worked_by_hand(table):
     measured = pd.Series({"A.svs": 6.0, "007": 40.0, "c": 3.0, "unreported": 9.0, "empty": float("nan")})
+    measured = measured.to_frame("percent").assign(is_withheld=False)
     report = score_reported(measured, table("a;5-10", "007;60-70%", "c;normal", "absent;20", "empty;5"))
     assert report.tables["reported"]["points_outside"].tolist() == [0, -20, 0]
     scores = report.tables["scores"].set_index("score")["value"]
@@ -77,3 +79,20 @@ def test_a_runs_cases_are_compared_by_one_class_of_region(tmp_path, table, capsy
     command(tmp_path / "run", against=reports, roi_class=["marrow"], out=tmp_path / "scores")
     assert pd.read_csv(tmp_path / "scores" / "reported.csv")["measured"].tolist() == [10, 50]
     assert (tmp_path / "scores" / "agreement.png").is_file()
+
+
+def test_a_case_named_total_is_compared_and_a_withheld_share_is_not(tmp_path, table):
+    rows = ["case,withheld,Marrow_cell_count,Marrow_Positive_share", "Total,,100,0.08", "b,possible_control,,"]
+    (tmp_path / "cases.csv").write_text("\n".join(rows), encoding="utf-8")
+    evaluation = qpmihc.evaluate(tmp_path, against=table("Total;5-10", "b;5"))
+    assert evaluation.tables["reported"][["case", "measured"]].to_numpy().tolist() == [["Total", 8]]
+    assert evaluation.notes[-1] == "Left out, since cases.csv withholds their share: b."
+    with pytest.raises(InputError, match="is withheld"):
+        qpmihc.evaluate(tmp_path, against=table("b;5"))
+
+
+def test_another_regions_share_never_stands_in_for_a_withheld_one(tmp_path, table):
+    header = "case,withheld,Marrow_cell_count,Marrow_Positive_share,Control_cell_count,Control_Positive_share"
+    (tmp_path / "cases.csv").write_text(f"{header}\na,empty_region,,,50,0.9", encoding="utf-8")
+    with pytest.raises(InputError, match="--roi-class"):
+        qpmihc.evaluate(tmp_path, against=table("a;5"))
