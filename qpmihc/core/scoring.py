@@ -40,7 +40,7 @@ class Scoring(BaseModel, frozen=True):
     @property
     def description(self) -> str:
         cutoffs = "{:g}, {:g} and {:g}".format(*self.cutoffs)
-        return f"Cells were graded 1+, 2+ and 3+ from a {self.measurement} of {cutoffs}. {self.caveat}".strip()
+        return f"Cells were graded 1+, 2+ and 3+ from a {self.measurement} of {cutoffs}."
 
     def with_cutoffs(self, given: Sequence[float]) -> Self:
         """With all three cutoffs changed, none, or the first alone, which lifts any other that it passes."""
@@ -83,7 +83,7 @@ def graded(objects: Objects, scoring: Scoring, classes: Sequence[ObjectClass]) -
 
 
 def is_classed_by_grade(classes: Sequence[ObjectClass]) -> bool:
-    return {one.name for one in classes} == {NEGATIVE, POSITIVE}
+    return {one.name for one in classes if one.kind == "cells"} == {NEGATIVE, POSITIVE}
 
 
 def with_classes(objects: Objects, classes: Sequence[ObjectClass], codes: np.ndarray) -> Objects:

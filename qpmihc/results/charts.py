@@ -62,6 +62,8 @@ class Chart:
     series: Sequence[Series]
     level: float | None = None
     """What chance would give."""
+    guides: Sequence[float] = ()
+    """Places along x that are marked."""
     note: str = ""
     if_empty: str = ""
     """Why there is no series."""

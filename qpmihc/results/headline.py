@@ -92,6 +92,7 @@ def _by_statistic(region_class: str, header: TallyHeader, scores_a_share: bool) 
     elif not header.target_is_area:
         yield of_each("density_per_mm2", "a mm²")
         yield of_each("share", "share") if len(names) > 1 else []
+        yield of_each("h_score", _SCORES["h_score"])
     if target and header.target_is_area:
         inside, outside = (of_each("density_per_mm2", f"a mm² {side} {target}", side, target) for side in _SIDES)
         yield inside + outside

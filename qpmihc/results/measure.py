@@ -16,6 +16,7 @@ from qpmihc.results.arrangement import ArrangedRegion, Arrangement
 from qpmihc.results.association import association_tally
 from qpmihc.results.distances import OUR_MEASUREMENTS, Distances
 from qpmihc.results.patients import each_specimen
+from qpmihc.results.scores import score_tally
 from qpmihc.results.store import ImageResult
 from qpmihc.results.tallies import VERSION, ImageTallies, RegionLabel, Tally, TallyHeader
 from qpmihc.spatial.bands import Split, band_areas, band_counts
@@ -103,7 +104,7 @@ def _composition(arranged: Arrangement, region: ArrangedRegion) -> Tally:
         tally["block_cells", name] = np.bincount(blocks, arranged.has[name][cells]).astype(float)
     for name in arranged.area_names:
         tally["covered_um2", name] = np.array([arranged.covered_um2(name, region)])
-    return tally
+    return tally | score_tally(arranged, region)
 
 
 def _nearest(

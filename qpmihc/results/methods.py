@@ -38,6 +38,8 @@ def class_notes(image: MeasuredImage) -> Iterator[str]:
     for name, parts in members.items():
         if name in image.header.settings.groups or (name == T_CELLS and len(parts) > 1):
             yield f"{name} is the total of {', '.join(map(image.info.reported_name, parts))}."
+    if image.info.scoring and image.info.scoring.caveat:
+        yield image.info.scoring.caveat
     if image.header.settings.include_derived:
         yield "Each class includes the classes derived from it."
 
@@ -80,6 +82,11 @@ def _shares(cases: Sequence[Case], image: MeasuredImage) -> Iterator[str]:
     yield f"Shares are of {image.info.shares_of.rstrip('.')}."
     if units:
         yield f"Their 95% intervals are Korn-Graubard intervals, with a jackknife variance over {' or '.join(units)}."
+    if image.info.scoring:
+        yield (
+            "The H-score is the percentage of 1+ cells, plus twice that of 2+ and three times that of 3+. The hot spot "
+            f"is the circle of {image.header.settings.hot_spot_cells:,} cells with the highest share of 1+ or more."
+        )
     if image.info.scores_a_share and (names := [one.name for one in image.header.cell_classes]):
         yield (
             f"The hottest high-power field is the circle {FIELD_DIAMETER_UM:g} µm across with the highest share of "

@@ -17,6 +17,7 @@ from qpmihc.core.geometry import Geometry, Shapes, scale
 from qpmihc.core.regions import UNCLASSIFIED
 from qpmihc.inputs.formats import write_objects
 from qpmihc.models.task import task_named
+from qpmihc.results import cutoff
 from qpmihc.results.arrangement import Arrangement
 from qpmihc.results.checks import featured_class
 from qpmihc.results.store import ImageResult
@@ -25,6 +26,7 @@ from qpmihc.slides.slide import Slide, Window
 from qpmihc.slides.views import overview
 from qpmihc.spatial.fragments import FIELD_DIAMETER_UM
 from qpmihc.spatial.grid import Grid
+from qpmihc.spatial.hot_spot import HotSpot
 
 PICTURES, POINTS = "pictures.json", "points.tsv"
 
@@ -32,6 +34,7 @@ _OVERVIEW_SIDE, _CROP_SIDE, _MAP_SIDE = 520, 288, 200
 _CROPS = 3
 _SMOOTHING_UM = 50.0
 _REGION_COLOR, _UNREADABLE_COLOR, _FLAG_COLOR, _FIELD_COLOR = "#00a651", "#00b7eb", "#d9730d", "#ff3030"
+_HOT_SPOT_COLOR = "#ff9500"
 _MOST_FRAGMENT_LABELS = 12
 
 
@@ -47,7 +50,7 @@ class Mark(BaseModel):
 
 
 class Picture(BaseModel):
-    kind: Literal["overview", "crop", "map"]
+    kind: Literal["overview", "crop", "map", "cells"]
     box: tuple[float, float, float, float]
     """What it shows: x, y, width and height at full resolution."""
     size: tuple[int, int]
@@ -86,11 +89,12 @@ def write_pictures(folder: Path, result: ImageResult, pixels: Slide | list[Pictu
     if isinstance(pixels, Slide):
         spots = [*_telling_spots(arranged, tallies), *_random_spots(arranged)]
         crops = [_crop(pixels, spot, arranged.pixel_size_um) for spot in spots]
-        overviews = [_overview(pixels)]
+        overviews, galleries = [_overview(pixels)], list(_galleries(arranged, pixels))
     else:
         still_raised = {"", *(flag.code for flag in [*info.flags, *tallies.header.flags])}
         crops = [picture for picture in pixels or () if picture.kind == "crop" and picture.flag in still_raised]
         overviews = [picture for picture in pixels or () if picture.kind == "overview"]
+        galleries = [picture for picture in pixels or () if picture.kind == "cells"]
     pictures = [_with_regions(picture, arranged, crops) for picture in overviews]
     pictures += [_with_objects(crop, arranged) for crop in crops]
     if info.scores_a_share and arranged.cell_names:
@@ -99,7 +103,7 @@ def write_pictures(folder: Path, result: ImageResult, pixels: Slide | list[Pictu
             write_objects(result.objects, folder / POINTS)
     elif not pictures:
         pictures.append(_with_regions(_object_map(arranged), arranged, []))
-    write_text(folder / PICTURES, _STORED.dump_json(pictures, exclude_defaults=True).decode())
+    write_text(folder / PICTURES, _STORED.dump_json(pictures + galleries, exclude_defaults=True).decode())
 
 
 def read_pictures(folder: Path) -> list[Picture]:
@@ -155,6 +159,23 @@ def _crop(slide: Slide, spot: _Spot, pixel_size_um: tuple[float, float]) -> Pict
     caption = f"{spot.why}: {place}" if spot.why else place
     crop = _picture("crop", window, _as_rgb(slide.read_scaled(window).pixels, slide), caption)
     return crop.model_copy(update={"case": spot.case, "flag": spot.flag})
+
+
+def _galleries(arranged: Arrangement, slide: Slide) -> Iterator[Picture]:
+    """For each case whose cells were graded, some from either side of the cutoff."""
+    scoring, cases = arranged.result.info.scoring, dict.fromkeys(pool.label.case for pool in arranged.pools)
+    for number, case in enumerate(cases):
+        cells = np.unique(np.concatenate([arranged.cells_of(one) for one in arranged.pools if one.label.case == case]))
+        if not (scoring and len(cells)):
+            continue
+        shown = cutoff.gallery(arranged, cells, slide, scoring)
+        caption = f"Cells below the cutoff of {scoring.cutoffs[0]:g} (top) and above it, with their scores"
+        picture = _picture("cells", (0, 0, *shown.pixels.shape[1::-1]), shown.pixels, caption)
+        marks = [Mark(color=_REGION_COLOR, path=_path(shown.outlines, picture))]
+        marks += [Mark(kind="label", color="#000000", text=text, at=at) for text, at in shown.labels]
+        # The box gives the scale, and its corner tells one case's picture from another's.
+        box = (number, 0, *np.multiply(picture.size, slide.downsample(cutoff.PIXEL_UM)).tolist())
+        yield picture.model_copy(update={"box": box, "case": case, "marks": marks})
 
 
 def _own_classes(arranged: Arrangement) -> list[ObjectClass]:
@@ -245,6 +266,13 @@ def _density_map(arranged: Arrangement, tallies: ImageTallies) -> Picture:
         picture.marks.append(Mark(color=_FIELD_COLOR, path=_path(np.array([ring.exterior]), picture), case=case))
         picture.legend["Hottest field"] = _FIELD_COLOR
     for label, tally in pools:
+        spots = zip(*(tally.get((f"hot_spot_{key}", name), ()) for key in HotSpot._fields), strict=True)
+        for spot in filter(lambda spot: spot.share, map(HotSpot._make, spots)):
+            ring = scale(shapely.Point(spot.x, spot.y).buffer(spot.radius), np.reciprocal(arranged.pixel_size_um))
+            path = _path(np.array([ring.exterior]), picture)
+            picture.marks.append(Mark(color=_HOT_SPOT_COLOR, path=path, case=label.case))
+            picture.legend["Hot spot"] = _HOT_SPOT_COLOR
+    for label, tally in pools:
         centres_um = np.column_stack([tally["fragment_x_um",], tally["fragment_y_um",]])[:_MOST_FRAGMENT_LABELS]
         if len(centres_um) > 1 and not label.case:
             for number, (x, y) in enumerate(picture.placed(centres_um / arranged.pixel_size_um).round(), 1):
@@ -272,7 +300,7 @@ def _box(grid: Grid, arranged: Arrangement) -> tuple[float, ...]:
 
 
 def _picture(kind: str, box: tuple[float, ...], rgb: NDArray, caption: str) -> Picture:
-    quality = [cv2.IMWRITE_JPEG_QUALITY, 90 if kind == "map" else 70]
+    quality = [cv2.IMWRITE_JPEG_QUALITY, 90 if kind in ("map", "cells") else 70]
     jpeg = base64.b64encode(
         cv2.imencode(".jpg", cv2.cvtColor(rgb.astype(np.uint8), cv2.COLOR_RGB2BGR), quality)[1].data
     )

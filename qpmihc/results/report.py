@@ -13,6 +13,7 @@ from qpmihc.results.checks import featured_class
 from qpmihc.results.cohort import Case, Doubt, MeasuredImage
 from qpmihc.results.columns import Table
 from qpmihc.results.compare import Comparison
+from qpmihc.results.cutoff import histogram
 from qpmihc.results.headline import Measure
 from qpmihc.results.methods import class_notes, methods_text
 from qpmihc.results.pictures import Picture, read_pictures
@@ -77,6 +78,7 @@ def write_report(
         methods=methods_text(cases, comparison) if images else "",
         pictures_of=partial(_pictures, most=pictured),
         case_charts=case_charts,
+        histogram=histogram,
         cohort_charts=cohort_charts,
         comparison_chart=comparison_chart,
     )

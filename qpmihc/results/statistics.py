@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from qpmihc.results.association import shift_sums
 from qpmihc.results.checks import FEWEST_CELLS
+from qpmihc.results.scores import scores
 from qpmihc.results.tallies import Pool, TallyHeader
 from qpmihc.spatial.censoring import estimated_median, estimated_shares, is_censored, kaplan_meier
 from qpmihc.spatial.shares import NO_SNAPSHOT, field_interval, pooled_share
@@ -41,6 +42,8 @@ class Summary(NamedTuple):
     tests: list[Row]
     fragments: list[Row]
     cumulative: dict[str, Cumulative]
+    dab_histogram: list[float]
+    """For the report, if the cells were graded."""
 
 
 def summarise(pool: Pool, header: TallyHeader) -> Summary:
@@ -54,6 +57,7 @@ def summarise(pool: Pool, header: TallyHeader) -> Summary:
         tests=list(_tests(pool, header)),
         fragments=list(_fragments(pool, header)),
         cumulative=dict(_cumulative(pool, header)),
+        dab_histogram=list(pool.get(("dab_histogram",), ())),
     )
 
 
@@ -86,6 +90,7 @@ def _composition(pool: Pool, header: TallyHeader) -> Iterator[Row]:
             "share": share.value,
             "share_low": share.low,
             "share_high": share.high,
+            **scores(pool, one.name),
         }
         if ("field_hits", one.name) in pool:
             row |= _hottest_field(pool, one.name) | _fragment_range(pool, one.name)

@@ -40,12 +40,15 @@ Tally = dict[tuple[str, ...], NDArray[np.float64]]
 | `fragment_um2`, `fragment_x_um`, `fragment_y_um` | each fragment's area and centre |
 | `fragment_cells`; `fragment_cells`, class | its cells: all, and those of a class |
 | `field_hits`, `field_cells`, `field_um2`, `field_x_um`, `field_y_um`, each with a class | its hottest field, if any |
+| `dab_histogram`; `grade_cells`, class | the cells in each bin of DAB; those of each grade, from 0 |
+| `hot_spot_` and a field of `HotSpot`, class | its hot spot, if any |
 """
 
 _JOINED = {
     *("block_cells", "distance", "border"),
     *("fragment_um2", "fragment_x_um", "fragment_y_um", "fragment_cells"),
     *("field_hits", "field_cells", "field_um2", "field_x_um", "field_y_um"),
+    *("hot_spot_share", "hot_spot_x", "hot_spot_y", "hot_spot_radius"),
 }
 """When tallies are pooled, these are put end to end. All others are added up."""
 

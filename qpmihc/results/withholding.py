@@ -60,6 +60,7 @@ def withhold(summary: Summary, flags: Sequence[Flag], region_class: str, header:
         cumulative={
             name: curve for name, curve in summary.cumulative.items() if not in_doubt(["distances"], [name, *target])
         },
+        dab_histogram=[] if in_doubt(["shares"], []) else summary.dab_histogram,
     )
 
 
