@@ -39,15 +39,48 @@ class Crops:
     background: int = UNKNOWN
     """The label of an artefact."""
 
+    def batches(self, examples: Sequence[Example], rng: Generator) -> Iterator[Batch]:
+        """Half are centred near a dot, rare classes more often, and half anywhere in the labelled areas."""
+        owners, places, chances = _anchors(examples)
+        maps = [np.dstack([example.labels, example.heat_known.view(np.uint8)]) for example in examples]
+        while True:
+            chosen = rng.choice(len(owners), self.count, p=chances)
+            drawn = [_crop(examples[owners[at]], maps[owners[at]], places[at], self, rng) for at in chosen]
+            yield Batch(*map(np.stack, zip(*drawn, strict=True)))
 
-def batches(examples: Sequence[Example], crops: Crops, rng: Generator) -> Iterator[Batch]:
-    """Half the crops are centred near a dot, rare classes more often, and half anywhere in the labelled areas."""
-    owners, places, chances = _anchors(examples)
-    maps = [np.dstack([example.labels, example.heat_known.view(np.uint8)]) for example in examples]
-    while True:
-        chosen = rng.choice(len(owners), crops.count, p=chances)
-        drawn = [_crop(examples[owners[at]], maps[owners[at]], places[at], crops, rng) for at in chosen]
-        yield Batch(*map(np.stack, zip(*drawn, strict=True)))
+
+class View(NamedTuple):
+    """A turned and stretched square of an image."""
+
+    centre: NDArray
+    turn: NDArray
+    """(2, 2), from a step in the crop to a step in the image."""
+    size: int
+
+    def warp(self, array: NDArray, step: int, interpolation: int, outside: tuple | None = None) -> NDArray:
+        """The crop of an array, at every `step`th pixel. Beyond the array lies `outside`, or else its edge."""
+        side = self.size // step
+        # OpenCV has pixel centres at whole numbers.
+        first = self.centre - 0.5 - self.turn @ np.full(2, step * (side - 1) / 2)
+        return cv2.warpAffine(
+            array,
+            np.column_stack([self.turn * step, first]),
+            (side, side),
+            flags=interpolation | cv2.WARP_INVERSE_MAP,
+            borderMode=cv2.BORDER_CONSTANT if outside else cv2.BORDER_REPLICATE,
+            borderValue=outside or (0,),
+        )
+
+    def placed(self, xy: NDArray) -> NDArray:
+        """Where points of the image lie in the crop."""
+        return (xy - self.centre) @ np.linalg.inv(self.turn).T + self.size / 2
+
+
+def random_turn(zoom: float, rng: Generator) -> NDArray:
+    """Any rotation and mirroring, with a change of scale of up to `zoom`, as a logarithm, and a slight stretch."""
+    angle = rng.uniform(0, 2 * np.pi)
+    stretch = np.exp(rng.uniform(-zoom, zoom) + rng.uniform(-0.08, 0.08, 2)) * (rng.choice([-1, 1]), 1)
+    return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * stretch
 
 
 def _anchors(examples: Sequence[Example]) -> tuple[NDArray, NDArray, NDArray]:
@@ -62,19 +95,8 @@ def _anchors(examples: Sequence[Example]) -> tuple[NDArray, NDArray, NDArray]:
 
 
 def _crop(example: Example, maps: NDArray, place: NDArray, crops: Crops, rng: Generator) -> Batch:
-    angle = rng.uniform(0, 2 * np.pi)
-    stretch = np.exp(rng.uniform(-crops.zoom, crops.zoom) + rng.uniform(-0.08, 0.08, 2)) * (rng.choice([-1, 1]), 1)
-    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * stretch
-    centre = place + rng.uniform(-0.25, 0.25, 2) * crops.size
-
-    def warp(array: NDArray, step: int, interpolation: int, outside: tuple) -> NDArray:
-        side = crops.size // step
-        # OpenCV has pixel centres at whole numbers.
-        matrix = np.column_stack([turn * step, centre - 0.5 - turn @ np.full(2, step * (side - 1) / 2)])
-        return cv2.warpAffine(
-            array, matrix, (side, side), flags=interpolation | cv2.WARP_INVERSE_MAP, borderValue=outside
-        )
-
+    turn = random_turn(crops.zoom, rng)
+    warp = View(place + rng.uniform(-0.25, 0.25, 2) * crops.size, turn, crops.size).warp
     step, cutout = crops.output_stride, example.cutout
     pixels = warp(cutout.pixels, 1, cv2.INTER_LINEAR, (255, 255, 255))
     heat = warp(example.heat, step, cv2.INTER_LINEAR, (0,))
@@ -87,7 +109,7 @@ def _crop(example: Example, maps: NDArray, place: NDArray, crops: Crops, rng: Ge
         hidden, bare = (cover > 0.1) & on_cell & (cover < 0.97), (cover > 0.5) & ~on_cell | (cover >= 0.97)
         heat[bare], known[bare], labels[bare] = 0, 1, crops.background
         known[hidden], labels[hidden] = 0, UNKNOWN
-    return Batch(_rescan(_restain(pixels, cutout.glass, crops.hue, rng), rng), heat, known, labels)
+    return Batch(rescanned(_restain(pixels, cutout.glass, crops.hue, rng), rng), heat, known, labels)
 
 
 def _restain(pixels: NDArray, glass: NDArray, hue: float, rng: Generator) -> NDArray:
@@ -102,11 +124,11 @@ def _restain(pixels: NDArray, glass: NDArray, hue: float, rng: Generator) -> NDA
     return cv2.convertScaleAbs(changed)
 
 
-def _rescan(pixels: NDArray, rng: Generator) -> NDArray:
+def rescanned(pixels: NDArray, rng: Generator, sharpening: tuple[float, float] = (-0.9, 1.6)) -> NDArray:
     """Blur or sharpen, and sometimes add noise or compress. Rotating has softened the crop already."""
     blurred = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.6, 1.1))
-    sharpening = rng.uniform(-0.9, 1.6)
-    pixels = cv2.addWeighted(pixels, 1 + sharpening, blurred, -sharpening, 0)
+    amount = rng.uniform(*sharpening)
+    pixels = cv2.addWeighted(pixels, 1 + amount, blurred, -amount, 0)
     if rng.random() < 0.2:
         level = rng.integers(2, 9)
         pixels = cv2.add(pixels, rng.integers(-level, level + 1, pixels.shape, np.int16), dtype=cv2.CV_8U)

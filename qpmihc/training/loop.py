@@ -14,6 +14,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from qpmihc.core.errors import InputError
 from qpmihc.core.progress import progress
 from qpmihc.inference.device import fast_dtype, upload
+from qpmihc.training.muon import Muon
 
 _CHECKS = 8
 _WARM_UP = 0.03
@@ -30,6 +31,7 @@ class Learner:
     weight_decay: float = 0.05
     is_fine_tuned: bool = False
     """Its batch norms keep what they know, which a few images would upset, and its first weights are judged too."""
+    uses_muon: bool = False
 
 
 @dataclass
@@ -102,28 +104,38 @@ def _record(curve: Curve, step: int, losses: list[Tensor]) -> None:
 
 
 def _updater(learner: Learner, steps: int, device: torch.device) -> Callable[[list[Tensor]], Tensor]:
-    """One step of AdamW with a short warm-up and a cosine decay."""
-    weights = list(learner.network.parameters())
-    groups: list[dict[str, Any]] = [
-        {"params": [w for w in weights if w.ndim > 1]},
-        {"params": [w for w in weights if w.ndim == 1], "weight_decay": 0},
-    ]
-    optimizer = torch.optim.AdamW(
-        groups, learner.learning_rate, learner.betas, weight_decay=learner.weight_decay, fused=True
-    )
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
-    )
+    """One step, at a rate with a short warm-up and a cosine decay."""
+
+    def rate(step: int) -> float:
+        return min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+    optimizers = _optimizers(learner)
+    schedules = [torch.optim.lr_scheduler.LambdaLR(optimizer, rate) for optimizer in optimizers]
     # Only bfloat16 has the range to train in without scaling the loss.
     half = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else fast_dtype(device) == torch.bfloat16
 
     def update(batch: list[Tensor]) -> Tensor:
-        optimizer.zero_grad()
+        learner.network.zero_grad()
         with torch.autocast(device.type, torch.bfloat16, enabled=half):
             loss = learner.loss(*batch)
         loss.backward()
-        optimizer.step()
-        schedule.step()
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.step()
+            schedule.step()
         return loss.detach()
 
     return update
+
+
+def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
+    """AdamW, but Muon where it is asked for. That suits neither the layer that reads nor the one that answers."""
+    weights = list(learner.network.parameters())
+    kernels = [each for each in weights if each.ndim > 1]
+    hidden, others = (kernels[1:-1], [kernels[0], kernels[-1]]) if learner.uses_muon else ([], kernels)
+    groups: list[dict[str, Any]] = [
+        {"params": others},
+        {"params": [each for each in weights if each.ndim == 1], "weight_decay": 0},
+    ]
+    rate, decay = learner.learning_rate, learner.weight_decay
+    adam = torch.optim.AdamW(groups, rate, learner.betas, weight_decay=decay, fused=True)
+    return [adam, Muon(hidden, rate, decay)] if hidden else [adam]

@@ -1,14 +1,16 @@
 """Teaching a network from labelled images, as every task that learns from them does it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 
 from qpmihc.core.classes import ObjectClass
@@ -25,12 +27,10 @@ from qpmihc.models.folder import Model
 from qpmihc.models.network import Network
 from qpmihc.models.weights import build, pack, unpack
 from qpmihc.slides.tissue import default_area, is_snapshot
-from qpmihc.training.augment import Crops, batches
 from qpmihc.training.held_out import Trial, dot_counts, hold_out, try_model
 from qpmihc.training.job import GENTLER, LAST_SHARE, TrainingJob, TrainingResult
 from qpmihc.training.loop import Learner, fit
 from qpmihc.training.summary import summarise
-from qpmihc.training.targets import Example
 
 Loss = Callable[..., Tensor]
 """Takes the network, then the tensors of a `Batch`."""
@@ -38,23 +38,31 @@ Loss = Callable[..., Tensor]
 _FINE_TUNING = 0.1
 
 
+class Cropper(Protocol):
+    def batches(self, examples: Sequence[Any], rng: Generator) -> Iterator[Sequence[NDArray]]: ...
+
+
 @dataclass(frozen=True)
 class Lesson:
     """How one network is taught."""
 
-    examples: Sequence[Example]
-    crops: Crops
+    examples: Sequence[Any]
+    """Each has its `cutout`, and is of the kind that `crops` takes."""
+    crops: Cropper
     loss: Loss
     steps: int
     learning_rate: float = 6e-3
     weight_decay: float = 0.05
-    prepare: Callable[[Sequence[Example], float, torch.device, Generator], None] = lambda *_: None
+    uses_muon: bool = False
+    prepare: Callable[[Sequence[Any], float, torch.device, Generator], None] = lambda *_: None
     """Called before each stage with its examples, and its strength: 1 for the first, less for the last."""
 
     def learner(self, network: Network, is_fine_tuned: bool = False, gentler: float = 1.0) -> Learner:
         rate = self.learning_rate * gentler * (_FINE_TUNING if is_fine_tuned else 1)
         loss = partial(self.loss, network)
-        return Learner(network, loss, rate, weight_decay=self.weight_decay, is_fine_tuned=is_fine_tuned)
+        return Learner(
+            network, loss, rate, weight_decay=self.weight_decay, is_fine_tuned=is_fine_tuned, uses_muon=self.uses_muon
+        )
 
 
 def dotted_classes(images: Sequence[LabelledImage], start: Model | None) -> list[ObjectClass]:
@@ -121,13 +129,13 @@ def teach(
     is_fine_tuned = job.start is not None
     last_steps = round(lesson.steps * LAST_SHARE) if held_out else 0
     lesson.prepare(seen, 1.0, device, rng)
-    learner, crops = lesson.learner(network, is_fine_tuned), batches(seen, lesson.crops, rng)
+    learner, crops = lesson.learner(network, is_fine_tuned), lesson.crops.batches(seen, rng)
     curve = fit([learner], crops, lesson.steps - last_steps, device, score=score if held_out else None, keep=keep)
     if job.start and not best_card.training.steps:
         say(f"Nothing scored better than {job.start.name} itself, so only its thresholds were adapted.")
     elif last_steps:
         lesson.prepare(lesson.examples, GENTLER, device, rng)
-        everything = batches(lesson.examples, lesson.crops, rng)
+        everything = lesson.crops.batches(lesson.examples, rng)
         learner = lesson.learner(network, is_fine_tuned, GENTLER)
         fit([learner], everything, last_steps, device, label="Training on all images")
         best_card = best_card.after_steps(best_card.training.steps + last_steps)

@@ -21,7 +21,7 @@ from qpmihc.tasks.multiplex.colors import estimate_stains, nest_shares
 from qpmihc.tasks.multiplex.panel import Panel
 from qpmihc.tasks.multiplex.superpixels import dilated_dots, grown_labels, paper_labels
 from qpmihc.tasks.multiplex.train import color_loss
-from qpmihc.training.augment import Crops, batches
+from qpmihc.training.augment import Crops
 from qpmihc.training.cutouts import read_cutouts
 from qpmihc.training.held_out import _choose_thresholds, hold_out
 from qpmihc.training.job import TrainingJob
@@ -104,7 +104,7 @@ def test_an_augmented_target_stays_on_its_blob(output_stride):
     image = labelled(Rotated(ArraySlide(pixels, 0.25), 90), [((160 - 40.5, 60.5), "Cell")])
     example = cells._example(*read_cutouts([image], ["Cell"], 0.5))
     batch = next(
-        batches([example], Crops(count=60, output_stride=output_stride, artefacts=0), np.random.default_rng(0))
+        Crops(count=60, output_stride=output_stride, artefacts=0).batches([example], np.random.default_rng(0))
     )
     errors = []
     for crop, heat in zip(batch.pixels, batch.heat, strict=True):

@@ -14,7 +14,7 @@ from qpmihc.cli import app
 from qpmihc.core.objects import concat_objects, make_objects
 from qpmihc.evaluation.matching import confusion
 from qpmihc.slides.array import ArraySlide
-from qpmihc.training import teaching
+from qpmihc.training.augment import Crops
 from qpmihc.training.loop import Learner, fit
 from tests.common import f1_scores
 
@@ -81,12 +81,12 @@ def test_a_seed_fixes_the_model(cells_data, tmp_path):
 
 
 def test_an_interrupted_training_leaves_its_best_model(cells_data, tmp_path, monkeypatch):
-    def two_batches(*arguments, batches=teaching.batches):
+    def two_batches(*arguments, batches=Crops.batches):
         source = batches(*arguments)
         yield from (next(source), next(source))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(teaching, "batches", two_batches)
+    monkeypatch.setattr(Crops, "batches", two_batches)
     assert "best model so far" in train("cells", cells_data, tmp_path / "lab", "--steps", 16)
     card = qpmihc.load_model(tmp_path / "lab").card
     assert "macro F1" in card.validation and card.training.steps in (1, 2) and card.training.planned_steps == 16

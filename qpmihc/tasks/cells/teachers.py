@@ -14,7 +14,6 @@ from torch import Tensor
 from qpmihc.inference.device import prepare
 from qpmihc.models.network import Network
 from qpmihc.models.resnet import ResUNet
-from qpmihc.training.augment import batches
 from qpmihc.training.loop import fit
 from qpmihc.training.targets import Example
 from qpmihc.training.teaching import Lesson
@@ -41,7 +40,7 @@ class Teachers:
         """Go on learning, for a share of the steps and that much more gently."""
         lesson = self._lesson
         for number, network in enumerate(self._networks, 1):
-            crops = batches(examples, replace(lesson.crops, count=lesson.crops.count // network.zoom), rng)
+            crops = replace(lesson.crops, count=lesson.crops.count // network.zoom).batches(examples, rng)
             steps, label = max(1, round(share * lesson.steps)), f"Training teacher {number} of {len(_ZOOMS)}"
             fit([lesson.learner(network, gentler=share)], crops, steps, device, label=label)
         self._turns = [prepare(network, device) for network in self._networks]

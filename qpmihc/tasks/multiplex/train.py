@@ -28,7 +28,7 @@ from qpmihc.tasks.multiplex.guessed_dots import guess_labels
 from qpmihc.tasks.multiplex.panel import MOST_STAINS, Panel, read_panel
 from qpmihc.tasks.multiplex.recolor import recolored
 from qpmihc.tasks.multiplex.superpixels import PAPER_LABELS, cell_dots, grown_labels
-from qpmihc.training.augment import Crops, batches
+from qpmihc.training.augment import Crops
 from qpmihc.training.cutouts import Cutout, read_cutouts
 from qpmihc.training.job import TrainingJob, TrainingResult
 from qpmihc.training.loop import fit
@@ -212,7 +212,7 @@ def _with_paper_networks(model: Model, main: Lesson, paper_labels: str, job: Tra
     networks, rng = {MAIN: unpack(model)}, np.random.default_rng(job.seed)
     for name, lesson in lessons.items():
         networks[name] = starting_network(card, name, job)
-        crops = batches(lesson.examples, lesson.crops, rng)
+        crops = lesson.crops.batches(lesson.examples, rng)
         fit(
             [lesson.learner(networks[name])],
             crops,
