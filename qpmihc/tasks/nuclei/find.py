@@ -7,6 +7,7 @@ import numpy as np
 from qpmihc.core.objects import Objects
 from qpmihc.inference.pieces import CELL, make_pieces
 from qpmihc.inference.view import ChunkView
+from qpmihc.tasks.nuclei.decode import nuclei_in
 from qpmihc.tasks.nuclei.measurements import intensities, shapes
 from qpmihc.tasks.nuclei.stars import Nuclei, grow_cells, polygons
 
@@ -16,9 +17,7 @@ EXPANSION_UM = 5.0
 
 def find(view: ChunkView, method: str) -> Objects:
     """All are of the model's first class, until they are graded."""
-    from qpmihc.tasks.nuclei.decode import nuclei_in
-
-    return cell_pieces(view, nuclei_in(view))
+    return cell_pieces(view, *nuclei_in(view))
 
 
 def cell_pieces(view: ChunkView, found: Nuclei, codes: Any = 0) -> Objects:
