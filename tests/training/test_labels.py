@@ -103,9 +103,7 @@ def test_an_augmented_target_stays_on_its_blob(output_stride):
     cv2.circle(pixels, (60, 40), 8, (0, 0, 0), -1)
     image = labelled(Rotated(ArraySlide(pixels, 0.25), 90), [((160 - 40.5, 60.5), "Cell")])
     example = cells._example(*read_cutouts([image], ["Cell"], 0.5))
-    batch = next(
-        Crops(count=60, output_stride=output_stride, artefacts=0).batches([example], np.random.default_rng(0))
-    )
+    batch = next(Crops(count=60, output_stride=output_stride, artefacts=0).batches([example], np.random.default_rng(0)))
     errors = []
     for crop, heat in zip(batch.pixels, batch.heat, strict=True):
         if heat[8:-8, 8:-8].max() > 0.8:

@@ -8,7 +8,7 @@ import shapely
 
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.errors import InputError
-from qpmihc.core.geometry import Shapes, centroids, scale
+from qpmihc.core.geometry import Shapes, scale
 from qpmihc.core.objects import concat_objects, make_objects
 from qpmihc.core.regions import IGNORE
 from qpmihc.inputs.dataset import Dataset
