@@ -41,6 +41,8 @@ class Detector:
     method: str | None = None
     staining: Staining | None = None
     """For a task that measures stains. With none, the vectors are the fixed ones and the background is estimated."""
+    keep_unreadable: bool = False
+    """Whether to analyse what looks like ink, blur or a fold too."""
 
     def __post_init__(self) -> None:
         if (self.method or DEFAULT_METHOD) not in self.model.card.methods:
@@ -61,14 +63,15 @@ class Detector:
         card = self.model.card
         require_readable(slide, card.pixel_size_um, card.traits.input_channels)
         staining = (self.staining or Staining()).on(slide) if card.traits.measures_stains else None
-        return [replace(chunk, staining=staining) for chunk in chunks.plan(slide, area, card.pixel_size_um)]
+        planned = chunks.plan(_cleaned(slide), area, card, self.keep_unreadable)
+        return [replace(chunk, staining=staining) for chunk in planned]
 
     def process(self, slide: Slide, chunk: Chunk, cores: int = 1) -> Objects:
         """One chunk's pieces. Safe to call from several threads."""
-        from qpmihc.inference.worker import process
+        from qpmihc.inference.view import process
 
-        slide = without_marks(slide) if is_snapshot(slide) else slide
-        return process(slide, chunk, self.model, self.method or DEFAULT_METHOD, self.device, self.tile_size, cores)
+        method = self.method or DEFAULT_METHOD
+        return process(_cleaned(slide), chunk, self.model, method, self.device, self.tile_size, cores)
 
     def join(self, slide: Slide, area: Geometry, parts: Iterable[Objects]) -> Findings:
         return pieces.join(slide, area, self.model, concat_objects(parts))
@@ -92,6 +95,10 @@ class Detector:
         return [*check(card.appearance, slide, area), *model_flags(card, slide, area)]
 
 
+def _cleaned(slide: Slide) -> Slide:
+    return without_marks(slide) if is_snapshot(slide) else slide
+
+
 def detect(
     slide: Slide,
     model: Model,
@@ -100,10 +107,28 @@ def detect(
     device: str = "auto",
     method: str | None = None,
 ) -> Objects:
-    """Find and classify the cells and nests in a slide's regions.
+    """Find and classify the cells and nests in a slide's regions, outside ink, blur and folds.
 
-    `regions` is a shape in pixels, or Objects, of which the same annotations count as for `qpmihc run`. With none, a
-    snapshot is taken whole and a slide by its tissue.
+    It does not check that the image suits the model, as `run` does.
+
+    Parameters
+    ----------
+    slide : Slide
+        From `open_slide`, or from an image of a project. It must have a pixel size.
+    model : Model
+        From `load_model`.
+    regions : GeoDataFrame or shapely geometry, optional
+        Annotations, of which the same count as for `run`, or one shape in pixels. With none, a snapshot is taken whole
+        and a slide by its tissue.
+    device : str
+        "auto", "cpu", "cuda" or "mps".
+    method : str, optional
+        Another of the model's methods than its default.
+
+    Returns
+    -------
+    GeoDataFrame
+        One row an object, with its geometry in full-resolution pixels, its class and its measurements.
     """
     plane = (0, 0)
     if isinstance(regions, pd.DataFrame):

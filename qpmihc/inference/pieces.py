@@ -46,7 +46,7 @@ def make_pieces(role: str, shapes: Shapes, codes: Any = -1, measurements: Mappin
 
 
 def join(slide: Slide, area: Geometry, model: Model, pieces: Objects) -> Findings:
-    """Merge what chunks cut, keep the cells whose centroid is in the area, and clip everything else to it."""
+    """Merge what chunks cut, keep the cells whose centroid is in the readable area, and clip the rest to it."""
     if pieces.empty:
         return Findings(make_objects(), shapely.MultiPolygon(), {})
     downsample = slide.downsample(model.card.pixel_size_um)
@@ -58,12 +58,14 @@ def join(slide: Slide, area: Geometry, model: Model, pieces: Objects) -> Finding
     areas, tissue, hidden, support = (
         pieces[pieces["role"] == role].drop(columns=["role", "nucleus"]) for role in (AREA, TISSUE, UNREADABLE, SUPPORT)
     )
+    by_kind = {kind: _outline(hidden[hidden[CODE] == code], downsample, area) for code, kind in enumerate(KINDS)}
+    unreadable = {kind: shape for kind, shape in by_kind.items() if not shape.is_empty}
+    for shape in unreadable.values():
+        area = shapely.difference(area, shape)
     with ThreadPoolExecutor(1) as beside:
         # Two threads cannot share a prepared shape.
-        within = beside.submit(_tissue, tissue, downsample, copy(area))
+        within = beside.submit(_outline, tissue, downsample, copy(area))
         found = _within(*_kept(cells, areas, support, model.card.pixel_size_um), downsample, area)
-        by_kind = {KINDS[int(code)]: _tissue(rows, downsample, area) for code, rows in hidden.groupby(CODE)}
-        unreadable = {kind: shape for kind, shape in by_kind.items() if not shape.is_empty}
         return Findings(_finished(found, slide, model), within.result(), unreadable)
 
 
@@ -87,7 +89,8 @@ def _within(cells: pd.DataFrame, areas: pd.DataFrame, downsample: Downsample, ar
     return pd.concat([cells, areas.iloc[origin].assign(geometry=clipped, nucleus=None)]) if len(clipped) else cells
 
 
-def _tissue(pieces: pd.DataFrame, downsample: Downsample, area: Geometry) -> Geometry:
+def _outline(pieces: pd.DataFrame, downsample: Downsample, area: Geometry) -> Geometry:
+    """What the pieces cover of the area, in the slide's pixels."""
     wholes = _shapes(_merged(pieces[["geometry", CODE]]))
     return shapely.MultiPolygon(list(_clipped(scale(wholes, downsample), area)[0]))
 

@@ -9,18 +9,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from qpmihc.core.geometry import Shapes
+from qpmihc.core.geometry import Shapes, cell_centres
+from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.core.outlines import label_patches, trace
 from qpmihc.inference.chunks import BLOCK, Chunk
-from qpmihc.inference.device import upload
+from qpmihc.inference.device import choose_device, own_cores, own_stream, upload
+from qpmihc.inference.pieces import CELL, TISSUE, UNREADABLE, make_pieces
 from qpmihc.inference.tiles import tiler_for
 from qpmihc.models.card import MAIN
 from qpmihc.models.folder import Model
 from qpmihc.slides.slide import Patch, Slide, Window
-from qpmihc.slides.tissue import tissue_mask
+from qpmihc.slides.tissue import morphed, tissue_mask
+from qpmihc.slides.unreadable import PIXEL_UM, REACH, SQUARE, find_unreadable, shrunk
 
 _TISSUE_UM = 2.0
 _CELL_RADIUS_UM = 4.0
+_PIXELS_A_CORE = 768**2
 
 
 class ChunkView:
@@ -42,7 +46,9 @@ class ChunkView:
         self._tile_size = tile_size
         stride = max(tiler.network.stride for tiler in self._tilers.values())
         self._covered = self.window.aligned(stride)
-        self._read = self._covered.grown(max(BLOCK - margin, *(tiler.halo for tiler in self._tilers.values())))
+        self._fine_step = _step_of_at_least(0.9 * PIXEL_UM, self.card.pixel_size_um)
+        context = max(BLOCK, REACH * SQUARE * self._fine_step if chunk.backdrop else 0)
+        self._read = self._covered.grown(max(context - margin, *(tiler.halo for tiler in self._tilers.values())))
         self._patch = slide.read(self._read, model.card.pixel_size_um)
         self._uploaded = upload(self._patch.pixels, device)
         self._blocks = np.array(chunk.blocks)
@@ -92,23 +98,58 @@ class ChunkView:
 
     def tissue(self, cells_xy: NDArray) -> Shapes:
         """The chunk's tissue. Wherever a cell was found is tissue, however pale."""
-        step = 2 ** int(np.clip(round(np.log2(_TISSUE_UM / self.card.pixel_size_um)), 0, 4))
-        pixel_size_um, window = step * self.card.pixel_size_um, self.chunk.window.grown(BLOCK)
-        part = window.slices_in(self._read)
-        pixels, imaged = self._patch.pixels[part], self._patch.imaged[part]
-        for _ in range(step.bit_length() - 1):  # halving is several times faster than any other factor
-            pixels = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        imaged = np.ascontiguousarray(imaged[step // 2 :: step, step // 2 :: step])
-        mask = tissue_mask(Patch(pixels, imaged), pixel_size_um, np.array(self.chunk.glass))
+        step = _step_of_at_least(_TISSUE_UM / np.sqrt(2), self.card.pixel_size_um)
+        pixel_size_um = step * self.card.pixel_size_um
+        patch = self._reduced(BLOCK, step)
+        mask = tissue_mask(patch, pixel_size_um, np.array(self.chunk.glass))
 
-        cells = np.zeros(mask.shape, np.uint8)
-        cells[tuple(((cells_xy - window[:2]) // step).astype(int).T[::-1])] = 1
-        disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(_CELL_RADIUS_UM / pixel_size_um) + 1,) * 2)
-        mask, inset = mask | (cv2.dilate(cells, disc) > 0) & imaged, BLOCK // step
+        cells = np.zeros(mask.shape, bool)
+        x, y = ((cells_xy - self.chunk.window[:2] + BLOCK) // step).astype(int).T
+        cells[y, x] = True
+        mask |= morphed(cells, cv2.MORPH_DILATE, round(_CELL_RADIUS_UM / pixel_size_um)) & patch.imaged
+        inset = BLOCK // step
         return self.outline_core(label_patches(mask[inset:-inset, inset:-inset]), step)[1]
+
+    def unreadable(self) -> Objects:
+        """The chunk's pieces of ink, blur and folds. Their codes are indices into `KINDS`."""
+        if self.chunk.backdrop is None:
+            return concat_objects([])
+        step = self._fine_step
+        patch = self._reduced(REACH * SQUARE * step, step)
+        kinds = find_unreadable(patch, step * self.card.pixel_size_um, self.chunk.backdrop)[REACH:-REACH, REACH:-REACH]
+        return concat_objects(
+            make_pieces(UNREADABLE, self.outline_core(label_patches(kinds == kind), SQUARE * step)[1], kind - 1)
+            for kind in np.unique(kinds[kinds > 0]).tolist()
+        )
+
+    def _reduced(self, margin: int, step: int) -> Patch:
+        """The chunk and a margin, in pixels of `step` times the model's."""
+        part = self.chunk.window.grown(margin).slices_in(self._read)
+        imaged = self._patch.imaged[part][step // 2 :: step, step // 2 :: step]
+        return Patch(shrunk(self._patch.pixels[part], step), np.ascontiguousarray(imaged))
 
     def _is_wanted(self, tile: Window) -> bool:
         blocks = self.chunk.window.grown(BLOCK)
         touched = tile.moved(*self._covered[:2]).aligned(BLOCK).intersection(blocks).moved(-blocks.x, -blocks.y)
         x, y, width, height = (value // BLOCK for value in touched)
         return bool(self._blocks[y : y + height, x : x + width].any())
+
+
+def _step_of_at_least(wanted_um: float, pixel_size_um: float) -> int:
+    """The least power of two that makes pixels this large, within what divides a block into squares."""
+    return 2 ** int(np.clip(np.ceil(np.log2(wanted_um / pixel_size_um)), 0, np.log2(BLOCK // SQUARE)))
+
+
+def process(
+    slide: Slide, chunk: Chunk, model: Model, method: str, device: str, tile_size: int | None, cores: int
+) -> Objects:
+    """A chunk's pieces: what the model's task finds in it, its tissue, and what of it is unreadable."""
+    task, processor = model.card.traits, choose_device(device)
+    # On small tiles, cores spend longer waiting for each other than they save.
+    cores = min(cores, 1 + chunk.window.width * chunk.window.height // _PIXELS_A_CORE)
+    with torch.inference_mode(), own_stream(processor), own_cores(cores):
+        view = ChunkView(slide, chunk, model, task.margin, processor, tile_size)
+        found = task.find(view, method)
+    cells = found[found["object_type"] == CELL]
+    tissue = view.tissue(cell_centres(cells.geometry, cells["nucleus"]))
+    return concat_objects([found, make_pieces(TISSUE, tissue), view.unreadable()])

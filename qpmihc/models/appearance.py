@@ -40,6 +40,14 @@ class Appearance(BaseModel, frozen=True):
     look: Look | None = None
     """None where the training images held too little tissue to describe."""
 
+    @property
+    def may_be_pink(self) -> bool:
+        """Whether eosin or a red chromogen may cover wide areas of the images that suit the model."""
+        if self.look is None:
+            return True
+        is_panel = self.look.breadths[1] > _TWO_STAINS and self.look.grounds[1][1] < _EOSIN / 2
+        return self.look.palette[_PINK] > _EOSIN and not is_panel
+
 
 def describe(images: Sequence[tuple[Slide, Geometry]], pixel_size_um: float) -> Appearance:
     """Describe training images, each with its labelled area, for a model that reads them at this pixel size."""
@@ -103,7 +111,7 @@ def _stain(look: Look, traits: Traits) -> Flag | None:
 
 def _other_stain(seen: str) -> Flag:
     advice = "Use a model for this stain, or train one on images like this."
-    return Flag(code="other_stain", message=f"This seems to be another stain. {seen}. {advice}", excludes=True)
+    return Flag(code="other_stain", message=f"This seems to be another stain. {seen}. {advice}")
 
 
 def _nuclear(look: Look, traits: Traits) -> list[Flag]:

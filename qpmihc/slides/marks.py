@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.slide import Slide, Window
-from qpmihc.slides.tissue import Mask, morphed
+from qpmihc.slides.tissue import morphed
+from qpmihc.slides.unreadable import Mask
 
 _BLACK, _WHITE, _VIVID = 48, 248, 150
 _CONTRASTS = (40, 12, 40)

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from qpmihc.core.geometry import Geometry, scale
 from qpmihc.slides.slide import Downsample, Patch, Slide, Window
-
-Mask = NDArray[np.bool_]
+from qpmihc.slides.unreadable import Mask
 
 # As shares of the glass's brightness.
 _DETAIL, _TINT = 0.016, 0.06
@@ -23,6 +22,7 @@ _DETAIL_UM, _GAP_UM = 4.0, 8.0
 
 _COARSE_SIDE, _COARSE_GAP_UM, _SPECK_UM2 = 3000, 24.0, 1500.0
 _PEN_RADIUS_UM, _PEN_SAMPLE_SPACING_UM, _PEN_DETAIL = 50.0, 500.0, 0.0125
+_WIDEST_PEN_UM = 1500.0
 _SNAPSHOT_PIXELS = 50_000_000
 
 
@@ -37,8 +37,13 @@ def default_area(slide: Slide) -> Geometry:
 
 def glass_color(slide: Slide) -> NDArray:
     """The red, green and blue of empty glass: the brightest pixels, or their grey if they are plainly stained."""
+    return glass_in(overview_of(slide))
+
+
+def overview_of(slide: Slide) -> Patch:
+    """The whole image, at most 512 pixels wide and high."""
     factor = 2.0 ** max(0, np.ceil(np.log2(max(slide.size) / 512)))
-    return glass_in(slide.read_scaled(slide.grid((factor, factor)), (factor, factor)))
+    return slide.read_scaled(slide.grid((factor, factor)), (factor, factor))
 
 
 def glass_in(patch: Patch) -> NDArray:
@@ -79,7 +84,10 @@ def signal_mask(patch: Patch) -> Mask:
 
 
 def detect_tissue(slide: Slide) -> Geometry:
-    """The pieces of tissue on a whole slide, coarse and with narrow gaps closed, without pen, dust or coverslip."""
+    """The pieces of tissue on a whole slide, coarse and with narrow gaps closed, without dust or coverslip.
+
+    Pen is left out too, except on and beside the tissue, where a run then finds it unreadable and says so.
+    """
     from qpmihc.core.outlines import mask_to_polygons
 
     longest_um = float(np.multiply(slide.size, slide.require_pixel_size()).max())
@@ -111,27 +119,40 @@ def _closed(mask: Mask, patch: Patch, pixel_um: float) -> Mask:
 
 def _stained_pieces(slide: Slide, patch: Patch, pixel_um: float) -> Mask:
     glass = glass_in(patch)
-    mask = _closed(tissue_mask(patch, pixel_um, glass), patch, pixel_um) & ~_pen(slide, patch, pixel_um, glass)
+    pen = _pen(slide, patch, pixel_um, glass)
+    mask = _closed(tissue_mask(patch, pixel_um, glass), patch, pixel_um) & ~pen
     count, pieces = cv2.connectedComponents(mask.astype(np.uint8))
     is_tinted = _lightness_and_tint(patch.pixels, glass)[1] > _TINT / 3
     tinted, areas = (np.bincount(pieces[where], minlength=count) for where in (mask & is_tinted, mask))
-    return (tinted > 0.05 * areas)[np.asarray(pieces, np.int32)]
+    is_tissue = (tinted > 0.05 * areas) & (areas * pixel_um**2 >= min(_SPECK_UM2, mask.size * pixel_um**2 / 100))
+    tissue = is_tissue[np.asarray(pieces, np.int32)]
+    return tissue | _over_tissue(pen, tissue, pixel_um) if pen.any() else tissue
+
+
+def _over_tissue(pen: Mask, tissue: Mask, pixel_um: float) -> Mask:
+    """The pen that may hide tissue: what lies between two pieces of it, or right beside one."""
+    from_tissue_um = cv2.distanceTransform((~tissue).view(np.uint8), cv2.DIST_L2, 5) * pixel_um
+    surroundings = from_tissue_um <= _WIDEST_PEN_UM / 2
+    depth_um = cv2.distanceTransform(surroundings.view(np.uint8), cv2.DIST_L2, 5) * pixel_um
+    return pen & (depth_um >= _WIDEST_PEN_UM / 2 - _PEN_RADIUS_UM)
 
 
 def _pen(slide: Slide, patch: Patch, pixel_um: float, glass: NDArray) -> Mask:
-    """Wide strokes of an ink's colour. Blue, red and black may be stain too, so they must also lack nuclei."""
+    """Wide strokes of an ink's colour, with no nuclei. Doubtful ones stay, for a run to judge and report."""
     red, green, blue = (patch.pixels[..., channel] / np.float32(glass[channel]) for channel in range(3))
     is_green = (green > red + 0.15) & (green > blue - 0.03)
-    is_other = (blue > red + 0.2) | (red > np.maximum(green, blue) + 0.35) | (np.maximum(red, blue) < 0.45)
+    is_red = red > np.maximum(green, blue) + 0.35
+    is_black = np.maximum(red, blue) < 0.45
     radius = max(1, _PEN_RADIUS_UM / pixel_um)
-    cores = morphed(is_other & patch.imaged, cv2.MORPH_ERODE, radius)
+    cores = morphed((is_green | is_red | is_black | (blue > red + 0.2)) & patch.imaged, cv2.MORPH_ERODE, radius)
+
     grid = Window(0, 0, *cores.shape[::-1])
-    for cell in grid.blocks(max(1, round(_PEN_SAMPLE_SPACING_UM / pixel_um))):
-        core = cores[cell.slices_in(grid)]
+    for stretch in grid.blocks(max(1, round(_PEN_SAMPLE_SPACING_UM / pixel_um))):
+        core = cores[stretch.slices_in(grid)]
         if len(places := np.argwhere(core)):
-            y, x = (places[len(places) // 2] + (cell.y + 0.5, cell.x + 0.5)) * pixel_um
+            y, x = (places[len(places) // 2] + (stretch.y + 0.5, stretch.x + 0.5)) * pixel_um
             core &= not _has_nuclei(slide, x, y)
-    return morphed(cores | morphed(is_green, cv2.MORPH_ERODE, radius), cv2.MORPH_DILATE, 2 * radius)
+    return morphed(cores, cv2.MORPH_DILATE, 2 * radius)
 
 
 def _has_nuclei(slide: Slide, x_um: float, y_um: float) -> bool:

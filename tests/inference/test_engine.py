@@ -131,7 +131,7 @@ def test_only_what_is_near_a_region_is_read():
     (chunk,) = detector.plan(slide, shapely.box(3000, 500, 3100, 600))
     windows.clear()
     detector.process(slide, chunk)
-    assert sum(window.width * window.height for window, _ in windows) < 400**2
+    assert sum(window.width * window.height for window, _ in windows) < 600**2  # the region, and 96 µm round it
     assert chunk.area_mm2 == pytest.approx(0.05**2)
     assert pickle.loads(pickle.dumps((detector, chunk))) == (detector, chunk)
 
