@@ -1,4 +1,4 @@
-"""What the finder of ink, blur and folds takes from real clean tissue, what it finds of synthetic ones, and its cost."""
+"""What is taken for unreadable in real clean tissue, what is found of synthetic artefacts, and the cost."""
 
 import time
 from functools import partial
