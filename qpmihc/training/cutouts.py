@@ -94,7 +94,7 @@ def _parts(
     for shape in _cut(area):
         left, top, right, bottom = map(int, shape.bounds)
         window = Window(left, top, right - left + 1, bottom - top + 1).grown(_CONTEXT)
-        near = ((xy >= window[:2]) & (xy < np.add(window[:2], window[2:]))).all(axis=1)
+        near = shapely.intersects_xy(shape.envelope.buffer(_CONTEXT / 2), xy)  # so that each cell lies whole in it
         is_own = shapely.dwithin(shape, shapely.points(xy[near]), 0.01)
         yield _Part(image, shape, window, xy[near], codes[near], is_own)
 
