@@ -45,7 +45,9 @@ def ki67() -> None:
 
 def scanners() -> None:
     first, second = (index(qpmihc.open_slide(path)) for path in sorted((shared() / "data/slides").glob("OS-2-*")))
-    print_table("One tissue on two scanners", ["NDPI, %", "VSI, %", "Points apart"], [[first, second, abs(first - second)]])
+    print_table(
+        "One tissue on two scanners", ["NDPI, %", "VSI, %", "Points apart"], [[first, second, abs(first - second)]]
+    )
 
 
 def no_dab() -> None:

@@ -16,7 +16,8 @@ from qpmihc.results.scores import BIN_EDGES, measured
 from qpmihc.slides.slide import Slide, Window
 
 PIXEL_UM = 0.35
-_SIDE = 64
+_SIDE, _FOOT = 64, 20
+"""A cell's square, and the room for the scale bar."""
 _BELOW, _ABOVE = np.linspace(0.2, 0.95, 8), np.linspace(1.05, 2.1, 8)
 """The densities that are shown, as multiples of the cutoff."""
 
@@ -37,7 +38,9 @@ def histogram(counts: Sequence[float], scoring: Scoring) -> Chart:
     powers = range(math.ceil(max(heights) + 0.5))
     y = Axis("Cells", 0, powers[-1] + 0.5, [(power + 0.5, f"{10**power:,}") for power in powers])
     x = Axis.spanning(f"{scoring.measurement} (optical density)", 0, max(BIN_EDGES[-1], *scoring.cutoffs))
-    note = "Dashed: 1+ from {:g}, 2+ from {:g} and 3+ from {:g}. --threshold changes them.".format(*scoring.cutoffs)
+    note = "Dashed: 1+ from {:g}, 2+ from {:g} and 3+ from {:g}. To change them, give --threshold.".format(
+        *scoring.cutoffs
+    )
     return Chart("The cells' DAB", x, y, [steps], guides=scoring.cutoffs, note=note)
 
 
@@ -45,7 +48,7 @@ def gallery(arranged: Arrangement, cells: NDArray[np.intp], slide: Slide, scorin
     """Those of the cells whose densities are nearest to even steps on each side. None is picked by its looks."""
     densities, cutoff = measured(arranged, scoring.measurement, cells), scoring.cutoffs[0]
     nuclei, downsample = arranged.result.objects["nucleus"].to_numpy(), slide.downsample(PIXEL_UM)
-    pixels, outlines, labels = np.full((2 * _SIDE, len(_BELOW) * _SIDE, 3), 255, np.uint8), [], []
+    pixels, outlines, labels = np.full((2 * _SIDE + _FOOT, len(_BELOW) * _SIDE, 3), 255, np.uint8), [], []
     for row, (side, multiples) in enumerate([(densities < cutoff, _BELOW), (densities >= cutoff, _ABOVE)]):
         for column, at in enumerate(np.flatnonzero(side)[_nearest(densities[side], cutoff * multiples)]):
             corner = (arranged.xy[cells[at]] / downsample - _SIDE / 2).astype(int)
