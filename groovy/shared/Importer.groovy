@@ -8,6 +8,7 @@ import qupath.lib.measurements.MeasurementListFactory
 import qupath.lib.objects.PathObject
 import qupath.lib.objects.PathObjects
 import qupath.lib.objects.classes.PathClass
+import qupath.lib.plugins.workflow.DefaultScriptableWorkflowStep
 import qupath.lib.regions.ImagePlane
 import qupath.lib.roi.GeometryROI
 import qupath.lib.roi.GeometryTools
@@ -21,14 +22,20 @@ import java.nio.ByteBuffer
 /** Applies a parcel, which qpmihc/qupath_link/parcel.py writes and describes. The scripts and write-back both use it. */
 @CompileStatic
 class Importer {
-    static final int FORMAT = 1, POINT = 1, RING = 2, PARENT_AT = 40, COLOR_AT = 44, FIXED_BYTES = 48
+    static final int FORMAT = 2, NO_SHAPE = 0, POINT = 1, RING = 2, PARENT_AT = 48, COLOR_AT = 52, FIXED_BYTES = 56
 
     static class Description {
         int format, objectCount, removeCount
         String regionPrefix
         List<NamedColor> classes
         List<Batch> batches
-        Map<String, String> ledger
+        Ledger ledger
+        String[] step
+    }
+
+    static class Ledger {
+        String key, rootKey, imports
+        String[] outdated
     }
 
     static class NamedColor {
@@ -80,7 +87,7 @@ class Importer {
         Set<PathObject> removed = new HashSet<>()
         Map<PathObject, List<PathObject>> added = new LinkedHashMap<>()
         List<Runnable> measuring = []
-        try (def records = open('objects.bin'); def shapes = open('shapes.bin')) {
+        try (def records = open('objects.bin'); def shapes = open('shapes.bin'); def nuclei = open('nuclei.bin')) {
             Set<UUID> removedIds = new HashSet<>()
             for (int i = 0; i < about.removeCount; i++)
                 removedIds.add(new UUID(records.readLong(), records.readLong()))
@@ -91,21 +98,27 @@ class Importer {
                 if (batch.kind == 'existing')
                     measuring.add(measurer(batch, records, byId))
                 else
-                    build(batch, records, shapes, byId, hierarchy.getRootObject(), added)
+                    build(batch, records, shapes, nuclei, byId, hierarchy.getRootObject(), added)
             }
         }
         byte[] ledger = about.ledger ? new File(folder, 'ledger.parquet').getBytes() : null
         synchronized (hierarchy) {
             hierarchy.getSelectionModel().deselectObjects(removed)
             remove(removed)
-            added.each { parent, children -> parent.addChildObjects(children) }
+            added.each { parent, children ->
+                parent.addChildObjects(children)
+                if (parent.isAnnotation() && children)  // dragging it would leave its cells behind
+                    parent.setLocked(true)
+            }
             measuring*.run()
             if (about.ledger) {
+                about.ledger.outdated.each { String key -> imageData.removeProperty(key) }
                 imageData.setProperty(about.ledger.key, ledger)
-                imageData.setProperty(about.ledger.tokenKey, about.ledger.token)
-                hierarchy.getRootObject().getMetadata().put(about.ledger.tokenKey, about.ledger.token)
+                hierarchy.getRootObject().getMetadata().put(about.ledger.rootKey, about.ledger.imports)
             }
         }
+        if (about.step)
+            imageData.getHistoryWorkflow().addStep(new DefaultScriptableWorkflowStep(about.step[0], about.step[1]))
         hierarchy.fireHierarchyChangedEvent(this)
     }
 
@@ -120,18 +133,18 @@ class Importer {
         return found
     }
 
-    private void build(Batch batch, DataInputStream records, DataInputStream shapes, Map<UUID, PathObject> byId,
-                       PathObject root, Map<PathObject, List<PathObject>> added) {
+    private void build(Batch batch, DataInputStream records, DataInputStream shapes, DataInputStream nuclei,
+                       Map<UUID, PathObject> byId, PathObject root, Map<PathObject, List<PathObject>> added) {
         List<List<PathObject>> families = [added.computeIfAbsent(root) { [] as List<PathObject> }]
         for (String id : batch.parents)
             families.add(added.computeIfAbsent(find(byId, UUID.fromString(id))) { [] as List<PathObject> })
-        boolean annotations = batch.kind != 'detections'
+        boolean annotations = batch.kind == 'locked' || batch.kind == 'annotations'
         ByteBuffer record = ByteBuffer.allocate(FIXED_BYTES + 4 * batch.measurements.length)
         for (int i = 0; i < batch.count; i++) {
             if (Thread.interrupted())
                 throw new InterruptedException()
             records.readFully(record.clear().array())
-            PathObject object = object(batch, annotations, record, shapes)
+            PathObject object = object(batch, annotations, record, shapes, nuclei)
             families.get(record.getInt(PARENT_AT) + 1).add(object)
             if (annotations) {
                 object.setLocked(batch.kind == 'locked')
@@ -140,15 +153,20 @@ class Importer {
         }
     }
 
-    private PathObject object(Batch batch, boolean annotation, ByteBuffer record, DataInputStream shapes) {
+    private PathObject object(Batch batch, boolean annotation, ByteBuffer record, DataInputStream shapes,
+                              DataInputStream nuclei) {
         UUID id = new UUID(record.getLong(), record.getLong())
-        int shape = record.getInt(), size = record.getInt(), pathClass = record.getInt(), name = record.getInt()
-        ROI roi = roi(shape, shapes.readNBytes(size), ImagePlane.getPlane(record.getInt(), record.getInt()))
+        int shape = record.getInt(), size = record.getInt(), nucleusShape = record.getInt(), nucleusSize = record.getInt()
+        int pathClass = record.getInt(), name = record.getInt()
+        ImagePlane plane = ImagePlane.getPlane(record.getInt(), record.getInt())
+        ROI outline = roi(shape, shapes.readNBytes(size), plane)
+        ROI nucleus = nucleusShape == NO_SHAPE ? null : roi(nucleusShape, nuclei.readNBytes(nucleusSize), plane)
         MeasurementList values = MeasurementListFactory.createMeasurementList(
                 batch.measurements.length, MeasurementList.MeasurementListType.FLOAT)
         put(batch.measurements, record.position(FIXED_BYTES), values)
-        PathObject object = annotation ? PathObjects.createAnnotationObject(roi, null, values)
-                                       : PathObjects.createDetectionObject(roi, null, values)
+        PathObject object = annotation ? PathObjects.createAnnotationObject(outline, null, values) :
+                batch.kind == 'cells' ? PathObjects.createCellObject(outline, nucleus, null, values) :
+                        PathObjects.createDetectionObject(outline, null, values)
         object.setID(id)
         if (pathClass >= 0)
             object.setPathClass(classes.get(pathClass))

@@ -27,8 +27,9 @@ from qpmihc.core.regions import (
 from qpmihc.core.units import PixelSizeLike
 from qpmihc.inputs.cases import case_of
 from qpmihc.inputs.images import ImageInput, open_inputs
-from qpmihc.qupath.edits import REVIEWED, reviewed_as_labels
-from qpmihc.qupath.ledger import KIND, read_edits
+from qpmihc.qupath.edits import KIND
+from qpmihc.qupath.ledger import read_differences
+from qpmihc.qupath.reviewed import REVIEWED, reviewed_as_labels
 from qpmihc.slides.slide import Slide
 
 _POINT_TYPES = (shapely.GeometryType.POINT, shapely.GeometryType.MULTIPOINT)
@@ -122,11 +123,11 @@ def label_image(
 
 def _are_corrections(dots: Objects, image: ImageInput) -> bool:
     """Whether the dots were all put there after an import, to add cells that a model missed."""
-    edits = read_edits(image.entry.data_path) if image.entry and image.entry.is_saved() else None
-    if edits is None:
+    if not (image.entry and image.entry.is_saved()):
         return False
+    edits = read_differences(image.entry.data_path)
     added = shapely.multipoints(centroids(edits.geometry[edits[KIND] == "added"]))
-    return bool(shapely.dwithin(added, dots.geometry.to_numpy(), 0.1).all())
+    return not added.is_empty and bool(shapely.dwithin(added, dots.geometry.to_numpy(), 0.1).all())
 
 
 def _refuse_undotted(area: Geometry, dots: Objects, marked: Objects, name: str) -> None:

@@ -1,32 +1,60 @@
-"""The pathologist's edits laid over a model's objects, even those of another model than the one that was corrected."""
+"""The pathologist's edits laid over a model's objects, even those of another model than the one that was corrected.
+
+An edit is a row of Objects with three more columns: `KIND`, `MODEL_CLASS` and `SETTLED_FOR`.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
 from qpmihc.core.classes import ObjectClass
-from qpmihc.core.geometry import Shapes, centroids, polygons_of, scale, union_of
-from qpmihc.core.objects import Objects, concat_objects, make_objects
-from qpmihc.core.regions import LABELLED, drawn_areas, has_class, is_ours
+from qpmihc.core.geometry import Geometry, Shapes, centroids, polygons_of, scale, union_of
+from qpmihc.core.objects import COLUMNS, TEXT, Objects, concat_objects, make_objects
+from qpmihc.core.regions import has_class
 from qpmihc.core.units import PixelSize
-from qpmihc.qupath.ledger import KIND, MODEL_CLASS, rows_of
+from qpmihc.qupath.ids import among, rows_of, run_number
+from qpmihc.qupath.parents import is_area
 
-REVIEWED = "Reviewed*"
-"""The class of an annotation in which the pathologist has checked every cell."""
+KIND, KINDS = "Correction", ("reclassified", "deleted", "added")
+MODEL_CLASS = "Model class"
+"""What the model had called the object."""
+SETTLED_FOR = "Settled for run"
+"""The run whose objects the edit was last shown on. There it keeps to its id, so no later edit can move it."""
 
 SAME_CELL_UM = 3.0
 _RIM_UM = 10.0
-_LARGEST_CELL_UM2 = 400.0
 
 
 class Corrected(NamedTuple):
     objects: Objects
+    """Those that count."""
+    of_other_classes: Objects
+    """Those given a class that is not the model's. They stay in QuPath, and count as deleted."""
+    settled: Objects
+    """The edits in their given order, each under the id of the object that it fell on."""
     counts: Counter[str]
-    """How many edits of each kind changed something."""
+    """How many edits there are of each kind."""
+
+
+def as_edits(objects: Objects, kind: Any, model_class: Any) -> Objects:
+    """Each of `kind` and `model_class` is one value for all, or one an object."""
+    edits = objects[list(COLUMNS)].reset_index(drop=True)
+    for name, values in ((KIND, kind), (MODEL_CLASS, model_class)):
+        edits[name] = pd.Series(getattr(values, "array", values), edits.index, TEXT)
+    edits[SETTLED_FOR] = objects[SETTLED_FOR].to_numpy() if SETTLED_FOR in objects else np.nan
+    return edits
+
+
+def no_edits() -> Objects:
+    return _NO_EDITS.copy()
+
+
+_NO_EDITS = as_edits(make_objects(), None, None)
 
 
 def as_model_classes(objects: Objects, classes: Sequence[ObjectClass]) -> Objects:
@@ -37,65 +65,94 @@ def as_model_classes(objects: Objects, classes: Sequence[ObjectClass]) -> Object
     return named
 
 
-def relevant(edits: Objects, classes: Sequence[ObjectClass]) -> NDArray[np.bool_]:
-    """Whether each edit says something about these classes. One that only makes a class finer says nothing."""
-    now, before = as_model_classes(edits, classes)["class"], edits[MODEL_CLASS]
-    is_cell = now.isin([known.name for known in classes if known.kind == "cells"])
-    was_known = before.isin([known.name for known in classes])
-    changed = (was_known | now.notna()) & (now != before)
-    return np.select([edits[KIND] == "added", edits[KIND] == "deleted"], [is_cell, was_known], changed).astype(bool)
+def only_refines(edits: Objects, classes: Sequence[ObjectClass]) -> NDArray[np.bool_]:
+    """Whether each edit only makes a class finer, as QuPath's classifiers do. That corrects nothing."""
+    is_same = as_model_classes(edits, classes)["class"] == edits[MODEL_CLASS]
+    return ((edits[KIND] == "reclassified") & is_same & (edits["class"] != edits[MODEL_CLASS])).to_numpy()
+
+
+def bears_on(edits: Objects, objects: Objects, classes: Sequence[ObjectClass], area: Geometry) -> NDArray[np.bool_]:
+    """Whether each edit says something about a result: its objects, its classes and its analysed area."""
+    now, was_known = as_model_classes(edits, classes), edits[MODEL_CLASS].isin([one.name for one in classes])
+    is_known = now["class"].notna()
+    about_classes = np.select(
+        [edits[KIND] == "added", edits[KIND] == "deleted"],
+        [is_known & ~is_area(now, classes), was_known],
+        (is_known | was_known) & ~only_refines(edits, classes),
+    ).astype(bool)
+    shapes = edits.geometry.to_numpy()
+    shapely.prepare(area)
+    inside = shapely.intersects(area, np.where(is_area(edits, classes, MODEL_CLASS), shapes, shapely.centroid(shapes)))
+    return about_classes & (inside | among(edits["id"], objects["id"]))
 
 
 def apply_edits(objects: Objects, edits: Objects, classes: Sequence[ObjectClass], pixel_size: PixelSize) -> Corrected:
-    """An object moved to a class that is not the model's counts as deleted. A dot on a cell gives it its class."""
-    edits = as_model_classes(edits[relevant(edits, classes)], classes).reset_index(drop=True)
-    edits.loc[edits["class"].isna(), KIND] = "deleted"
-    areas = [known.name for known in classes if known.kind == "areas"]
-    of_areas = edits[MODEL_CLASS].isin(areas).to_numpy()
-    found = rows_of(edits["id"], objects["id"]).copy()
-    objects = objects.reset_index(drop=True)
-    is_area = objects["class"].isin(areas).to_numpy()
+    """Reclassify, delete and add. Each edit must bear on the objects. A dot on a cell gives it the dot's class."""
+    objects, given, run = objects.reset_index(drop=True), edits.reset_index(drop=True), run_number(objects["id"])
+    edits = as_model_classes(given, classes)
+    is_dot, is_other = (edits[KIND] == "added").to_numpy(), edits["class"].isna().to_numpy()
+    removes = (edits[KIND] == "deleted").to_numpy() | is_other
+    of_areas = is_area(edits, classes, MODEL_CLASS)
+    edits.loc[is_other, ["class", "color"]] = given.loc[is_other, ["class", "color"]]
 
     # What was corrected comes first, so that a dot can then fall on it, or on the gap that it left.
-    earlier = (edits[KIND] != "added").to_numpy()
-    cells, deleted = np.flatnonzero(~is_area), (edits[KIND] == "deleted").to_numpy()
-    _match(found, earlier & ~of_areas, edits, objects, np.setdiff1d(cells, found), pixel_size)
-    _match(found, ~earlier, edits, objects, np.setdiff1d(cells, found[deleted]), pixel_size)
-    on_a_cell = ~earlier & (found >= 0)
-    edits.loc[on_a_cell, KIND] = "reclassified"
-    confirmed = on_a_cell.copy()
-    confirmed[on_a_cell] = edits["class"].array[on_a_cell] == objects["class"].array[found[on_a_cell]]
+    rows, cells = rows_of(edits["id"], objects["id"]).copy(), np.flatnonzero(~is_area(objects, classes))
+    seeking = ~is_dot & ~of_areas & (rows < 0) & (edits[SETTLED_FOR] != run).to_numpy()
+    rows[seeking] = match_cells(edits[seeking], objects, np.setdiff1d(cells, rows), pixel_size)
+    rows[is_dot] = match_cells(edits[is_dot], objects, np.setdiff1d(cells, rows[removes]), pixel_size)
+    fell = rows >= 0
 
-    kept = objects.copy()
-    for names, chosen in (
-        (["id", "class", "color"], earlier & ~deleted & (found >= 0)),
-        (["class", "color"], on_a_cell),
-    ):
-        kept.loc[found[chosen], names] = edits.loc[chosen, names].to_numpy()
-    kept = kept.drop(index=found[deleted & (found >= 0)])
-    kept = _less_areas(kept, areas, edits.geometry.to_numpy()[of_areas & (found < 0)], pixel_size)
-    new = edits[~deleted & (found < 0)].drop(columns=[KIND, MODEL_CLASS]).assign(source="qpmihc correction")
-    new = _with_areas(new, pixel_size)
-    return Corrected(concat_objects([kept, new]), Counter(edits[KIND][~confirmed]))
+    changed = objects.copy()
+    changed.loc[rows[fell & ~is_dot], ["class", "color"]] = edits.loc[fell & ~is_dot, ["class", "color"]].to_numpy()
+    confirms = fell & is_dot
+    confirms[confirms] = edits["class"].array[confirms] == changed["class"].array[rows[confirms]]
+    changed.loc[rows[fell & is_dot], ["class", "color"]] = edits.loc[fell & is_dot, ["class", "color"]].to_numpy()
+    area_names = [one.name for one in classes if one.kind == "areas"]
+    kept = changed.drop(index=rows[fell & removes])
+    kept = _less_areas(kept, area_names, edits.geometry.to_numpy()[of_areas & ~fell], pixel_size)
+
+    def as_objects(chosen: NDArray[np.bool_]) -> Objects:
+        new = edits[chosen & ~fell].drop(columns=[KIND, MODEL_CLASS, SETTLED_FOR])
+        new["source"] = pd.Series("qpmihc correction", new.index, TEXT)
+        new["object_type"] = new["object_type"].replace("annotation", "detection")
+        return _with_areas(new, pixel_size)
+
+    stays = is_other & (edits[KIND] == "reclassified").to_numpy()
+    settled = edits.assign(**{SETTLED_FOR: float(run)})
+    settled.loc[fell & ~is_dot, "id"] = objects["id"].array[rows[fell & ~is_dot]]
+    kinds = np.select([removes, fell & is_dot], ["deleted", "reclassified"], edits[KIND].to_numpy(str))
+    return Corrected(
+        concat_objects([kept, as_objects(~removes)]),
+        concat_objects([changed.loc[rows[fell & stays]], as_objects(stays)]),
+        settled,
+        Counter(kinds[~confirms].tolist()),
+    )
 
 
-def _match(
-    found: NDArray, open_edits: NDArray, edits: Objects, objects: Objects, free: NDArray, pixel_size: PixelSize
-) -> None:
-    """Pair edits with the `free` cells that they lie on or within 3 µm of, nearest first, one to one."""
-    seeking = np.flatnonzero(open_edits & (found < 0))
-    if not (len(seeking) and len(free)):
-        return
-    shapes = objects.geometry.to_numpy()[free]
-    places = shapely.centroid(edits.geometry.to_numpy()[seeking])
-    near, edit = shapely.STRtree(places).query(shapes, "dwithin", SAME_CELL_UM / min(pixel_size))
-    gaps = np.hypot(*((centroids(shapes[near]) - centroids(places[edit])) * pixel_size).T)
-    close = (gaps <= SAME_CELL_UM) | shapely.intersects(shapes[near], places[edit])
+def cores(objects: Objects) -> Shapes:
+    """A cell is known by its nucleus where it has one: expanded cells leave no gap in which to add a missed one."""
+    nuclei = objects["nucleus"].to_numpy()
+    return np.where(shapely.is_missing(nuclei), objects.geometry.to_numpy(), nuclei)
+
+
+def match_cells(seekers: Objects, objects: Objects, free: NDArray, pixel_size: PixelSize) -> NDArray:
+    """For each seeker, the row of the `free` cell that it lies on or within 3 µm of, or -1.
+
+    The nearest pairs come first, and no cell is taken twice.
+    """
+    rows = np.full(len(seekers), -1)
+    if not (len(seekers) and len(free)):
+        return rows
+    shapes, points = cores(objects)[free], shapely.centroid(cores(seekers))
+    cell, seeker = shapely.STRtree(points).query(shapes, "dwithin", SAME_CELL_UM / min(pixel_size))
+    gaps = np.hypot(*((centroids(shapes[cell]) - centroids(points[seeker])) * pixel_size).T)
+    close = (gaps <= SAME_CELL_UM) | shapely.intersects(shapes[cell], points[seeker])
     taken = set()
     for pair in np.flatnonzero(close)[np.argsort(gaps[close], kind="stable")]:
-        if found[seeking[edit[pair]]] < 0 and near[pair] not in taken:
-            found[seeking[edit[pair]]] = free[near[pair]]
-            taken.add(near[pair])
+        if rows[seeker[pair]] < 0 and cell[pair] not in taken:
+            rows[seeker[pair]] = free[cell[pair]]
+            taken.add(cell[pair])
+    return rows
 
 
 def _less_areas(objects: Objects, areas: list[str], corrected: Shapes, pixel_size: PixelSize) -> Objects:
@@ -115,31 +172,3 @@ def _less_areas(objects: Objects, areas: list[str], corrected: Shapes, pixel_siz
 def _with_areas(objects: Objects, pixel_size: PixelSize) -> Objects:
     areas = shapely.area(scale(objects.geometry.to_numpy(), pixel_size))
     return objects.assign(**{"Area µm^2": np.where(areas > 0, areas, np.nan)}) if areas.any() else objects
-
-
-def reviewed_as_labels(objects: Objects, pixel_size: PixelSize) -> Objects:
-    """The annotations, with each `Reviewed*` one as a `Region*`, and qpmihc's objects in it as dots and outlines."""
-    annotations = objects[objects["object_type"].isin(["annotation", "tma_core"])]
-    areas = drawn_areas(annotations)
-    reviewed = areas[has_class(areas, [REVIEWED])]
-    ours = objects[is_ours(objects) & (objects["object_type"] == "detection")]
-    labels = [annotations.drop(index=reviewed.index), reviewed.assign(**{"class": LABELLED})]
-    for (z, t), own in reviewed.groupby(["z", "t"]):
-        here = ours[(ours["z"] == z) & (ours["t"] == t)]
-        here = here[shapely.intersects(union_of(own.geometry.to_numpy()), here.geometry.to_numpy())]
-        labels.append(_as_labels(here, annotations[(annotations["z"] == z) & (annotations["t"] == t)], pixel_size))
-    return concat_objects(labels)
-
-
-def _as_labels(found: Objects, annotations: Objects, pixel_size: PixelSize) -> Objects:
-    """A cell that the pathologist also put a dot on is labelled by that dot alone."""
-    shapes = found.geometry.to_numpy()
-    is_cell = shapely.area(shapes) * pixel_size[0] * pixel_size[1] <= _LARGEST_CELL_UM2
-    points = annotations.geometry.to_numpy()[shapely.get_dimensions(annotations.geometry.to_numpy()) == 0]
-    dots, dotted = make_objects(shapely.points(shapely.get_coordinates(points))), np.full(len(shapes), False)
-    matched = np.full(len(dots), -1)
-    _match(matched, matched < 0, dots, found, np.flatnonzero(is_cell), pixel_size)
-    dotted[matched[matched >= 0]] = True
-    columns = {name: found[name] for name in ("class", "color", "z", "t")}
-    labels = make_objects(np.where(is_cell, shapely.centroid(shapes), shapes), {"object_type": "annotation", **columns})
-    return labels[~dotted]

@@ -16,6 +16,7 @@ from qpmihc.core.units import PixelSize, PixelSizeLike, as_pixel_size
 from qpmihc.qupath.builders import Builder, Stored
 from qpmihc.qupath.cache import cached
 from qpmihc.qupath.damage import parsing
+from qpmihc.qupath.hand_import import without_copies
 from qpmihc.qupath.locations import locate
 from qpmihc.qupath.qpdata import read_qpdata, read_stains
 from qpmihc.qupath.stains import Stains
@@ -74,7 +75,8 @@ class Entry:
         return None
 
     def objects(self) -> Objects:
-        return read_qpdata(self.data_path).objects if self.is_saved() else make_objects()
+        """Every object. A file that was imported twice leaves two with one id, which count as one."""
+        return without_copies(read_qpdata(self.data_path).objects) if self.is_saved() else make_objects()
 
     def annotations(self) -> Objects:
         """Annotations and TMA cores only."""
@@ -123,7 +125,19 @@ class Project:
 
 
 def open_project(path: str | PathLike) -> Project:
-    """Open a project of QuPath 0.2 to 0.7, from its .qpproj file or its folder."""
+    """Open a project of QuPath 0.2 to 0.7, without QuPath. Nothing in it is changed.
+
+    Parameters
+    ----------
+    path : str or Path
+        Its .qpproj file, or its folder.
+
+    Returns
+    -------
+    Project
+        Its `images` are a list of entries. Each has a `name`, its `metadata` as a dict, `objects()` for its
+        annotations and detections as one GeoDataFrame, and `slide()` for its pixels.
+    """
     path = _project_file(Path(path).absolute())
     with parsing(path, "a QuPath project", f"QuPath may have kept a sound copy, {path.name}.backup."):
         if path.stat().st_size > MAX_BYTES:

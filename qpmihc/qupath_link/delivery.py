@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import shapely
-from numpy.typing import NDArray
 
-from qpmihc.core.geometry import Geometry, Shapes, centroids, union_of
-from qpmihc.core.objects import TEXT, Objects, concat_objects, make_objects, measurement_names, reproducible_ids
-from qpmihc.core.regions import is_ours, on_plane
-from qpmihc.qupath.edits import as_model_classes
-from qpmihc.qupath.ledger import IMPORT, KIND, MODEL_CLASS, among, find_edits, read_ledger, rows_of, users_dots
+from qpmihc.core.geometry import Geometry, polygons_of, union_of
+from qpmihc.core.objects import Objects, concat_objects, make_objects, measurement_names, reproducible_ids
+from qpmihc.core.regions import is_ignored, is_ours, on_plane
+from qpmihc.qupath.edits import KIND, MODEL_CLASS, as_edits, cores, no_edits
+from qpmihc.qupath.ids import among, looked_up
+from qpmihc.qupath.ledger import file_ledger, find_differences, read_ledger, users_dots
+from qpmihc.qupath.parents import is_area, parent_ids, places
 from qpmihc.qupath.project import Entry
 from qpmihc.qupath.qpdata import STAND_IN_PREFIX, ImageData, read_qpdata
 from qpmihc.qupath_link.nests import in_pieces
@@ -25,6 +26,8 @@ from qpmihc.results.distances import OUR_MEASUREMENTS
 from qpmihc.results.export import region_measurements
 from qpmihc.results.measure import measure
 from qpmihc.results.store import ImageResult, read_image
+
+UNREADABLE, _UNREADABLE_COLOR = "Unreadable*", "#ff6d00"
 
 
 def read_data(entry: Entry) -> ImageData:
@@ -37,14 +40,17 @@ def make_parcel(folder: Path, entry: Entry, bands: bool = False, selected: Colle
     if result.info.is_imported:
         return _Delivery(folder, result, data.objects, bands, selected).of_measurements()
     ledger = read_ledger(data, entry.data_path)
-    if IMPORT in data.properties:
-        corrections.store(folder, edits := find_edits(data, ledger))
-    else:
-        corrections.collect(folder, entry)
-        edits, ledger = corrections.stored(folder), users_dots(data.objects)
-    if (folder / corrections.CORRECTIONS).exists():
-        result = measure(replace(result, objects=corrections.corrected(folder, result.objects)))
-    return _Delivery(folder, result, data.objects, bands, selected).of_objects(ledger, edits)
+    corrections.take_in(folder, find_differences(data, ledger))
+    found, edits, others = result.objects, corrections.stored(folder), make_objects()
+    settled = edits
+    if len(edits):
+        corrected = corrections.lay_over(folder, found)
+        result = measure(replace(result, objects=corrected.objects))
+        others, settled = corrected.of_other_classes, corrected.settled
+    shown = concat_objects([result.objects, others])
+    shown[MODEL_CLASS] = looked_up(shown["id"], found["id"], found["class"])
+    parcel, records = _Delivery(folder, result, data.objects, bands, selected).of_objects(shown, ledger, edits, settled)
+    return replace(parcel, ledger=file_ledger(records, data))
 
 
 @dataclass(frozen=True)
@@ -55,23 +61,33 @@ class _Delivery:
     with_bands: bool
     selected: Collection[str]
 
-    def of_objects(self, ledger: Objects, edits: Objects) -> Parcel:
-        replaced, remnants = self._replaced(ledger, edits)
+    def of_objects(
+        self, shown: Objects, ledger: Objects | None, edits: Objects, settled: Objects
+    ) -> tuple[Parcel, Objects]:
+        """The parcel and its ledger. `settled` has the `edits` as they fell on the objects to be `shown`."""
+        dots = users_dots(self.present[self.present["object_type"] == "annotation"])
+        if ledger is None:
+            ledger = as_edits(dots[~among(dots["id"], edits["id"])], None, None)
+        listed = ledger[ledger[KIND].isna()]
+        replaced, remnants = self._replaced(listed)
         staying = self.present.drop(index=replaced.index)
-        found = self.result.objects
-        there_already = pd.concat([staying["id"], edits["id"][edits[KIND] == "added"]])
-        found = found[~among(found["id"], there_already)]
-        found = in_pieces(found.assign(parent_id=self._parents(found)), self.result.info.pixel_size_um)
-        found = found[found["parent_id"].notna()] if self.selected else found
-        deleted = edits[edits[KIND] == "deleted"].drop(columns=[KIND, MODEL_CLASS])
+        shown = shown[~among(shown["id"], pd.concat([staying["id"], dots["id"]]))]
+        shown = in_pieces(shown.assign(parent_id=self._parents(shown)), self.result.info.pixel_size_um)
+        shown = shown[shown["parent_id"].notna()] if self.selected else shown
+
+        stays = among(edits["id"], staying["id"])
+        carried = pd.concat([edits[stays], settled[~stays]])
+        carried = carried[carried[KIND] != "added"]
         records = [
-            ledger[(ledger["object_type"] == "annotation") | among(ledger["id"], staying["id"])],
-            self._records(found, edits),
-            remnants,
-            deleted.assign(parent_id=self._parents(deleted).fillna(deleted["parent_id"])),
+            listed[(listed["object_type"] == "annotation") | among(listed["id"], staying["id"])],
+            as_edits(self._records(shown), None, None),
+            as_edits(remnants, None, None),
+            carried.assign(parent_id=self._parents(carried).fillna(carried["parent_id"])),
         ]
-        add = concat_objects([self._regions[is_ours(self._regions)], self._bands(), found, remnants])
-        return Parcel(len(self.present), replaced["id"], add, [self._drawn], concat_objects(records))
+        drawings = [self._regions[is_ours(self._regions)], self._bands(), self._unreadable()]
+        add = concat_objects([*drawings, shown.drop(columns=MODEL_CLASS), remnants])
+        parcel = Parcel(len(self.present), replaced["id"], add, [self._drawn])
+        return parcel, pd.concat([no_edits(), *records], ignore_index=True)
 
     def of_measurements(self) -> Parcel:
         """For detections that were QuPath's to begin with."""
@@ -126,30 +142,34 @@ class _Delivery:
             bands = bands.assign(id=reproducible_ids(bands.geometry, "band"))
         return in_pieces(bands[~bands.is_empty], self.result.info.pixel_size_um)
 
-    def _is_area(self, objects: Objects) -> NDArray[np.bool_]:
-        return objects["class"].isin([one.name for one in self.result.info.classes if one.kind == "areas"]).to_numpy()
+    def _unreadable(self) -> Objects:
+        """One annotation for each kind in each region, so that a run on another region leaves it."""
+        info, parts = self.result.info, []
+        for kind, shape in self.result.unreadable.items():
+            pieces = make_objects(polygons_of(shape))
+            for parent, own in pieces.groupby(self._parents(pieces.set_geometry(pieces.representative_point()))):
+                whole = [shapely.MultiPolygon(own.geometry.tolist())]
+                about = {"object_type": "annotation", "class": UNREADABLE, "color": _UNREADABLE_COLOR}
+                place = {"parent_id": parent, "z": info.z, "t": info.t}
+                ids = reproducible_ids(whole, f"{kind} {info.z} {info.t}")
+                parts.append(make_objects(whole, about | place | {"name": kind.capitalize(), "id": ids}))
+        return concat_objects(parts)
 
     def _parents(self, objects: Objects) -> pd.Series:
-        """The smallest region that holds each object."""
-        regions = self._regions.iloc[np.argsort(-self._regions.area.to_numpy(), kind="stable")]
-        x, y = centroids(_places(objects, self._is_area(objects))).T
-        rows = np.full(len(objects), -1)
-        for row, shape in enumerate(regions.geometry):
-            left, top, right, bottom = shape.bounds
-            near = np.flatnonzero((x >= left) & (x <= right) & (y >= top) & (y <= bottom))
-            rows[near[shapely.intersects_xy(shape, x[near], y[near])]] = row
-        return pd.Series(regions["id"].array.take(rows, allow_fill=True), objects.index, TEXT)
+        return parent_ids(objects, self._regions, self.result.info.classes)
 
-    def _replaced(self, ledger: Objects, edits: Objects) -> tuple[Objects, Objects]:
+    def _replaced(self, listed: Objects) -> tuple[Objects, Objects]:
         """Our objects that go, and the parts outside the area of the nests among them."""
         info = self.result.info
-        own_class = edits[(edits[KIND] == "reclassified") & as_model_classes(edits, info.classes)["class"].isna()]
         ours = on_plane(self.present[is_ours(self.present)], (info.z, info.t))
-        ours = ours[~among(ours["id"], own_class["id"])]
-        is_nest = self._is_area(ours) | among(ours["id"], ledger["id"][ledger.area > 0])
-        is_child = among(ours["parent_id"], self._regions["id"])
+        is_nest = is_area(ours, info.classes) | among(ours["id"], listed["id"][listed.area > 0])
+        # Moving a region, deleting it or making it `Ignore*` leaves the cells that came in under it.
+        first_parents = looked_up(ours["id"], listed["id"], listed["parent_id"])
+        lost_region = first_parents.notna() & ~among(first_parents, self.present["id"][~is_ignored(self.present)])
+        is_child = among(ours["parent_id"], self._regions["id"]) | among(first_parents, self._regions["id"])
+        is_child |= lost_region.to_numpy()
         inside = is_child | shapely.intersects(
-            self._area, _places(ours, is_nest | (ours["object_type"] == "annotation"))
+            self._area, places(ours, is_nest | (ours["object_type"] == "annotation"))
         )
         is_band = (ours["class"] == BAND_CLASS).to_numpy()
         inside[is_band] = shapely.intersects(self._area, ours.geometry.to_numpy()[is_band])
@@ -162,17 +182,10 @@ class _Delivery:
         remnants = remnants.assign(id=reproducible_ids(rest, "remnant"))
         return ours[inside | ours.index.isin(nests.index)], remnants[remnants.area > 1]
 
-    def _records(self, found: Objects, edits: Objects) -> Objects:
-        """A cell is known again by its centre and a nest by its outline. A reclassified one keeps its first class."""
-        shapes, rows = found.geometry.to_numpy(), rows_of(found["id"], edits["id"])
-        first_classes = pd.Series(edits[MODEL_CLASS].array.take(rows, allow_fill=True), found.index)
-        columns = {name: found[name] for name in ("id", "parent_id", "z", "t")}
-        known_by = np.where(self._is_area(found), shapes, shapely.centroid(shapes))
-        return make_objects(known_by, {"class": first_classes.fillna(found["class"]), **columns})
-
-
-def _places(objects: Objects, is_area: NDArray[np.bool_]) -> Shapes:
-    """A cell belongs where its centroid is. A nest's centroid may lie outside it, and outside its region."""
-    points = shapely.centroid(objects.geometry.to_numpy())
-    points[is_area] = shapely.point_on_surface(objects.geometry.to_numpy()[is_area])
-    return points
+    def _records(self, shown: Objects) -> Objects:
+        """A cell is known again by its centre, and a nest by its outline."""
+        classes = self.result.info.classes
+        is_nest = is_area(shown, classes) | is_area(shown, classes, MODEL_CLASS)
+        known_by = np.where(is_nest, shown.geometry.to_numpy(), shapely.centroid(cores(shown)))
+        columns = {name: shown[name] for name in ("id", "parent_id", "z", "t")}
+        return make_objects(known_by, {"class": shown[MODEL_CLASS], **columns})

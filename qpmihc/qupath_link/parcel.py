@@ -1,15 +1,16 @@
 """Changes to one image's objects, as the compact arrays that `groovy/shared/Importer.groovy` reads.
 
 `parcel.json` describes them. `objects.bin` has the ids to remove, then a fixed-size record for each object of each
-batch. `shapes.bin` has the shapes, one after another. Numbers are big-endian, as Java reads them.
+batch. `shapes.bin` has the shapes, one after another, and `nuclei.bin` the cells' nuclei.
+Numbers are big-endian, as Java reads them.
 """
 
-import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,14 +23,13 @@ from qpmihc.core.objects import Objects, make_objects, measurement_names
 from qpmihc.core.regions import is_ours
 from qpmihc.core.repair import snap
 from qpmihc.qupath.colors import class_colors, own_colors, pack
-from qpmihc.qupath.geoparquet import write_geoparquet
-from qpmihc.qupath.ledger import IMPORT, LEDGER
+from qpmihc.qupath.ledger import IMPORT, Filing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 REGION_PREFIX = "qpmihc: "
 """Starts the name of each measurement that is put on an annotation, so that the next import can replace just those."""
 
-_EXISTING, _POINT, _RING, _WKB = range(4)
+_NO_SHAPE, _POINT, _RING, _WKB = range(4)
 _LONGEST_RING = 500
 """QuPath turns a polygon ROI into a geometry in quadratic time, so a longer outline goes in as a geometry."""
 _FLOAT32_LIMIT = 2**18
@@ -45,19 +45,27 @@ class Parcel:
     add: Objects = field(default_factory=make_objects)
     measure: Sequence[Objects] = ()
     """Objects that QuPath has, with the measurements to put on them."""
-    ledger: Objects | None = None
+    ledger: Filing | None = None
+    step: tuple[str, str] | None = None
+    """The name and script of a step for the image's workflow."""
 
 
 def write_parcel(parcel: Parcel, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    colors = class_colors(parcel.add)
-    is_annotation, ours = parcel.add["object_type"] == "annotation", is_ours(parcel.add)
-    kinds = {"locked": is_annotation & ours, "annotations": is_annotation & ~ours, "detections": ~is_annotation}
+    colors, types = class_colors(parcel.add), parcel.add["object_type"]
+    is_annotation, is_cell, ours = types == "annotation", types == "cell", is_ours(parcel.add)
+    kinds = {
+        "locked": is_annotation & ours,
+        "annotations": is_annotation & ~ours,
+        "cells": is_cell,
+        "detections": ~is_annotation & ~is_cell,
+    }
     batches = [(kind, parcel.add[rows]) for kind, rows in kinds.items()]
     batches += [("existing", objects) for objects in parcel.measure]
-    with (folder / "objects.bin").open("wb") as records, (folder / "shapes.bin").open("wb") as shapes:
-        records.write(_uuid_bytes(parcel.remove).tobytes())
-        described = [_write_batch(kind, batch, colors, records, shapes) for kind, batch in batches]
+    with ExitStack() as stack:
+        files = _Files(*(stack.enter_context((folder / f"{name}.bin").open("wb")) for name in _Files._fields))
+        files.objects.write(_uuid_bytes(parcel.remove).tobytes())
+        described = [_write_batch(kind, batch, colors, files) for kind, batch in batches]
     about = {
         "format": FORMAT_VERSION,
         "objectCount": parcel.object_count,
@@ -65,18 +73,24 @@ def write_parcel(parcel: Parcel, folder: Path) -> None:
         "regionPrefix": REGION_PREFIX,
         "classes": [{"name": name, "color": pack(color)} for name, color in colors.items()],
         "batches": described,
+        "step": parcel.step,
     }
-    if parcel.ledger is not None:
-        write_geoparquet(parcel.ledger, folder / "ledger.parquet")
-        token = hashlib.sha256((folder / "ledger.parquet").read_bytes()).hexdigest()[:12]
-        about["ledger"] = {"key": LEDGER, "tokenKey": IMPORT, "token": token}
+    if ledger := parcel.ledger:
+        (folder / "ledger.parquet").write_bytes(ledger.content)
+        about["ledger"] = {"key": ledger.key, "rootKey": IMPORT, "imports": ledger.imports, "outdated": ledger.outdated}
     (folder / "parcel.json").write_text(json.dumps(about), "utf-8")
 
 
-def _write_batch(kind: str, objects: Objects, colors: dict[str, str], records: IO[bytes], shapes: IO[bytes]) -> dict:
+class _Files(NamedTuple):
+    objects: IO[bytes]
+    shapes: IO[bytes]
+    nuclei: IO[bytes]
+
+
+def _write_batch(kind: str, objects: Objects, colors: dict[str, str], files: _Files) -> dict:
     numeric = [name for name in measurement_names(objects) if pd.api.types.is_numeric_dtype(objects[name])]
     measured = [name for name in numeric if kind == "existing" or objects[name].notna().any()]
-    fields = ["shape", "size", "class", "name", "z", "t", "parent", "color"]
+    fields = ["shape", "size", "nucleus_shape", "nucleus_size", "class", "name", "z", "t", "parent", "color"]
     table = np.zeros(len(objects), [("id", "V16"), *((n, ">i4") for n in fields), ("values", ">f4", len(measured))])
     table["id"], table["z"], table["t"] = _uuid_bytes(objects["id"]), objects["z"], objects["t"]
     table["class"] = pd.Index(list(colors)).get_indexer(objects["class"])
@@ -87,9 +101,11 @@ def _write_batch(kind: str, objects: Objects, colors: dict[str, str], records: I
     for column, name in enumerate(measured):
         table["values"][:, column] = objects[name].to_numpy(float, na_value=np.nan)
     for start in range(0, len(objects) if kind != "existing" else 0, _AT_ONCE):
-        part = table[start : start + _AT_ONCE]
-        part["shape"], part["size"] = _write_shapes(objects.geometry.to_numpy()[start : start + _AT_ONCE], shapes)
-    records.write(table.tobytes())
+        part, some = table[start : start + _AT_ONCE], objects.iloc[start : start + _AT_ONCE]
+        part["shape"], part["size"] = _write_shapes(some.geometry.to_numpy(), files.shapes)
+        if kind == "cells":
+            part["nucleus_shape"], part["nucleus_size"] = _write_shapes(some["nucleus"].to_numpy(), files.nuclei)
+    files.objects.write(table.tobytes())
     return {
         "kind": kind,
         "count": len(objects),
@@ -104,8 +120,9 @@ def _write_shapes(shapes: Shapes, file: IO[bytes]) -> tuple[NDArray, NDArray]:
     counts, types = shapely.get_num_coordinates(shapes), shapely.get_type_id(shapes)
     near = np.abs(shapely.bounds(shapes)).max(axis=1) < _FLOAT32_LIMIT
     is_ring = (types == shapely.GeometryType.POLYGON) & (shapely.get_num_interior_rings(shapes) == 0)
+    is_short_ring = is_ring & near & (counts <= _LONGEST_RING)
     kinds = np.select(
-        [types == shapely.GeometryType.POINT, is_ring & near & (counts <= _LONGEST_RING)], [_POINT, _RING], _WKB
+        [counts == 0, types == shapely.GeometryType.POINT, is_short_ring], [_NO_SHAPE, _POINT, _RING], _WKB
     )
     others = np.flatnonzero(kinds == _WKB)
     sizes = np.where(kinds == _WKB, 0, 8 * counts)

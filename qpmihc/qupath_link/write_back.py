@@ -19,7 +19,7 @@ from qpmihc.core.progress import say
 from qpmihc.inputs.images import open_inputs
 from qpmihc.qupath.cache import file_state
 from qpmihc.qupath.damage import parsing
-from qpmihc.qupath.ledger import among
+from qpmihc.qupath.ids import among
 from qpmihc.qupath.project import Entry, Project, open_project
 from qpmihc.qupath.qpdata import STAND_IN_PREFIX, read_qpdata
 from qpmihc.qupath_link.delivery import make_parcel, read_data

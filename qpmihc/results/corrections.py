@@ -1,26 +1,47 @@
-"""The pathologist's corrections: fetched from the QuPath project, kept beside the model's objects, and applied."""
+"""The pathologist's corrections: fetched from the QuPath project, kept beside the model's objects, and applied.
 
+What QuPath shows decides. `corrections.parquet` is a copy, which serves while the project is out of reach, and for
+objects that were imported by hand.
+"""
+
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-import shapely
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from qpmihc.core.geometry import union_of
-from qpmihc.core.objects import OUR_ID_PREFIX, Objects, concat_objects, make_objects
+from qpmihc.core.objects import Objects
 from qpmihc.core.progress import say
-from qpmihc.core.regions import is_ours, on_plane
 from qpmihc.inputs.formats import read_objects, write_objects
-from qpmihc.qupath.cache import cached
-from qpmihc.qupath.edits import Corrected, apply_edits, relevant
-from qpmihc.qupath.ledger import among, read_edits, reclassified
+from qpmihc.qupath.edits import (
+    KIND,
+    KINDS,
+    MODEL_CLASS,
+    Corrected,
+    apply_edits,
+    as_edits,
+    bears_on,
+    no_edits,
+    only_refines,
+)
+from qpmihc.qupath.geojson_writer import FEATURES_IN_A_PART, write_parts
+from qpmihc.qupath.hand_import import IMPORTED_RUN, with_tags
+from qpmihc.qupath.ids import among, looked_up, run_number
+from qpmihc.qupath.ledger import BY_HAND, CLEARED, IMPORT, missing, read_differences, reclassified
+from qpmihc.qupath.parents import parent_ids
 from qpmihc.qupath.project import Entry, open_project
-from qpmihc.results.store import DETECTIONS, ImageInfo, read_info, read_regions
+from qpmihc.results.store import DETECTIONS, ImageInfo, ImageResult, read_image, read_info, read_regions
 
 CORRECTIONS = "corrections.parquet"
-KINDS = ("reclassified", "deleted", "added")
 
 
-def collect(folder: Path, entry: Entry | None = None) -> None:
-    """Bring an image's corrections up to date with its project. They stay as they are if the project is gone."""
+def collect(folder: Path, entry: Entry | None = None) -> Objects:
+    """Bring an image's corrections up to date with its project. They stay as they are if the project is gone.
+
+    Returns the objects that went from QuPath with all others of their region, which is no correction.
+    """
     info = read_info(folder)
     entry = entry or find_entry(info)
     if info.project and entry is None and not info.is_imported:
@@ -28,18 +49,87 @@ def collect(folder: Path, entry: Entry | None = None) -> None:
             f"{info.name} is no longer in {info.project}, so corrections made since are not counted. If the project "
             "has moved, give it to `qpmihc run` again with the same --out."
         )
-    if info.is_imported or entry is None or not entry.is_saved():
-        return
-    edits = read_edits(entry.data_path)
-    store(folder, _without_ledger(folder, entry) if edits is None else edits)
+    if info.is_imported or entry is None or not entry.is_saved() or not is_of(info, entry.name, entry.path):
+        return no_edits()
+    cleared = take_in(folder, read_differences(entry.data_path))
+    if len(cleared):
+        say(f"{info.name}: {len(cleared):,} objects were deleted with all others of their region, and still count.")
+    return cleared
 
 
-def store(folder: Path, edits: Objects | None) -> None:
-    """Keep the edits that bear on this result. An unchanged file is left alone, so nothing is measured again."""
+def take_in(folder: Path, differences: Objects) -> Objects:
+    """Store the edits among the differences that an image shows. Returns the objects of emptied regions."""
+    if differences.empty:
+        if IMPORT in differences:
+            _store(folder, differences)
+        return differences
+    by_hand = differences[differences[KIND] == BY_HAND]
+    edits, earlier = _plain(differences[differences[KIND] != BY_HAND]), stored(folder)
+    if IMPORT not in differences:
+        edits = earlier
+    elif len(by_hand):
+        edits = pd.concat([edits, earlier[~among(earlier["id"], edits["id"]) & (earlier[KIND] != "added")]])
+    if len(by_hand):
+        edits = _with_hand_import(read_image(folder), edits.reset_index(drop=True), by_hand)
+    edits = _with_known_deletions(edits, earlier)
+    _store(folder, edits[(edits[KIND] != CLEARED) & ~only_refines(edits, read_info(folder).classes)])
+    return edits[edits[KIND] == CLEARED]
+
+
+def _plain(edits: Objects) -> Objects:
+    return as_edits(edits, edits[KIND], edits[MODEL_CLASS])
+
+
+def _with_known_deletions(edits: Objects, earlier: Objects) -> Objects:
+    """A format 1 ledger lists deleted objects like the others, so a region with no others looks emptied."""
+    is_cleared = edits[KIND] == CLEARED
+    if among(edits["id"][is_cleared], earlier["id"][earlier[KIND] == "deleted"]).all():
+        return edits.assign(**{KIND: edits[KIND].mask(is_cleared, "deleted")})
+    return edits
+
+
+def _with_hand_import(result: ImageResult, edits: Objects, by_hand: Objects) -> Objects:
+    """Objects that came in by QuPath's own importer overrule every earlier edit of them."""
+    found, info = result.objects, result.info
+    model_classes = by_hand[MODEL_CLASS].fillna(looked_up(by_hand["id"], found["id"], found["class"]))
+    is_known = model_classes.notna()
+    fresh = [reclassified(by_hand[is_known], model_classes[is_known])]
+    if (by_hand[IMPORTED_RUN] == run_number(found["id"])).any():
+        bearing = _bearing(result, edits)
+        settled = apply_edits(found, edits[bearing], info.classes, info.pixel_size_um).settled
+        is_shown = (settled[KIND] != "reclassified") | among(settled["id"], by_hand["id"])
+        edits = pd.concat([edits[~bearing & (edits[KIND] != CLEARED)], settled[is_shown]])
+        gone = _missing_from_hand_import(result, by_hand)
+        fresh.append(gone[~among(gone["id"], edits["id"][edits[KIND] == "deleted"])])
+    elif by_hand[IMPORTED_RUN].isna().all() and among(by_hand["id"], found["id"]).any():
+        _say_absent(info.name, (~among(found["id"], by_hand["id"])).sum())
+    overruled = pd.concat([by_hand["id"][is_known], *(own["id"] for own in fresh)])
+    return pd.concat([edits[~among(edits["id"], overruled)], *fresh], ignore_index=True)
+
+
+def _say_absent(name: str, count: int) -> None:
+    """Without tags, nothing says which of the objects ever came in."""
+    if count:
+        say(
+            f"{name}: {count:,} of the result's objects are not in QuPath, and still count. Deletions are followed "
+            "after an import by qpmihc's script, by write-back, or of the GeoJSON as it is now."
+        )
+
+
+def _missing_from_hand_import(result: ImageResult, by_hand: Objects) -> Objects:
+    """A large result comes in several files. One that is mostly absent was never imported."""
+    found = result.objects.assign(parent_id=parent_ids(result.objects, result.regions, result.info.classes))
+    gone = missing(found, by_hand["id"], result.regions["id"])
+    is_absent = pd.Series(~among(found["id"], by_hand["id"]))
+    left_out = is_absent.groupby(is_absent.index // FEATURES_IN_A_PART).transform("mean") > 0.5
+    if len(found) > FEATURES_IN_A_PART:
+        gone.loc[left_out[is_absent].to_numpy(), KIND] = CLEARED
+    return gone
+
+
+def _store(folder: Path, edits: Objects) -> None:
+    """An unchanged file is left alone, so that nothing is measured again."""
     path = folder / CORRECTIONS
-    if edits is None:
-        return
-    edits = within(folder, edits) if len(edits) else edits
     if edits.empty:
         path.unlink(missing_ok=True)
     elif not (path.exists() and read_objects(path).equals(edits.reset_index(drop=True))):
@@ -47,30 +137,42 @@ def store(folder: Path, edits: Objects | None) -> None:
 
 
 def stored(folder: Path) -> Objects:
+    """All of the image's edits, also those outside the result's regions or of another model's classes."""
     path = folder / CORRECTIONS
-    return read_objects(path) if path.exists() else reclassified(make_objects(), make_objects())
+    return _plain(read_objects(path)) if path.exists() else no_edits()
 
 
-def within(folder: Path, edits: Objects) -> Objects:
-    """The edits in the result's regions, on its plane and of its classes."""
-    result = read_regions(folder)
-    edits = on_plane(edits[relevant(edits, result.info.classes)], (result.info.z, result.info.t))
-    area = union_of(result.regions.geometry.to_numpy())
-    shapely.prepare(area)
-    return edits[shapely.intersects(area, shapely.point_on_surface(edits.geometry.to_numpy()))]
+def _bearing(result: ImageResult, edits: Objects) -> NDArray[np.bool_]:
+    info, area = result.info, union_of(result.regions.geometry.to_numpy())
+    on_plane = (edits["z"] == info.z) & (edits["t"] == info.t) & (edits[KIND] != CLEARED)
+    return on_plane.to_numpy() & bears_on(edits, result.objects, info.classes, area)
+
+
+def lay_over(folder: Path, objects: Objects) -> Corrected:
+    """The stored edits applied to the model's objects. Those with no bearing on them are `settled` as they were."""
+    result, edits = replace(read_regions(folder), objects=objects), stored(folder)
+    bearing = _bearing(result, edits)
+    applied = apply_edits(objects, edits[bearing], result.info.classes, result.info.pixel_size_um)
+    settled = pd.concat([applied.settled.set_axis(edits.index[bearing]), edits[~bearing]])
+    return applied._replace(settled=settled.sort_index())
 
 
 def corrected(folder: Path, objects: Objects) -> Objects:
     """The model's objects as the pathologist left them."""
-    return _apply(folder, objects).objects if (folder / CORRECTIONS).exists() else objects
+    return lay_over(folder, objects).objects if (folder / CORRECTIONS).exists() else objects
 
 
 def counts(folder: Path) -> dict[str, int]:
     """How many objects were reclassified, deleted and added."""
     if not (folder / CORRECTIONS).exists():
         return dict.fromkeys(KINDS, 0)
-    found = _apply(folder, read_objects(folder / DETECTIONS)).counts
+    found = lay_over(folder, read_objects(folder / DETECTIONS)).counts
     return {kind: found[kind] for kind in KINDS}
+
+
+def write_for_qupath(folder: Path, objects: Objects, found: Objects | None) -> None:
+    """Write the GeoJSON to import by hand: the `objects` as corrected, tagged with what a model had `found`."""
+    write_parts(objects if found is None else with_tags(objects, found), folder / "detections.geojson")
 
 
 def find_entry(info: ImageInfo) -> Entry | None:
@@ -83,30 +185,3 @@ def find_entry(info: ImageInfo) -> Entry | None:
 def is_of(info: ImageInfo, name: str, path: Path | None) -> bool:
     """Whether a result is of this image. An entry's number is no proof: a project made anew is numbered anew."""
     return name == info.name or bool(path and info.path and path.name == PureWindowsPath(info.path).name)
-
-
-def _apply(folder: Path, objects: Objects) -> Corrected:
-    info = read_info(folder)
-    return apply_edits(objects, within(folder, stored(folder)), info.classes, info.pixel_size_um)
-
-
-def _without_ledger(folder: Path, entry: Entry) -> Objects | None:
-    """Objects that came in by QuPath's own importer show a new class, but nothing says which of them ever came in."""
-    present = cached(entry.data_path, "ours", lambda _: _our_detections(entry))
-    if present.empty:
-        return None
-    found = read_objects(folder / DETECTIONS)
-    if absent := int((~among(found["id"], present["id"])).sum()):
-        say(
-            f"{entry.name}: {absent:,} of the result's objects are not in QuPath, and still count. Deleted and added "
-            "cells are followed only after an import by qpmihc's script or by write-back."
-        )
-    earlier = stored(folder)
-    return concat_objects([earlier[~among(earlier["id"], found["id"])], reclassified(present, found)])
-
-
-def _our_detections(entry: Entry) -> Objects:
-    if OUR_ID_PREFIX.encode() not in entry.data_path.read_bytes():
-        return make_objects()
-    objects = entry.objects()
-    return objects[is_ours(objects) & (objects["object_type"] == "detection")]

@@ -86,7 +86,10 @@ def up_to_date(folder: Path) -> TallyHeader:
     if earlier is None:
         say(f"The measurements in {folder} are damaged or gone, and are made again with the default settings.")
     result, settings = read_image(folder), earlier.settings if earlier else None
-    result = measure(replace(result, objects=corrections.corrected(folder, result.objects)), settings)
+    found = result.objects
+    result = measure(replace(result, objects=corrections.corrected(folder, found)), settings)
+    if not result.info.is_imported:
+        corrections.write_for_qupath(folder, result.objects, found)
     assert result.tallies
     # A result of `spatial` holds objects that were corrected before, and only its header knows how many.
     corrected = earlier.corrected if earlier and is_as_corrected else corrections.counts(folder)

@@ -19,7 +19,7 @@ from qpmihc.results.result import Result
 from qpmihc.results.store import DETECTIONS, INFO, REGIONS, ImageInfo, read_info, write_info
 from qpmihc.slides.open import IMAGE_SUFFIXES
 
-FOR_QUPATH, BANDS, ANNDATA = "detections.geojson", "bands.geojson", "cells.h5ad"
+BANDS, ANNDATA = "bands.geojson", "cells.h5ad"
 
 _SET_ASIDE = "image.outdated.json"
 _OPTIONAL = ("detections*.geojson", BANDS, ANNDATA, "points.tsv")

@@ -19,8 +19,7 @@ from qpmihc.core.files import remove
 from qpmihc.core.progress import Advance, progress
 from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.settings import Settings
-from qpmihc.qupath.geojson_writer import write_parts
-from qpmihc.results.folder import FOR_QUPATH
+from qpmihc.results.corrections import write_for_qupath
 from qpmihc.results.pictures import Picture, write_pictures
 from qpmihc.results.record import ImageRecord, Record
 from qpmihc.results.store import ImageInfo, ImageResult, write_image
@@ -128,7 +127,9 @@ def stage(result: ImageResult, pixels: Slide | list[Picture] | None, work: Path)
     is_drawn = result.objects["object_type"] == "annotation"
     detections = result.objects[~is_drawn] if is_drawn.any() else result.objects
     with ThreadPoolExecutor(1) as beside:
-        for_qupath = beside.submit(write_parts, detections, folder / FOR_QUPATH)
+        for_qupath = beside.submit(
+            write_for_qupath, folder, detections, None if result.info.is_imported else detections
+        )
         write_pictures(folder, result, pixels)
         write_image(folder, result)
         for_qupath.result()

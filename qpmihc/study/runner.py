@@ -157,6 +157,9 @@ class _Runner:
                 self._note_failure(row, error)
             else:
                 self._take_over()
+                if folder.is_in_tables(image_folder(self.out, row)):
+                    with suppress(InputError):  # the corrections of the old objects; a fault shows again below
+                        self.source.published(image_folder(self.out, row), job.slot.image)
                 folder.publish(finished.staged, image_folder(self.out, row))
                 row.seconds = {step: round(spent, 4) for step, spent in finished.seconds.items()}
                 self._note_done(job, finished.info)

@@ -11,11 +11,11 @@ import pytest
 GOLDEN = Path(__file__).parent / "golden"
 VERSIONS = ["0.2.3", "0.3.2", "0.4.4", "0.5.1", "0.6.0", "0.7.0"]
 
-_INSTALLED = [Path(folder) for folder in os.environ.get("QPMIHC_QUPATH", "").split(os.pathsep) if folder]
+INSTALLED = [Path(folder) for folder in os.environ.get("QPMIHC_QUPATH", "").split(os.pathsep) if folder]
 _SKIP = pytest.mark.skip("needs QuPath: set QPMIHC_QUPATH to its folder (or to several, as in PATH)")
 _NONE = [pytest.param(None, marks=_SKIP)]
-in_each_qupath = pytest.mark.parametrize("qupath", _INSTALLED or _NONE, ids=lambda folder: folder and folder.name)
-in_one_qupath = pytest.mark.parametrize("qupath", _INSTALLED[:1] or _NONE, ids=lambda folder: folder and folder.name)
+in_each_qupath = pytest.mark.parametrize("qupath", INSTALLED or _NONE, ids=lambda folder: folder and folder.name)
+in_one_qupath = pytest.mark.parametrize("qupath", INSTALLED[:1] or _NONE, ids=lambda folder: folder and folder.name)
 
 
 def script_command(qupath, script, *options, **arguments):

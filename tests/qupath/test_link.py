@@ -83,8 +83,8 @@ def test_a_parcels_bytes(tmp_path):
         io.BytesIO((tmp_path / "shapes.bin").read_bytes()),
     )
     assert records.read(16).hex() == objects["id"][0].replace("-", "")
-    point, holed, ring = struct.iter_unpack(">16s8if", records.read())
-    assert point[1:] == (1, 8, 0, -1, 2, 0, -1, 0, 7) and (holed[3], ring[1]) == (-1, 2)
+    point, holed, ring = struct.iter_unpack(">16s10if", records.read())
+    assert point[1:] == (1, 8, 0, 0, 0, -1, 2, 0, -1, 0, 7) and (holed[5], ring[1]) == (-1, 2)
     assert struct.unpack(">2f", stored.read(8)) == (1.5, 2)
     assert shapely.from_wkb(stored.read(holed[2])).equals(shapes[1])
     assert shapely.Polygon(struct.iter_unpack(">2f", stored.read())).equals(shapes[2])

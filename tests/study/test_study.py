@@ -17,7 +17,7 @@ from qpmihc.core.files import visible_in
 from qpmihc.core.objects import make_objects
 from qpmihc.inputs.images import ImageInput, open_inputs
 from qpmihc.inputs.labels import label_image, read_labelled
-from qpmihc.qupath.ledger import KIND
+from qpmihc.qupath.edits import KIND
 from qpmihc.web.app import create_app
 from tests.study.helpers import annotations, drawn, save_image
 
@@ -62,7 +62,7 @@ def test_a_cell_added_as_a_correction_does_not_stop_the_next_training(monkeypatc
     with pytest.raises(InputError, match="no annotation of class Region"):
         label_image(image)
     monkeypatch.setattr(
-        "qpmihc.inputs.labels.read_edits", lambda _: make_objects([shapely.Point(50, 50)], {KIND: "added"})
+        "qpmihc.inputs.labels.read_differences", lambda _: make_objects([shapely.Point(50, 50)], {KIND: "added"})
     )
     assert label_image(image) is None
     drawing.append(drawn("Region*", (100, 100, 200, 200)))
