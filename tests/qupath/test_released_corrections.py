@@ -36,7 +36,7 @@ def test_the_table_keeps_its_counts(folder, with_project):
     now = pd.read_csv(folder.parents[1] / "cases.csv").iloc[0]
     then = pd.read_csv(STORED / "result/cases.csv").iloc[0].filter(regex="_count$")
     assert corrections.counts(folder) == COUNTS
-    assert now[then.index].tolist() == then.tolist()
+    assert now[then.index.str.replace("CD3", "CD3_only")].tolist() == then.tolist()
 
 
 def test_a_new_import_shows_the_same_and_undoing_it_loses_nothing(folder):
