@@ -13,6 +13,7 @@ nav:
   - Start: index.md
   - How to:
       - install.md
+      - ihc.md
       - annotating.md
       - qupath-scripts.md
       - run.md
@@ -20,6 +21,7 @@ nav:
       - training.md
       - evaluate.md
       - spatial.md
+      - gates.md
       - cohorts.md
       - snapshots.md
       - stitch.md

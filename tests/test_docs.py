@@ -81,6 +81,13 @@ def make_imports():
     table.to_csv("Merge_cell_seg_data.txt", sep="\t", index=False)
 
 
+def make_intensities():
+    columns = ["Centroid X µm", "Centroid Y µm", "CD3: Cell: Mean", "CD8: Cell: Mean"]
+    pd.DataFrame(np.random.default_rng(0).uniform(0, 20, (50, 4)), columns=columns).to_csv(
+        "intensities.csv", index=False
+    )
+
+
 def make_sections():
     pixels = sections.brightfield(sections.nuclei(500, 400))
     paths = [write_svs(Path("ihc.svs").absolute(), pixels), write_svs(Path("he.svs").absolute(), pixels[::-1])]
@@ -112,6 +119,7 @@ def make_weights():
 
 FILES = {
     "columns.md": [make_project, make_result],
+    "gates.md": [make_project, make_intensities],
     "register.md": [make_sections],
     "snapshots.md": [make_snapshots],
     "spatial.md": [make_project, make_result, make_imports],
