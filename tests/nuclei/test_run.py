@@ -68,7 +68,8 @@ def test_cutoffs_change_the_scores_and_keep_the_cells(looked, tmp_path):
     assert json.loads((result.folder / "images/a/image.json").read_bytes())["staining"]["background"] == [*DIM_AND_WARM]
 
     assert scores(run(threshold="0.35,0.7,0.9")) == pytest.approx((0.4, 60))
-    assert scores(result := run(threshold=0.55)) == pytest.approx((0.2, 60))
+    result = run(threshold=0.55)
+    assert scores(result) == pytest.approx((0.2, 60))
     assert list(result.objects("a.png")["id"]) == list(cells["id"])
     assert scores(qpmihc.measure(result.folder, tmp_path / "again", shifts=0)) == pytest.approx((0.2, 60))
     with pytest.raises(qpmihc.InputError, match="The nearest are: Nucleus: DAB OD mean"):
