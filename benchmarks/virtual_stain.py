@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks.common import print_table, shared, time_call
-from qpmihc.evaluation.stains import score_stain
+from qpmihc.evaluation.channel_scores import score_stain
 from qpmihc.inference.engine import Detector
 from qpmihc.inference.tiles import Tiler
 from qpmihc.inputs.stain_pairs import read_pairs

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from qpmihc.core.errors import InputError
-from qpmihc.evaluation.discs import DISC_DIAMETER_UM
-from qpmihc.evaluation.matching import Outcomes, class_counts
+from qpmihc.evaluation.matching import DISC_DIAMETER_UM, Outcomes, class_counts
 from qpmihc.evaluation.plots import View, agreement_plot, confusion_plot, misses_plot
 from qpmihc.evaluation.result import Evaluation, agreement_scores, interval_note
 from qpmihc.evaluation.scorer import ImageCounts, Scorer
@@ -32,11 +31,8 @@ def score_cells(
     seed: int,
 ) -> Evaluation:
     """Every table and picture for one finder. `positive` is the class whose share of the cells is compared."""
-    cases, labels, matrices = (
-        [image.case for image in images],
-        [*scorer.cell_names, "Background"],
-        scorer.matrices(counted),
-    )
+    cases, labels = [image.case for image in images], [*scorer.cell_names, "Background"]
+    matrices = scorer.matrices(counted)
     hits, extra, missed = class_counts(matrices).sum(1).T
     each_image = pd.DataFrame({"image": [image.name for image in images], "case": cases})
     each_image = each_image.assign(dots=hits + missed, found=hits + extra, agreed=hits)
@@ -52,7 +48,7 @@ def score_cells(
     evaluation.pictures["confusion"] = partial(confusion_plot, matrices.sum(0), scorer.cell_names, ("Dots", finder))
     evaluation.pictures["misses"] = partial(_worst_images, images, counted, len(scorer.cell_names))
     if positive:
-        _add_shares(evaluation, matrices, scorer.cell_names.index(positive), cases, (positive, finder), seed)
+        _add_shares(evaluation, matrices, scorer.cell_names.index(positive), positive, finder, seed)
     return evaluation
 
 
@@ -73,23 +69,28 @@ def positive_class(scorer: Scorer, named: str | None, usual: str | None = None) 
     return found
 
 
-def _add_shares(
-    evaluation: Evaluation, matrices: NDArray, code: int, cases: Sequence[str], names: tuple[str, str], seed: int
-) -> None:
-    with np.errstate(invalid="ignore"):
-        dotted, found = (100 * cells[:, code] / cells[:, :-1].sum(1) for cells in (matrices.sum(2), matrices.sum(1)))
+def _add_shares(evaluation: Evaluation, matrices: NDArray, code: int, positive: str, finder: str, seed: int) -> None:
+    """Compare each image's percentage of the `positive` class, which has this code in the confusion matrices."""
+    each_image = evaluation.tables["images"]
+    dotted, found = _percent(matrices.sum(axis=2), code), _percent(matrices.sum(axis=1), code)
     known, error = np.isfinite(dotted + found), found - dotted
     low_error = np.where(dotted < LOW_SHARE, error, np.nan)
     errors = {"error": error, "absolute error": abs(error)}
     errors |= {f"error under {LOW_SHARE}%": low_error, f"absolute error under {LOW_SHARE}%": abs(low_error)}
-    table = agreement_scores(dotted, found, errors, cases, seed)
-    title = f"Share of {names[0]} cells in {known.sum()} images, {np.isfinite(low_error).sum()} under {LOW_SHARE}%"
+    table = agreement_scores(dotted, found, errors, list(each_image["case"]), seed)
+    title = f"Share of {positive} cells in {known.sum()} images, {np.isfinite(low_error).sum()} under {LOW_SHARE}%"
     evaluation.add("share", table, title)
-    evaluation.add("images", evaluation.tables["images"].assign(dotted_percent=dotted, found_percent=found))
-    evaluation.pictures["agreement"] = partial(agreement_plot, dotted[known], found[known], ("Dots", names[1]))
+    evaluation.add("images", each_image.assign(dotted_percent=dotted, found_percent=found))
+    evaluation.pictures["agreement"] = partial(agreement_plot, dotted[known], found[known], ("Dots", finder))
     if not known.all():
-        bare = evaluation.tables["images"]["image"][~known]
+        bare = each_image["image"][~known]
         evaluation.notes.append(f"No share is compared where one side has no cells: {', '.join(bare)}.")
+
+
+def _percent(counts: NDArray, code: int) -> NDArray:
+    """From (images, classes and then background). NaN for an image with no cells."""
+    with np.errstate(invalid="ignore"):
+        return 100 * counts[:, code] / counts[:, :-1].sum(axis=1)
 
 
 def _misses(images: Sequence[LabelledImage], counted: Sequence[ImageCounts], labels: list[str]) -> pd.DataFrame:
@@ -108,8 +109,10 @@ def _worst_images(images: Sequence[LabelledImage], counted: Sequence[ImageCounts
 def _view(image: LabelledImage, result: Outcomes) -> View:
     """The labelled area or, if cells would be too small to see, its part that has the most mistakes."""
     downsample = image.slide.downsample(_VIEW_UM)
-    xy, (low, high) = result.xy / downsample, np.reshape(image.area.bounds, (2, 2)) / downsample
-    wrong, size = xy[result.truth != result.found], np.minimum(high - low, _VIEW_PIXELS)
+    xy = result.xy / downsample
+    wrong = xy[result.truth != result.found]
+    low, high = np.reshape(image.area.bounds, (2, 2)) / downsample
+    size = np.minimum(high - low, _VIEW_PIXELS)
     crowding = KDTree(wrong).query_ball_point(wrong, _VIEW_PIXELS / 2, p=np.inf, return_length=True)
     corner = np.clip(wrong[crowding.argmax()] - size / 2 if len(wrong) else low, low, high - size)
     window = Window(*corner.astype(int).tolist(), *np.ceil(size).astype(int).tolist())

@@ -6,12 +6,11 @@ from pathlib import Path
 from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
 from qpmihc.core.units import PixelSizeLike
-from qpmihc.evaluation.deconvolution import score_single_stain
+from qpmihc.evaluation.channel_scores import score_single_stain, score_stain
 from qpmihc.evaluation.models import score_model
 from qpmihc.evaluation.readers import score_reader
 from qpmihc.evaluation.reported import is_result, measured_shares, score_reported
 from qpmihc.evaluation.result import Evaluation, earlier_files
-from qpmihc.evaluation.stains import score_stain
 from qpmihc.inference.engine import Detector
 from qpmihc.inputs.dataset import Dataset
 from qpmihc.inputs.settings import as_names

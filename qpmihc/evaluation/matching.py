@@ -1,21 +1,23 @@
-"""One-to-one matching of found cells to dots, and the scores that follow from it."""
+"""Found objects against dots, matched one to one or by the multiplex paper's discs, and the scores that follow."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import shapely
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
-from qpmihc.core.geometry import centroids
+from qpmihc.core.geometry import Shapes, centroids, scale
 from qpmihc.core.objects import Objects
 from qpmihc.core.regions import IGNORE
 from qpmihc.core.units import PixelSizeLike, as_pixel_size
 
 UNDECIDED, UNSCORED = -1, -2
+DISC_DIAMETER_UM = 10.5
 _PAIRS_A_BATCH = 2000
 
 
@@ -111,3 +113,46 @@ def precision_recall_f1(counts: NDArray) -> NDArray[np.float64]:
     hits, extra, missed = np.moveaxis(counts, -1, 0)
     with np.errstate(invalid="ignore"):
         return np.stack([hits / (hits + extra), hits / (hits + missed), 2 * hits / (2 * hits + extra + missed)], -1)
+
+
+def f1_of(counts: NDArray) -> NDArray[np.float64]:
+    _, _, f1 = np.moveaxis(precision_recall_f1(counts), -1, 0)
+    return f1
+
+
+def dots_counted(counts: NDArray) -> NDArray:
+    """The true positives and the false negatives together, from (..., 3) counts."""
+    hits, _, missed = np.moveaxis(counts, -1, 0)
+    return hits + missed
+
+
+def disc_counts(found: Objects, dots: Objects, classes: Sequence[str], pixel_size_um: PixelSizeLike) -> NDArray:
+    """(classes, 3): masks that touch a disc of their class, masks that touch none, and discs that no mask touches.
+
+    Objects of one class that touch are one mask. A mask that touches only `Ignore*` discs counts as nothing.
+
+    This is the count of Fassler et al. (Diagn Pathol 2020). It is generous: one giant blob, or many fragments, score
+    well. Always show one-to-one matching beside it.
+    """
+    size = as_pixel_size(pixel_size_um)
+    shapes, guess = scale(np.asarray(found.geometry.array), size), class_codes(found, classes)
+    centres, truth = scale(np.asarray(dots.geometry.array), size), class_codes(dots, classes)
+    shape, disc = shapely.STRtree(centres).query(shapes, "dwithin", DISC_DIAMETER_UM / 2)
+    agree = guess[shape] == truth[disc]
+    mask = _masks(shapes, guess)
+    hit = np.isin(mask, mask[shape[agree]])
+    excused = np.isin(mask, mask[shape[truth[disc] == UNDECIDED]])
+    first = np.unique(mask, return_index=True)[1]
+    hits, extra = guess[first][hit[first]], guess[first][~(hit | excused)[first]]
+    groups = hits, extra, np.delete(truth, disc[agree])
+    return np.column_stack([np.bincount(codes[codes >= 0], minlength=len(classes)) for codes in groups])
+
+
+def _masks(shapes: Shapes, codes: NDArray) -> NDArray:
+    """The connected component of each shape among those of its class."""
+    one, other = shapely.STRtree(shapes).query(shapes)
+    rivals = (one < other) & (codes[one] == codes[other])
+    one, other = one[rivals], other[rivals]
+    touch = shapely.intersects(shapes[one], shapes[other])
+    links = coo_array((np.ones(touch.sum(), bool), (one[touch], other[touch])), shape=(len(shapes),) * 2)
+    return connected_components(links, directed=False)[1]

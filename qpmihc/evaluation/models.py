@@ -13,6 +13,15 @@ from qpmihc.evaluation.scorer import ImageCounts, Scorer
 from qpmihc.inference.engine import Detector
 from qpmihc.inputs.labels import LabelledImage
 
+_METHOD_TABLES = {
+    "F1": ("One-to-one F1", "recall"),
+    "disc F1": ("The paper's F1", "disc recall"),
+    "disc recall": ("The paper's recall", "disc recall"),
+    "disc precision": ("The paper's precision", "disc recall"),
+    "Dice": ("Dice against the outlines", "Dice"),
+}
+"""Each score's title, and the score that is known for exactly those classes that have labels for it."""
+
 
 def score_model(
     images: Sequence[LabelledImage],
@@ -21,26 +30,26 @@ def score_model(
     positive: str | None = None,
     seed: int = 0,
 ) -> Evaluation:
-    """The full report on the first detector, and a table that sets it beside the others."""
+    """Every table for the first detector, and some that set it beside the others."""
     model = detectors[0].model
     scorer = Scorer(model.card.classes, radius_um or model.card.traits.match_radius_um)
     positive = positive_class(scorer, positive, model.card.target)
     notes = _unknown_classes(scorer, images, model.name)
-    counted: list[list[ImageCounts]] = [[] for _ in detectors]
+    counted: dict[str, list[ImageCounts]] = {str(detector.method): [] for detector in detectors}
     flags = []
     with progress("Scoring", len(images), "images") as advance:
         for image in images:
-            for detector, done in zip(detectors, counted, strict=True):
-                done.append(scorer.count(image, detector.find(image.slide, image.area).objects))
+            for detector in detectors:
+                found = detector.find(image.slide, image.area).objects
+                counted[str(detector.method)].append(scorer.count(image, found))
             flags.append((image.name, detectors[0].flags_in(image.slide, image.area)))
             advance(1)
-    finder = model.name if len(model.card.methods) == 1 else f"{model.name} ({detectors[0].method})"
-    evaluation = score_cells(scorer, images, counted[0], finder, positive, seed)
+    method = str(detectors[0].method)
+    finder = model.name if len(model.card.methods) == 1 else f"{model.name} ({method})"
+    evaluation = score_cells(scorer, images, counted[method], finder, positive, seed)
     evaluation.notes += [*notes, *flag_notes(flags), "Scores on images that the model was trained on are too high."]
     if len(detectors) > 1:
-        _add_methods(
-            evaluation, scorer, {str(each.method): done for each, done in zip(detectors, counted, strict=True)}
-        )
+        _add_methods(evaluation, scorer, counted)
     return evaluation
 
 
@@ -61,11 +70,11 @@ def _add_methods(evaluation: Evaluation, scorer: Scorer, counted: dict[str, list
     rows = pd.concat({method: scorer.by_class(done) for method, done in counted.items()}, names=["method"])
     rows = rows.reset_index("method")
     evaluation.add("methods", rows)
-    titles = {"F1": "One-to-one F1", "disc F1": "The paper's F1", "disc recall": "The paper's recall"}
-    titles |= {"disc precision": "The paper's precision", "Dice": "Dice against the outlines"}
-    for score in (score for score in titles if score in rows):
+    for score, (title, basis) in _METHOD_TABLES.items():
+        if score not in rows:
+            continue
         wide = rows.pivot(index="method", columns="class", values=score).loc[list(counted), scorer.names]
-        is_scored = rows[score.replace("F1", "recall").replace("precision", "recall")].notna()
-        wide["mean"] = wide[rows["class"][is_scored].unique()].mean(axis=1)
+        labelled_classes = rows["class"][rows[basis].notna()].unique()
+        wide["mean"] = wide[labelled_classes].mean(axis=1)
         table = wide.rename_axis(columns=None).reset_index()
-        evaluation.add(f"methods-{score.lower().replace(' ', '-')}", table, titles[score])
+        evaluation.add(f"methods-{score.lower().replace(' ', '-')}", table, title)

@@ -21,6 +21,15 @@ class View(NamedTuple):
     outcomes: Outcomes
 
 
+class ChannelView(NamedTuple):
+    """Part of an image, with its real and its predicted channels from 0 to 1."""
+
+    title: str
+    pixels: NDArray
+    real: NDArray
+    predicted: NDArray
+
+
 def agreement_plot(reference: NDArray, other: NDArray, names: tuple[str, str], ranges: NDArray | None = None) -> Figure:
     """A scatter plot and a Bland-Altman plot of two sets of percentages. `ranges` (n, 2) bound the reference."""
     figure = Figure((10, 4.6), layout="constrained")
@@ -81,8 +90,8 @@ def misses_plot(views: Sequence[View], class_count: int) -> Figure:
     return figure
 
 
-def channels_plot(images: Sequence[tuple[str, NDArray, NDArray, NDArray]], titles: Sequence[tuple[str, str]]) -> Figure:
-    """A row for each (name, brightfield, real, predicted), with the two side by side for each channel."""
+def channels_plot(images: Sequence[ChannelView], titles: Sequence[tuple[str, str]]) -> Figure:
+    """A row for each image, with real and predicted side by side for each channel."""
     figure, panels = _panels(len(images), 1 + 2 * len(titles), 2.1)
     for row, (name, brightfield, real, predicted) in zip(panels, images, strict=True):
         _show(row[0], brightfield, name)

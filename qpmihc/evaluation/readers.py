@@ -37,10 +37,8 @@ def score_reader(
             f"{other} has no dots for the labelled areas of any image, such as {images[0].name}. Give a QuPath project "
             "with the same image names, or a folder with NAME.geojson for each image."
         )
-    first = {
-        name for image, _ in read for drawn in (image.dots, image.outlines) for name in drawn["class"].unique()
-    } - {IGNORE}
-    second = {name for _, cells in read for name in cells["class"].unique()} - {IGNORE}
+    first = _classes([drawn for image, _ in read for drawn in (image.dots, image.outlines)])
+    second = _classes([cells for _, cells in read])
     if not {name.casefold() for name in first} & {name.casefold() for name in second}:
         raise InputError(
             f"The classes in {other} ({', '.join(sorted(second)) or 'none'}) are not those of the dots "
@@ -53,6 +51,10 @@ def score_reader(
     if left := sorted({image.name for image in images} - {image.name for image in scored}):
         evaluation.notes.append(f"Left out, having no second reading of their labelled area: {', '.join(left)}.")
     return evaluation
+
+
+def _classes(objects: Sequence[Objects]) -> set[str]:
+    return {name for each in objects for name in each["class"].unique()} - {IGNORE}
 
 
 def _sources(images: Sequence[LabelledImage], other: Path) -> dict[str, ImageInput]:

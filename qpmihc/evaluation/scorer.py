@@ -12,8 +12,16 @@ from numpy.typing import NDArray
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.geometry import centroids, union_of
 from qpmihc.core.objects import Objects, concat_objects
-from qpmihc.evaluation.discs import disc_counts
-from qpmihc.evaluation.matching import Outcomes, class_counts, confusion_matrix, outcomes, precision_recall_f1
+from qpmihc.evaluation.matching import (
+    Outcomes,
+    class_counts,
+    confusion_matrix,
+    disc_counts,
+    dots_counted,
+    f1_of,
+    outcomes,
+    precision_recall_f1,
+)
 from qpmihc.evaluation.result import mean_of_known, with_intervals
 from qpmihc.inputs.labels import LabelledImage
 
@@ -72,8 +80,9 @@ class Scorer:
         scores = ["precision", "recall", "F1"]
         counts, discs = class_counts(self.matrices(counted).sum(0)), np.sum([each.discs for each in counted], 0)
         table = pd.DataFrame(precision_recall_f1(counts), self.cell_names, scores)
-        table.insert(0, "dots", counts[:, 0] + counts[:, 2])
-        table.insert(1, "found", counts[:, 0] + counts[:, 1])
+        hits, extra, missed = counts.T
+        table.insert(0, "dots", hits + missed)
+        table.insert(1, "found", hits + extra)
         table = table.astype({"dots": object, "found": object}).reindex(self.names)
         table[[f"disc {score}" for score in scores]] = precision_recall_f1(discs)
         shared, total = np.sum([each.overlap for each in counted], axis=0).T
@@ -84,10 +93,10 @@ class Scorer:
     def means(self, counted: Sequence[ImageCounts], cases: Sequence[str], seed: int) -> pd.DataFrame:
         """Each dotted class's F1 and their mean, and the mean of the paper's F1, with intervals."""
         counts, discs = class_counts(self.matrices(counted)), np.array([each.discs for each in counted])
-        dotted, has_discs = (each[..., ::2].sum((0, 2)) > 0 for each in (counts, discs))
+        dotted, has_discs = (dots_counted(each.sum(axis=0)) > 0 for each in (counts, discs))
 
         def score(rows: NDArray) -> list[float]:
-            matched, touched = (precision_recall_f1(each[rows].sum(0))[:, 2] for each in (counts, discs))
+            matched, touched = (f1_of(each[rows].sum(axis=0)) for each in (counts, discs))
             return [mean_of_known(matched[dotted]), mean_of_known(touched[has_discs]), *matched[dotted]]
 
         names = ["macro F1", "mean disc F1", *(f"F1 {name}" for name in np.array(self.cell_names)[dotted])]

@@ -11,8 +11,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from qpmihc.core.geometry import centroids
 from qpmihc.core.objects import Objects, concat_objects, make_objects
-from qpmihc.evaluation.discs import disc_counts
-from qpmihc.evaluation.matching import class_codes, class_counts, confusion, precision_recall_f1
+from qpmihc.evaluation.matching import class_codes, class_counts, confusion, disc_counts, precision_recall_f1
 from qpmihc.inference.engine import Detector
 from qpmihc.inputs.labels import LabelledImage
 from qpmihc.models.card import ModelCard

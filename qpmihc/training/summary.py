@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from qpmihc.evaluation.matching import precision_recall_f1
+from qpmihc.evaluation.matching import dots_counted, f1_of
 from qpmihc.inputs.labels import LabelledImage
 from qpmihc.models.card import ModelCard
 from qpmihc.models.folder import Model
@@ -26,10 +26,9 @@ def summarise(model: Model, curve: Curve, held_out: Sequence[LabelledImage], tri
         untested = "No image could be held out, so the model is untested. Dot every class in two or more images."
         return TrainingResult(model, "\n".join([untested, *_too_few_to_learn(card)]), learning)
 
-    hits, _, missed = trial.counts.sum(axis=0).T
     scores = pd.DataFrame(trial.scores, pd.Index(card.class_names, name="class"), ["precision", "recall", "F1"])
-    scores = scores.assign(dots=hits + missed).reset_index()
-    each_f1 = precision_recall_f1(trial.counts.sum(axis=1))[:, 2]
+    scores = scores.assign(dots=dots_counted(trial.counts.sum(axis=0))).reset_index()
+    each_f1 = f1_of(trial.counts.sum(axis=1))
     images = pd.DataFrame({"image": [image.name for image in held_out], "F1": each_f1})
     images = images.sort_values("F1", ignore_index=True)
 

@@ -7,8 +7,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from qpmihc.core.objects import make_objects
-from qpmihc.evaluation.discs import disc_counts
-from qpmihc.evaluation.matching import confusion, match_points
+from qpmihc.evaluation.matching import confusion, disc_counts, match_points
 from tests.common import f1_scores
 
 

@@ -66,9 +66,12 @@ def test_channels_become_cells_and_tumour_areas_across_chunks(stain_model):
 
 def test_a_run_carries_the_marks_into_its_tables(stain_model, tmp_path):
     cv2.imwrite(str(tmp_path / "a.png"), draw_pair(9)[0][..., ::-1])
-    qpmihc.run(tmp_path / "a.png", stain_model, tmp_path / "out", pixel_size_um=0.5)
+    result = qpmihc.run(tmp_path / "a.png", stain_model, tmp_path / "out", pixel_size_um=0.5)
     distances = (tmp_path / "out" / "distances.csv").read_text(encoding="utf-8")
     assert "CD3 (predicted)" in distances and "panCK (predicted)" in distances
+    case = result.cases.iloc[0]
+    assert case.filter(like="CD3 (predicted)_count").iloc[0] > 5
+    assert len(case.filter(like="Noise")) and case.filter(like="Noise").isna().all()
 
 
 def test_evaluation_beats_colour_alone_and_marks_what_fails(stain_model, tmp_path):

@@ -4,6 +4,7 @@ The network sees shape as well as colour, and is trained against artefacts, so i
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -71,16 +72,10 @@ def _dotted(cutout: Cutout, classes: Sequence[ObjectClass], stains: Stains) -> L
         kept = (prevailing[xy[:, 1], xy[:, 0]] == code) & cutout.labelled[xy[:, 1], xy[:, 0]]
         places.append(xy[kept] + 0.5 + cutout.corner)
         names += np.where(is_sure[kept], each.name, IGNORE).tolist()
-    points = scale(shapely.points(np.concatenate(places)), cutout.image.slide.downsample(cutout.pixel_size_um))
     image, colors = cutout.image, {each.name: each.color for each in classes}
-    return LabelledImage(
-        image.name,
-        image.case,
-        image.slide,
-        union_of(image.area),
-        make_objects(points, {"class": names, "color": [colors.get(name) for name in names]}),
-        image.outlines,
-    )
+    points = scale(shapely.points(np.concatenate(places)), image.slide.downsample(cutout.pixel_size_um))
+    dots = make_objects(points, {"class": names, "color": [colors.get(name) for name in names]})
+    return replace(image, area=union_of(image.area), dots=dots)
 
 
 def _cells(amount: NDArray, pixel_size_um: float) -> tuple[NDArray, NDArray]:

@@ -49,6 +49,7 @@ STEPS, FINE_TUNING_STEPS = 3000, 800
 FAST = {"widths": [32, 48, 64], "depth": 1}
 CROPS = Crops(size=64, count=32, zoom=0.15, hue=0.2, artefacts=0.15, background=0)
 _COPIES = 4
+_FIRST_THRESHOLD = 0.3
 _MOST_PIXELS = 20_000_000
 """Each is held once for every copy, with its targets."""
 _FEW_ON_NESTS, _MOST_ON_NESTS = 0.25, 0.5
@@ -89,7 +90,7 @@ def train_multiplex(
 def _card_and_cutouts(
     images: Sequence[LabelledImage], job: TrainingJob, panel: Panel
 ) -> tuple[ModelCard, list[Cutout]]:
-    card, classes = starting_card(TASK.name, job), dotted_classes(images, job.start)
+    before, classes = starting_card(TASK.name, job), dotted_classes(images, job.start)
     names = [each.name for each in classes]
     if len(names) > MOST_STAINS:
         raise InputError(
@@ -97,44 +98,51 @@ def _card_and_cutouts(
         )
     panel = panel.spelled_as(names)
     cutouts = read_cutouts(images, names, PIXEL_SIZE_UM, _MOST_PIXELS)
-    stains = estimate_stains(cutouts, names, panel, card.stains if card else None)
-    kinds = {each.name: each.kind for each in classes} | panel.kinds if card else _kinds(cutouts, stains, panel)
-    classes = [each.model_copy(update={"kind": kinds[each.name]}) for each in classes]
+    stains = estimate_stains(cutouts, names, panel, before.stains if before else None)
+    kinds = {each.name: each.kind for each in classes} if before else _kinds(cutouts, stains, panel)
+    classes = [each.model_copy(update={"kind": (kinds | panel.kinds)[each.name]}) for each in classes]
     areas = [each.name for each in classes if each.kind == "areas"]
-    target = panel.target or (card.target if card else areas[0] if len(areas) == 1 else None)
-    say(f"Classes: {', '.join(f'{each.name} ({each.kind})' for each in classes)}. Tumour class: {target or 'none'}.")
-    spec = NetworkSpec(architecture="fast-unet", options={"outputs": TASK.outputs(len(names))} | FAST)
-    return ModelCard(
+    if before:
+        target, spec, thresholds = before.target, before.networks[MAIN], before.thresholds
+    else:
+        target = areas[0] if len(areas) == 1 else None
+        spec = NetworkSpec(architecture="fast-unet", options={"outputs": TASK.outputs(len(names))} | FAST)
+        thresholds = {name: _FIRST_THRESHOLD for name in names if name not in areas}
+    card = ModelCard(
         name="",
         task=TASK.name,
         classes=classes,
-        target=target,
+        target=panel.target or target,
         pixel_size_um=PIXEL_SIZE_UM,
         stains=stains,
         peak_distance_um=_CENTRES_APART_UM,
-        networks={MAIN: card.networks[MAIN] if card else spec},
-        thresholds=card.thresholds if card else {name: 0.3 for name in names if name not in areas},
-    ), cutouts
+        networks={MAIN: spec},
+        thresholds=thresholds,
+    )
+    listed = ", ".join(f"{each.name} ({each.kind})" for each in classes)
+    say(f"Classes: {listed}. Tumour class: {card.target or 'none'}.")
+    return card, cutouts
 
 
 def _kinds(cutouts: Sequence[Cutout], stains: Stains, panel: Panel) -> dict[str, str]:
-    """Whether each class is of cells or of areas: as the panel says, or else as most of its dots show."""
+    """Whether each class is of cells or of areas, as most of its dots show. A doubt is the panel's to settle."""
     shares = dict(zip(panel.names, nest_shares(cutouts, stains), strict=True))
     for name, share in shares.items():
         if name not in panel.kinds and _FEW_ON_NESTS < share <= _MOST_ON_NESTS:
             raise InputError(
                 f"{share:.0%} of the dots of {name} lie on large sheets of stain, so it may be single cells or nests. "
-                f"Give --panel a table with the header class,kind and the row {name},cells or {name},tumour."
+                "Dot more of it, or give --panel a table with the header class,kind and the row "
+                f"{name},cells or {name},tumour."
             )
-    return {name: "areas" if share > _MOST_ON_NESTS else "cells" for name, share in shares.items()} | panel.kinds
+    return {name: "areas" if share > _MOST_ON_NESTS else "cells" for name, share in shares.items()}
 
 
 def _examples(cutout: Cutout, card: ModelCard, rng: Generator) -> list[Example]:
     """The cutout as it is, and as often again with its cells' stains traded."""
-    distance, (labels, cells) = nearest_dot(cutout, cell_dots(cutout, card))[0], grown_labels(cutout, card)
-    example = Example(
-        cutout, centre_heat(distance, _CENTRE_SIGMA_UM), cutout.labelled & ~near_undecided(cutout, distance), labels
-    )
+    distance, _ = nearest_dot(cutout, cell_dots(cutout, card))
+    labels, cells = grown_labels(cutout, card)
+    known = cutout.labelled & ~near_undecided(cutout, distance)
+    example = Example(cutout, centre_heat(distance, _CENTRE_SIGMA_UM), known, labels)
     if not cells.any():
         return [example] * 2 * _COPIES
     return [example] * _COPIES + [recolored(example, cells, card, rng) for _ in range(_COPIES)]
@@ -191,33 +199,18 @@ def _with_paper_networks(model: Model, main: Lesson, paper_labels: str, job: Tra
         return color_loss(network(as_input(pixels)), pixels, labels, stains, stained_weight=10)
 
     def unet_loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
-        return F.cross_entropy(
-            network(as_input(pixels)).float(),
-            labels.long(),
-            weights.to(labels.device),
-            ignore_index=UNKNOWN,
-            reduction="none",
-        ).mean()
+        logits, on_device = network(as_input(pixels)).float(), weights.to(labels.device)
+        return F.cross_entropy(logits, labels.long(), on_device, ignore_index=UNKNOWN, reduction="none").mean()
 
+    steps = main.steps // 3 + 1
+    fine_crops = replace(CROPS, size=32, count=16, output_stride=1, artefacts=0)
     lessons = {
-        "colorae": Lesson(
-            main.examples,
-            replace(CROPS, size=32, count=16, output_stride=1, artefacts=0),
-            colorae_loss,
-            main.steps // 3 + 1,
-            1e-3,
-        ),
-        "unet": Lesson(coarse, CROPS, unet_loss, main.steps // 3 + 1),
+        "colorae": Lesson(main.examples, fine_crops, colorae_loss, steps, learning_rate=1e-3),
+        "unet": Lesson(coarse, CROPS, unet_loss, steps),
     }
     networks, rng = {MAIN: unpack(model)}, np.random.default_rng(job.seed)
     for name, lesson in lessons.items():
         networks[name] = starting_network(card, name, job)
         crops = lesson.crops.batches(lesson.examples, rng)
-        fit(
-            [lesson.learner(networks[name])],
-            crops,
-            lesson.steps,
-            choose_device(job.device),
-            label=f"Training {name}",
-        )
+        fit([lesson.learner(networks[name])], crops, steps, choose_device(job.device), label=f"Training {name}")
     return pack(card, networks)

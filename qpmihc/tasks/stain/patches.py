@@ -21,7 +21,8 @@ from qpmihc.slides.tissue import default_area
 SIDE = 256
 _MOST_BYTES = 600_000_000
 _HELD_OUT_SHARE, _JITTER = 0.2, 0.1
-_SEARCH, _MOST_SHIFT_UM, _LEAST_CORRELATION, _LEAST_CONTRAST = 24, 3.0, 0.15, 1.0
+_SAMPLED_PATCHES, _SEARCH = 60, 24
+_MOST_SHIFT_UM, _LEAST_CORRELATION, _LEAST_CONTRAST = 3.0, 0.15, 1.0
 
 
 @dataclass(frozen=True)
@@ -84,23 +85,14 @@ def places(patches: Patches, pairs: Sequence[Pair], pixel_size_um: float) -> lis
 
 def aligned(patches: Patches, pixel_size_um: float) -> tuple[Patches, int]:
     """The patches in which the two images lie on each other, and the channel that shows it: the nuclear one."""
-    sample = [
-        (_detail(255 - pixels[..., 0]), values)
-        for pixels, values in zip(patches.pixels[:60], patches.values, strict=False)
-    ]
-    likeness = [
-        np.mean([_best_shift(dark, _detail(values[..., at]))[0] for dark, values in sample])
-        for at in range(patches.values.shape[-1])
-    ]
-    nuclear, good = int(np.argmax(likeness)), []
-    for pixels, values in zip(patches.pixels, patches.values, strict=True):
+    nuclear = _nuclear_channel(patches[:_SAMPLED_PATCHES])
+    judged, bad = np.zeros((2, len(patches)), bool)
+    for index, (pixels, values) in enumerate(zip(patches.pixels, patches.values, strict=True)):
         dark = _detail(255 - pixels[..., 0])
         correlation, shift = _best_shift(dark, _detail(values[..., nuclear]))
-        is_glass = dark.std() < _LEAST_CONTRAST
-        good.append(
-            np.nan if is_glass else correlation >= _LEAST_CORRELATION and shift * pixel_size_um <= _MOST_SHIFT_UM
-        )
-    bad, judged = np.equal(good, 0), np.isfinite(good)
+        is_in_line = correlation >= _LEAST_CORRELATION and shift * pixel_size_um <= _MOST_SHIFT_UM
+        judged[index] = dark.std() >= _LEAST_CONTRAST  # glass has nothing to line up
+        bad[index] = judged[index] and not is_in_line
     if bad.sum() >= 0.75 * judged.sum():
         raise InputError(
             f"The brightfield and the fluorescence do not line up in {bad.sum()} of {judged.sum()} patches of tissue. "
@@ -108,6 +100,15 @@ def aligned(patches: Patches, pixel_size_um: float) -> tuple[Patches, int]:
         )
     say(f"Left out {bad.sum()} patches that are more than {_MOST_SHIFT_UM:g} µm out of line.")
     return patches[~bad], nuclear
+
+
+def _nuclear_channel(patches: Patches) -> int:
+    """The channel whose detail is most like that of the haematoxylin."""
+    likeness = np.zeros(patches.values.shape[-1])
+    for pixels, values in zip(patches.pixels, patches.values, strict=True):
+        dark = _detail(255 - pixels[..., 0])
+        likeness += [_best_shift(dark, _detail(plane))[0] for plane in np.moveaxis(values, -1, 0)]
+    return int(likeness.argmax())
 
 
 def _detail(plane: NDArray) -> NDArray[np.float32]:
@@ -160,16 +161,19 @@ def _crop(pixels: NDArray, values: NDArray, side: int, step: int, rng: Generator
     window = Window(x, y, side, side)
     inside = window.intersection(Window(0, 0, SIDE, SIDE))
     source, target = inside.slices_in(Window(0, 0, SIDE, SIDE)), inside.slices_in(window)
-    gamma, light = np.exp(rng.normal(0, _JITTER, 3) + rng.normal(0, _JITTER)), np.exp(rng.normal(0, _JITTER / 4, 3))
-    recolour = (255 * light * np.linspace(0, 1, 256)[None, :, None] ** gamma).clip(0, 255).astype(np.uint8)
-
-    image, channels = np.full((side, side, 3), 255, np.uint8), np.zeros((side, side, values.shape[2] + 1), np.uint8)
-    image[target], channels[(*target, slice(-1))], channels[(*target, -1)] = (
-        cv2.LUT(pixels[source], recolour),
-        values[source],
-        1,
-    )
+    image = np.full((side, side, 3), 255, np.uint8)
+    image[target] = _recolored(pixels[source], rng)
+    channels = np.zeros((side, side, values.shape[2] + 1), np.uint8)
+    channels[target] = np.dstack([values[source], np.ones((inside.height, inside.width))])  # the last says where known
     if step > 1:
         channels = box_reduce(channels, (step, step))
     turns, mirror = int(rng.integers(4)), rng.choice([1, -1])
     return [np.rot90(part, turns)[::mirror] for part in (image, channels[..., :-1], channels[..., -1:])]
+
+
+def _recolored(pixels: NDArray, rng: Generator) -> NDArray:
+    """With another gamma and another light in each colour."""
+    gamma = np.exp(rng.normal(0, _JITTER, 3) + rng.normal(0, _JITTER))
+    light = np.exp(rng.normal(0, _JITTER / 4, 3))
+    levels = 255 * light * np.linspace(0, 1, 256)[None, :, None] ** gamma
+    return cv2.LUT(pixels, levels.clip(0, 255).astype(np.uint8))
