@@ -43,6 +43,7 @@ EFFECTS = {
     "unmeasured_class": Effect(EVERYTHING, can_accept=False),
     "absent_class": _HARMLESS,
     "other_classes": _HARMLESS,
+    "misnamed_class": Effect(EVERYTHING),
     "few_ungated": _HARMLESS,
     "many_ungated": Effect(EVERYTHING),
     # Whose tissue it is

@@ -7,6 +7,8 @@ from qpmihc.inputs.images import ImageInput
 
 _PATTERN_SIGNS = re.compile(r"[(\[\\]|\.[*+{]")
 """Plain text is never a pattern: it would match the same in every name, and make one case of them all."""
+_NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "-", "?"}
+"""How spreadsheets, R and people write that there is none. As a case, it would pool unrelated patients."""
 
 
 def case_of(image: ImageInput, case_key: str | None) -> str:
@@ -17,7 +19,7 @@ def case_of(image: ImageInput, case_key: str | None) -> str:
         return value
     if _PATTERN_SIGNS.search(case_key) and (value := _match(case_key, image.name)):
         return value
-    keys = ", ".join(key for key, value in image.metadata.items() if value) or "none"
+    keys = ", ".join(key for key in image.metadata if metadata_value(image.metadata, key)) or "none"
     raise InputError(
         f"--case-key '{case_key}' gives no case for {image.label} (its metadata keys: {keys}). Set that key in "
         'QuPath, or give a pattern with the case in brackets: "^([^_]+)_" takes the name up to its first _.'
@@ -25,9 +27,10 @@ def case_of(image: ImageInput, case_key: str | None) -> str:
 
 
 def metadata_value(metadata: dict[str, str] | None, key: str) -> str:
-    """The value for a key, spelled exactly or else in any letter case; empty if there is none."""
+    """The value for a key, spelled exactly or else in any letter case; empty if there is none, or it is `NA`."""
     loose = {name.strip().casefold(): value for name, value in (metadata or {}).items()}
-    return str((metadata or {}).get(key) or loose.get(key.strip().casefold()) or "").strip()
+    value = str((metadata or {}).get(key) or loose.get(key.strip().casefold()) or "").strip()
+    return "" if value.casefold() in _NO_VALUE else value
 
 
 def _match(pattern: str, name: str) -> str:

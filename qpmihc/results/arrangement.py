@@ -48,6 +48,8 @@ class Arrangement:
 
         self.members = with_distinct_colors(with_t_cells(reported_classes(info.classes, settings), info.t_cells))
         self.classes: list[ObjectClass] = list(self.members)
+        self.own_classes = self.classes[: len(info.classes)]
+        """The objects' classes as the tables name and colour them, without the groups that follow."""
         self.cell_names = [one.name for one in self.classes if one.kind == "cells"]
         self.area_names = [one.name for one in self.classes if one.kind == "areas"]
         self.target = info.reported_name(info.target) if info.target else None

@@ -105,7 +105,7 @@ def strip_chart(title: str, unit: str, columns: Sequence[Series]) -> Chart:
         one._replace(x=(at + (np.arange(len(one.y)) + 0.5) / max(len(one.y), 1) * 0.6 - 0.3).tolist())
         for at, one in enumerate(columns)
     ]
-    letters = 44 // len(columns)
+    letters = 50 // len(columns)
     names = [
         (float(at), one.name if len(one.name) <= letters else one.name[: letters - 1] + "…")
         for at, one in enumerate(columns)

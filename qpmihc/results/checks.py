@@ -1,5 +1,6 @@
 """What an image's objects and regions give reason to doubt. `core.flags` says what each doubt withholds."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import centroids, union_of
 from qpmihc.core.regions import TISSUE, UNCLASSIFIED
+from qpmihc.inputs.occupied_area import occupied_area
 from qpmihc.results.arrangement import ArrangedRegion, Arrangement
 from qpmihc.spatial.fragments import Fragments, count_cores
 from qpmihc.spatial.merging import merged
@@ -18,6 +20,8 @@ POSITIVE = "Positive"
 FEWEST_CELLS = 100
 
 _AUTOMATIC_NAMES = {"Detected tissue", "Whole image"}
+_WHOLE = 0.9
+"""A region that covers this much of its image takes in whatever lies on it."""
 _FEWEST_CORES = 4
 _SPARSE_PER_MM2, _LEAST_FILLED = 1000, 0.7
 _SCARCE_SHARE, _NEGLIGIBLE_SHARE = 0.005, 0.0005
@@ -55,9 +59,11 @@ def featured_class(names: list[str]) -> str:
     return next((name for name in names if POSITIVE.casefold() in name.casefold()), names[0])
 
 
-def is_automatic(region: ArrangedRegion) -> bool:
-    """Whether the region is all the tissue of an image, which nobody has looked at."""
-    return not region.label.case and region.label.region_class == TISSUE and region.names <= _AUTOMATIC_NAMES
+def is_automatic(arranged: Arrangement, region: ArrangedRegion) -> bool:
+    """Whether the region is all the tissue of an image, so that nobody has chosen what is in it."""
+    width, height = arranged.result.info.size
+    is_undrawn = region.label.region_class == TISSUE and region.names <= _AUTOMATIC_NAMES
+    return not region.label.case and (is_undrawn or shapely.area(region.drawn).sum() >= _WHOLE * width * height)
 
 
 def of_image(whole: Arrangement) -> list[Flag]:
@@ -65,15 +71,31 @@ def of_image(whole: Arrangement) -> list[Flag]:
 
 
 def _unknown_classes(whole: Arrangement) -> Iterator[Flag]:
+    """A correction may give an object a class that is not measured: on purpose, or as a slip for one that is."""
     others = whole.result.objects["class"][~(whole.is_cell | whole.is_area)].fillna(UNCLASSIFIED)
-    counts = others[~others.str.endswith("*")].value_counts() if len(others) else others
-    if len(counts) and not whole.result.info.is_imported:
+    if whole.result.info.is_imported or not len(others):
+        return
+    counts = others[~others.str.endswith("*")].value_counts().to_dict()
+    own = {_bare(one.name): one.name for one in whole.result.info.classes}
+    for name in list(counts):
+        if meant := next((own[_bare(part)] for part in name.split(":") if _bare(part) in own), None):
+            yield Flag(
+                code="misnamed_class",
+                message=f"{counts.pop(name)} objects have the class {name}, and so are not counted as {meant}. "
+                f"If that is what they are, give them the class {meant} in QuPath.",
+            )
+    if counts:
         listed = ", ".join(f"{count} {name}" for name, count in counts.items())
         yield Flag(code="other_classes", message=f"Objects of a class that the model lacks are not counted: {listed}.")
 
 
-def _is_estimated(whole: Arrangement) -> bool:
-    return any(flag.code == "estimated_area" for flag in whole.result.info.flags)
+def _bare(class_name: str) -> str:
+    """`CD8+ cells` and `cd8` are alike."""
+    return re.sub(r"(only|cells?)$", "", re.sub(r"[\s_+]", "", class_name.casefold()))
+
+
+def _has_flag(whole: Arrangement, code: str) -> bool:
+    return any(flag.code == code for flag in whole.result.info.flags)
 
 
 def _undivided_array(whole: Arrangement) -> Iterator[Flag]:
@@ -84,7 +106,7 @@ def _undivided_array(whole: Arrangement) -> Iterator[Flag]:
     tissue = whole.tissue_of(whole.pools[0]) if len(whole.pools) == 1 else whole.outline(merged(np.concatenate(pools)))
     if not len(tissue.vertices):
         return
-    other_tissue = whole.outline(union_of([]) if _is_estimated(whole) else whole.result.unanalysed)
+    other_tissue = whole.outline(union_of([]) if _has_flag(whole, "estimated_area") else whole.result.unanalysed)
     if (cores := count_cores(tissue, other_tissue)) >= _FEWEST_CORES:
         yield Flag(
             code="possible_tma",
@@ -94,16 +116,23 @@ def _undivided_array(whole: Arrangement) -> Iterator[Flag]:
 
 
 def _unknown_area(whole: Arrangement) -> Iterator[Flag]:
-    """Among a few scattered cells, a gap may be glass, or tissue that has none of them."""
-    if not _is_estimated(whole):
+    """Without the image's pixels, a gap among the cells may be glass, or tissue that has none of them."""
+    is_estimated = _has_flag(whole, "estimated_area")
+    is_whole_frame = _has_flag(whole, "drawn_area") and any(pool.names <= _AUTOMATIC_NAMES for pool in whole.pools)
+    if not ((is_estimated or is_whole_frame) and whole.is_cell.any()):
         return
     area = union_of(whole.result.regions.geometry.to_numpy())
-    is_sparse = whole.is_cell.sum() < _SPARSE_PER_MM2 * area.area * whole.pixel_um2 / 1e6
-    if is_sparse and area.area < _LEAST_FILLED * area.convex_hull.area:
+    if is_estimated:
+        is_sparse = whole.is_cell.sum() < _SPARSE_PER_MM2 * area.area * whole.pixel_um2 / 1e6
+        is_unknown = is_sparse and area.area < _LEAST_FILLED * area.convex_hull.area
+    else:
+        occupied = occupied_area(whole.shapes[whole.is_cell], whole.shapes[whole.is_area], whole.pixel_size_um)
+        is_unknown = occupied.area < _LEAST_FILLED * area.area
+    if is_unknown:
         yield Flag(
             code="unknown_area",
-            message="The cells are too few and too patchy to show where the tissue was, so its area is unknown. "
-            "Give the region with --roi.",
+            message="The cells leave wide gaps, which may be glass or tissue, so the area of tissue is unknown. "
+            "Draw the tissue's outline, and give it with --roi.",
         )
 
 
@@ -142,7 +171,7 @@ def of_fragments(
     limits = _UNLIKE_IN_A_SCORE if scores_a_share else _UNLIKE_IN_A_PANEL
     every_fragment = np.arange(1, len(fragments.cells) + 1)
     for code, parts, applies, advice in (
-        ("possible_control", fragments.islands, is_automatic(region), _CONTROL_ADVICE),
+        ("possible_control", fragments.islands, is_automatic(arranged, region), _CONTROL_ADVICE),
         ("unlike_fragments", every_fragment, scores_a_share, _FRAGMENT_ADVICE),
     ):
         for name in names if applies else ():

@@ -129,7 +129,7 @@ def natural_order(name: str) -> list[str | int]:
 
 def pool_cases(images: Sequence[MeasuredImage], failures: Sequence[Failure]) -> list[Case]:
     """Summarise each image, and each case from its images."""
-    names = {name for one in (*images, *failures) for name in one.cases}
+    names = {name for image in images for name in image.cases} | {name for one in failures for name in one.cases}
     cases = {name: Case(name) for name in sorted(names, key=natural_order)}
     for image in images:
         for name in image.cases:

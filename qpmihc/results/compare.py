@@ -19,7 +19,6 @@ MOST_GROUPS = 6
 
 _TAIL = 0.025
 _MOST_PAIRS_FOR_EXACT = 2500
-_MISSING = {"", "na", "n/a", "nan", "null"}
 
 
 class Shift(NamedTuple):
@@ -69,7 +68,7 @@ def _groups(cases: Sequence[Case], key: str) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
     for case in cases:
         given = [metadata_value(own, key) for own in case.metadata]
-        own = {spellings.setdefault(value.casefold(), value) for value in given if value.casefold() not in _MISSING}
+        own = {spellings.setdefault(value.casefold(), value) for value in given if value}
         if len(own) == 1:
             groups.setdefault(own.pop(), []).append(case.name)
     names = sorted(groups, key=natural_order)

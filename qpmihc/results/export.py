@@ -12,7 +12,6 @@ import pandas as pd
 from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
 from qpmihc.core.spreadsheets import write_csv, write_excel
-from qpmihc.inputs.cases import metadata_value
 from qpmihc.results import corrections
 from qpmihc.results.cohort import Case, Doubt, MeasuredImage, name_images, pool_cases
 from qpmihc.results.columns import Column
@@ -50,9 +49,7 @@ def export(result_dir: Path, failures: Sequence[Failure] = (), compare: str | No
     cases = pool_cases(images, failures)
     tables = make_tables(cases, failures)
     measures = main_measures(cases, tables["cases"])
-    keys = (column for column in tables["cases"].columns if column.statistic == "metadata")
-    compared = next((column for column in keys if metadata_value({column.name: "has"}, compare or "")), None)
-    tables["summary"] = summary_table(tables["cases"], measures, compared)
+    tables["summary"] = summary_table(tables["cases"], measures, compare)
     comparison, no_groups = None, None
     if compare and measures:
         try:

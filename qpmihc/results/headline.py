@@ -13,12 +13,12 @@ _MOST_MEASURES = 18
 """For each class of region. A statistic is given for all the classes or for none, and the first always is."""
 _SCORES = {
     "share": "share",
-    "share_low": "95% interval, from",
-    "share_high": "95% interval, to",
+    "share_low": "share, 95% low",
+    "share_high": "share, 95% high",
     "h_score": "H-score",
     "hot_spot_share": "share in the hot spot",
     "hottest_field_share": "share in the hottest field",
-    "density_per_mm2": "a mm²",
+    "density_per_mm2": "cells a mm²",
 }
 _SIDES = ("inside", "outside")
 _NO_OUTCOMES = {"tissue_area_mm2", "cell_count", "share_low", "share_high"}
@@ -37,7 +37,7 @@ class Measure(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"{self.of} {self.what}".strip()
+        return f"{self.of}: {self.what}" if self.of else self.what
 
     @property
     def is_outcome(self) -> bool:
@@ -61,10 +61,12 @@ def main_measures(cases: Sequence[Case], table: Table) -> list[Measure]:
     return measures
 
 
-def summary_table(table: Table, measures: Sequence[Measure], key: Column | None) -> Table:
+def summary_table(table: Table, measures: Sequence[Measure], key: str | None) -> Table:
     """The main measures of each case, after its name and its value for the key that is compared."""
-    wanted = [Column("case"), key, *(measure.column for measure in measures), Column("flags"), Column("withheld")]
-    columns = [column for column in wanted if column and column in table.columns]
+    metadata = (column for column in table.columns if column.statistic == "metadata")
+    keys = [column for column in metadata if key and column.name.casefold() == key.strip().casefold()]
+    wanted = [Column("case"), *keys, *(measure.column for measure in measures), Column("flags"), Column("withheld")]
+    columns = [column for column in wanted if column in table.columns]
     return Table(columns, table.frame.iloc[:, [table.columns.index(column) for column in columns]])
 
 
@@ -90,11 +92,11 @@ def _by_statistic(region_class: str, header: TallyHeader, scores_a_share: bool) 
         yield [Measure(Column(statistic, (region_class, name)), name, what) for statistic, what in _SCORES.items()]
         names = [name]
     elif not header.target_is_area:
-        yield of_each("density_per_mm2", "a mm²")
+        yield of_each("density_per_mm2", "cells a mm²")
         yield of_each("share", "share") if len(names) > 1 else []
         yield of_each("h_score", _SCORES["h_score"])
     if target and header.target_is_area:
-        inside, outside = (of_each("density_per_mm2", f"a mm² {side} {target}", side, target) for side in _SIDES)
+        inside, outside = (of_each("density_per_mm2", f"cells a mm² {side} {target}", side, target) for side in _SIDES)
         yield inside + outside
     if target:
         yield of_each("median_um", f"median µm to {target}", "to", target)

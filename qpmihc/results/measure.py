@@ -75,7 +75,9 @@ def _measure_specimen(arranged: Arrangement, rows: pd.Index, threads: int) -> _M
             tally = composition(pool) | _nearest(arranged, pool, distances, distances.pairs)
             if arranged.target:
                 tally |= _bands(arranged, pool, distances, tally)
-            if tally["tissue_um2",][0] > 0 and (arranged.result.info.scores_a_share or checks.is_automatic(pool)):
+            if tally["tissue_um2",][0] > 0 and (
+                arranged.result.info.scores_a_share or checks.is_automatic(arranged, pool)
+            ):
                 whereabouts, doubts = _whereabouts(arranged, pool)
                 tally |= whereabouts
                 flags += doubts
@@ -134,10 +136,10 @@ def _bands(arranged: Arrangement, region: ArrangedRegion, distances: Distances, 
         rows = rows[~arranged.has[target][rows]]
         signed, from_outline = distances.signed[rows], distances.to[target][rows]
         censored = is_censored(from_outline, distances.border[rows])
-        tally["band_cells", name] = band_counts(signed, edges)
+        tally["band_cells", name] = band_counts(signed, edges).astype(float)
         tally["band_expected", name] = len(rows) * areas / (tissue_um2 or np.inf)
-        tally["band_censored", name] = band_counts(signed[censored], edges)
-        tally["band_outlines", name] = band_counts(from_outline[~np.isnan(from_outline)], edges)
+        tally["band_censored", name] = band_counts(signed[censored], edges).astype(float)
+        tally["band_outlines", name] = band_counts(from_outline[~np.isnan(from_outline)], edges).astype(float)
     return tally
 
 

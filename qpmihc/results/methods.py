@@ -91,7 +91,7 @@ def _shares(cases: Sequence[Case], image: MeasuredImage) -> Iterator[str]:
         yield (
             f"The hottest high-power field is the circle {FIELD_DIAMETER_UM:g} µm across with the highest share of "
             f"{featured_class(names)} cells, among those with at least half the cells of the image's fullest "
-            f"({FEWEST_IN_A_FIELD} at the least; {ENOUGH_IN_A_FIELD} always sufficed)."
+            f"(or {ENOUGH_IN_A_FIELD}, if that is fewer), and never under {FEWEST_IN_A_FIELD}."
         )
 
 
@@ -150,7 +150,7 @@ def _left_out(cases: Sequence[Case]) -> Iterator[str]:
             elif doubt.flag.excludes:
                 names[f"Images flagged {code} were left out"][doubt.image] = None
             elif doubt in case.withheld and case.images:
-                names[f"The values affected by the flag {code} were withheld from some cases"][case.name] = None
+                names[f"The values affected by the flag {code} were withheld"][case.name] = None
     for what, whom in names.items():
         yield f"{what} ({', '.join(whom) if len(whom) <= _MOST_NAMED else f'{len(whom)} in all'})."
 

@@ -17,11 +17,11 @@ from qpmihc.results.store import ImageResult
 def each_specimen(whole: Arrangement) -> Iterator[tuple[NDArray[np.intp], Arrangement]]:
     """For each case or core on an image: the rows of its objects among the image's, and their own arrangement."""
     result = whole.result
-    groups = specimens(result.regions)
-    if len(groups) <= 1:
+    # Even a lone core has neighbours, whose objects may have been imported with its own.
+    if not any(region.label.case for region in whole.regions):
         yield np.arange(len(whole.shapes)), whole
         return
-    drawn = result.regions.geometry.to_numpy()
+    groups, drawn = specimens(result.regions), result.regions.geometry.to_numpy()
     grounds = np.array([union_of(drawn[group]) for group in groups], object)
     area_rows = np.flatnonzero(whole.is_area)
     ground_of, area_of = shapely.STRtree(whole.shapes[area_rows]).query(grounds, "intersects")
@@ -49,7 +49,7 @@ def _specimen(
         objects=objects,
         regions=result.regions.iloc[regions].reset_index(drop=True),
         unanalysed=_within_reach(result.unanalysed, ground),
-        unreadable={kind: union_of(_within_reach(shape, ground) & ground) for kind, shape in result.unreadable.items()},
+        unreadable={kind: union_of(shape & ground) for kind, shape in result.unreadable.items()},
     )
 
 

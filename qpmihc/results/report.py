@@ -1,8 +1,9 @@
 """`report.html`: the main results, any comparison, each case, and the methods. It needs no other file or network."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ _OPEN_CASES = 10
 _PICTURED_IMAGES = 1000
 """Shared out among the cases. Flagged images are always pictured."""
 _FEWEST_PICTURED, _MOST_PICTURED = 1, 6
-_COLUMNS_ON_A_PAGE = 9
+_COLUMNS_ON_A_PAGE, _MAIN_COLUMNS_ON_A_PAGE = 9, 12
 
 
 class _CaseView(NamedTuple):
@@ -59,7 +60,7 @@ def write_report(
         lstrip_blocks=True,
     )
     environment.filters |= {"number": format_number, "percent": _percent, "in_pages": _in_pages}
-    environment.filters |= {"as_measure": _as_measure, "p_value": _p_value}
+    environment.filters |= {"as_measure": _as_measure, "p_value": _p_value, "main_pages": _main_pages}
     environment.globals |= {"frame": charts}
     page = environment.get_template("report.html").stream(
         name=path.absolute().parent.name,
@@ -118,6 +119,17 @@ def _in_pages(columns: Sequence) -> list[Sequence]:
     columns = list(columns)
     size = math.ceil(len(columns) / (math.ceil(len(columns) / _COLUMNS_ON_A_PAGE) or 1)) or 1
     return [columns[start : start + size] for start in range(0, len(columns), size)]
+
+
+def _main_pages(measures: Iterable[Measure]) -> list[list[list[Measure]]]:
+    """The main measures in tables that fit across a page, each with the classes of a statistic side by side."""
+    pages: list[list[list[Measure]]] = []
+    for _, alike in groupby(measures, key=lambda measure: measure.what):
+        for group in _in_pages(list(alike)):
+            if not pages or sum(map(len, pages[-1])) + len(group) > _MAIN_COLUMNS_ON_A_PAGE:
+                pages.append([])
+            pages[-1].append(list(group))
+    return pages
 
 
 def _percent(share: float) -> str:

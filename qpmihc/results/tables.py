@@ -16,6 +16,7 @@ TABLES = ("summary", "comparisons", "cases", "images", "regions", *LONG_TABLES, 
 
 _ALWAYS_WRITTEN = ("distances", "bands")
 _ONLY_IN_LONG_TABLES = ("object_count", "measured_count", "target_area_share", "lower_quartile_um", "upper_quartile_um")
+_MOST_REASONS = 3
 _WideRow = dict[Column, object]
 
 
@@ -50,12 +51,20 @@ def _case_row(case: Case) -> _WideRow:
         "failed_images": "; ".join(failure.image for failure in case.failures if not failure.skipped),
         "skipped_images": "; ".join(failure.image for failure in case.failures if failure.skipped),
         "flags": _joined(doubt.flag.code for doubt in case.doubts),
-        "withheld": " ".join(map(str, case.withheld)),
+        "withheld": _reasons(case),
         "accepted": _joined(doubt.flag.code for doubt in case.doubts if doubt.is_accepted),
         **_provenance(case.images),
     }
     measured = _measurements(case.summaries, case.images[0].header, everything=True) if case.images else {}
     return _labels(row, case.metadata) | measured
+
+
+def _reasons(case: Case) -> str:
+    """The first few reasons, which is as much as a spreadsheet's cell can show."""
+    reasons = [str(doubt) for doubt in case.withheld[:_MOST_REASONS]]
+    if more := case.withheld[_MOST_REASONS:]:
+        reasons.append(f"The report has {len(more)} more: {_joined(doubt.flag.code for doubt in more)}.")
+    return " ".join(reasons)
 
 
 def _image_row(image: MeasuredImage) -> _WideRow:

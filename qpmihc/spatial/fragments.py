@@ -64,12 +64,12 @@ class TissueMap:
         count, labels, _, centres = cv2.connectedComponentsWithStats(joined)
         sizes = np.bincount(labels[self.mask], minlength=count)[1:]
         order = np.argsort(-sizes, kind="stable")
-        fragment_at = np.append(-1, np.argsort(order))[labels]
+        fragment_at = np.append(-1, np.argsort(order))[np.asarray(labels, np.intp)]
         cells = np.bincount(fragment_at[pixels], minlength=len(order))
         column, row = centres[1:][order].T
         return Fragments(
             of_cell=fragment_at[pixels],
-            areas_um2=sizes[order] * self._pixel_um2,
+            areas_um2=sizes[order].astype(float) * self._pixel_um2,
             centres=self.grid.centres(row, column),
             cells=cells,
             islands=self._islands(np.where(occupied, fragment_at, -1), cells),

@@ -36,7 +36,7 @@ def with_margin(result: ImageResult, outlines: Shapes, name: str, width_um: floa
         metadata = {key: value for key, value in (own["metadata"].iloc[0] or {}).items() if key in (CASE_ID, CORE)}
         cases = tuple(filter(None, [metadata.get(CASE_ID)]))
         tumour = shapely.MultiPolygon(list(pieces))
-        if len(groups) > 1:
+        if cases or len(groups) > 1:
             tumour = union_of(pieces[shapely.area(shapely.intersection(pieces, union_of(own.geometry.to_numpy()))) > 0])
         if tumour.is_empty:
             flags.append(Flag(code="no_margin", message=f"No {name} is drawn, so there is no margin.", cases=cases))

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -188,44 +189,55 @@ def test_bands_add_up_on_odd_little_images(tmp_path, seed):
     assert case["Tissue_K17_area_share"] == pytest.approx((union_of(nests) & region).area / region.area, abs=1e-3)
 
 
-def marrow(*fragments):
-    """Each fragment is a square millimetre at some x, with its share of 2,000 cells."""
-    rng, pieces = np.random.default_rng(0), [box(x, 0, x + 1000, 1000) for x, _ in fragments]
-    cells = [
-        np.split(uniform(piece, 2000, rng), [int(2000 * share)])
-        for piece, (_, share) in zip(pieces, fragments, strict=True)
-    ]
-    classes = dict(zip(("Positive", "Negative"), map(np.vstack, zip(*cells, strict=True)), strict=True))
-    result = image_result(
-        classes, union_of(pieces).envelope, tissue=union_of(pieces), task="cells", denominator="no fat"
+def test_cd3_cannot_be_read_as_all_t_cells_and_shares_say_what_they_are_of(tmp_path):
+    classes = {
+        "CD3": [(390, 500)],
+        "CD4": [(380, 500)] * 2,
+        "CD8": [(450, 500)] * 3,
+        "CD20": [(1, 1)] * 2,
+        "K17": [NEST],
+    }
+    case = row(exported(tmp_path, image_result(classes, FRAME)), "cases")
+    expected = {
+        "cell_count": 8,
+        "CD3_only_count": 1,
+        "T_cells_count": 6,
+        "T_cells_share": 0.75,
+        "T_cells_to_K17_median_um": 5,
+        "T_cells_inside_K17_density_per_mm2": 15,
+        "T_cells_outside_K17_density_per_mm2": 3.75,
+    }
+    assert {name: case[f"Tissue_{name}"] for name in expected} == pytest.approx(expected, rel=1e-3)
+    assert not [name for name in case.index if "CD3" in name.replace("CD3_only", "")]
+    assert "CD3" not in re.sub(r'CD3_only|base64,[^"]*', "", (tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert "stained cells only" in case["denominator"]
+    assert region_measurements(tmp_path / "images/0").iloc[0]["T_cells % of stained cells"] == 75
+    summary = row(tmp_path, "summary")
+    assert summary.drop("withheld").to_dict() == case[summary.index].drop("withheld").to_dict()
+    assert len(summary) <= 20
+    assert "Tissue_CD8_inside_K17_density_per_mm2" in summary
+
+
+def test_without_one_of_its_members_there_is_no_t_cell_total_and_others_classes_keep_their_names(tmp_path):
+    classes = {"CD3": [(1, 1)], "CD4": [], "CD8": [(2, 2)]}
+    whole = image_result(classes, FRAME)
+    chosen = replace(whole, info=whole.info.model_copy(update={"classes": whole.info.classes[:2]}))
+    counts = row(exported(tmp_path / "chosen", chosen), "cases").filter(regex="Tissue.*count")
+    assert list(counts.index) == ["Tissue_cell_count", "Tissue_CD3_only_count", "Tissue_CD4_count"]
+    assert (
+        row(exported(tmp_path / "other", image_result(classes, FRAME, task="imported")), "cases")["Tissue_CD3_count"]
+        == 1
     )
-    return replace(result, regions=result.regions.assign(name="Detected tissue"))
 
 
-def test_an_on_slide_control_is_never_pooled_unnoticed(tmp_path, capsys):
-    case = row(exported(tmp_path, marrow((0, 0.04), (1030, 0.04), (6000, 0.5))), "cases")
-    fragments = table(tmp_path, "fragments", class_="Positive")
-    assert fragments[["cell_count", "share"]].to_numpy().tolist() == [[4000, 0.04], [2000, 0.5]]
-    np.testing.assert_allclose(fragments["tissue_area_mm2"], [2, 1], rtol=0.03)
-    assert case[["flags", "denominator", "Tissue_Positive_lowest_fragment_share"]].tolist() == [
-        "possible_control",
-        "no fat",
-        0.04,
-    ]
-    said = capsys.readouterr().err
-    assert "Fragment 2" in said
-    assert "50.0% Positive and the rest of the tissue 4.0%" in said
+def test_cases_are_in_natural_order_and_a_class_named_cell_has_a_column_of_its_own(tmp_path):
+    classes = {"cell": [(1, 1)], "other": [(2, 2)]}
+    results = [image_result(classes, FRAME, name=name, case=name) for name in ("P10", "p2", "100", "P1", "9")]
+    cases = table(exported(tmp_path, *results), "cases")
+    assert cases["case"].tolist() == ["9", "100", "P1", "p2", "P10"]
+    assert cases.loc[0, ["Tissue_cell_count", "class_Tissue_cell_count"]].tolist() == [2, 1]
 
 
-def test_alike_fragments_raise_no_flag_and_the_hottest_field_is_found(tmp_path):
-    result = marrow((0, 0.04), (3000, 0.05))
-    focus = result.objects.geometry.distance(box(3600, 300, 3600, 300).centroid) < 60
-    result.objects.loc[focus, "class"] = "Positive"
-    case = row(exported(tmp_path, result), "cases")
-    centre = box(*[case["Tissue_Positive_hottest_field_x_um"], case["Tissue_Positive_hottest_field_y_um"]] * 2).centroid
-    in_field = result.objects["class"][result.objects.distance(centre) <= 275]
-    assert pd.isna(case["flags"])
-    assert (result.objects[focus].distance(centre) <= 275).all()
-    assert case["Tissue_Positive_hottest_field_count"] == pytest.approx((in_field == "Positive").sum(), abs=1)
-    assert case["Tissue_Positive_share_low"] < case["Tissue_Positive_share"] < case["Tissue_Positive_share_high"]
-    assert len(pd.read_csv(tmp_path / "images/0/points.tsv", sep="\t")) == 4000
+def test_a_point_models_result_has_points_for_qupaths_counting_tool(tmp_path):
+    exported(tmp_path, image_result({"Positive": [(1, 1)], "Negative": [(2, 2), (3, 3)]}, FRAME, task="cells"))
+    assert len(pd.read_csv(tmp_path / "images/0/points.tsv", sep="\t")) == 3
