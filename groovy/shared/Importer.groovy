@@ -2,6 +2,7 @@ import com.google.gson.Gson
 import groovy.transform.CompileStatic
 import org.locationtech.jts.geom.Geometry
 import org.locationtech.jts.io.WKBReader
+import qupath.lib.common.ColorTools
 import qupath.lib.images.ImageData
 import qupath.lib.measurements.MeasurementList
 import qupath.lib.measurements.MeasurementListFactory
@@ -23,6 +24,7 @@ import java.nio.ByteBuffer
 @CompileStatic
 class Importer {
     static final int FORMAT = 2, NO_SHAPE = 0, POINT = 1, RING = 2, PARENT_AT = 48, COLOR_AT = 52, FIXED_BYTES = 56
+    static final int NEAR_COLOR = 80
 
     static class Description {
         int format, objectCount, removeCount
@@ -41,6 +43,7 @@ class Importer {
     static class NamedColor {
         String name
         int color
+        Integer stain
     }
 
     static class Batch {
@@ -63,9 +66,21 @@ class Importer {
         about = new Gson().fromJson(new File(folder, 'parcel.json').getText('UTF-8'), Description)
         if (about.format != FORMAT)
             throw new IOException("These objects are in format ${about.format}. Run qpmihc install-scripts again.")
-        classes = about.classes.collect { PathClass.fromString(it.name, it.color) }
+        classes = about.classes.collect { visibleClass(it) }
         geometryROI.setAccessible(true)
         polygonROI.setAccessible(true)
+    }
+
+    private static PathClass visibleClass(NamedColor wanted) {
+        PathClass known = PathClass.fromString(wanted.name, wanted.color)
+        if (wanted.stain != null && distance(known.getColor(), wanted.stain) < NEAR_COLOR)
+            known.setColor(wanted.color)
+        return known
+    }
+
+    private static double distance(int one, int other) {
+        double red = ColorTools.red(one) - ColorTools.red(other), green = ColorTools.green(one) - ColorTools.green(other)
+        Math.hypot(Math.hypot(red, green), (double) (ColorTools.blue(one) - ColorTools.blue(other)))
     }
 
     /** The classes to add to a project's list. An empty list stands for QuPath's usual ones, which must not be lost. */

@@ -1,6 +1,3 @@
-import com.google.gson.Gson
-import com.google.gson.GsonBuilder
-import com.google.gson.ToNumberPolicy
 import qupath.lib.images.servers.ImageServerBuilder
 import qupath.lib.io.GsonTools
 import qupath.lib.io.PathIO
@@ -11,61 +8,58 @@ import qupath.lib.scripting.QP
 import java.awt.RenderingHints
 import java.awt.image.BufferedImage
 import java.nio.ByteBuffer
-import java.util.concurrent.Callable
-import java.util.concurrent.FutureTask
-import java.util.concurrent.LinkedBlockingQueue
 import java.util.concurrent.TimeUnit
 
 /**
- * Starts Python and answers its requests, one JSON line each (see qpmihc/qupath_link/link.py).
- * Python decides what happens. This class only does what needs QuPath.
+ * One action: Python decides what happens, and this class answers its calls (see qpmihc/qupath_link/link.py).
+ * It only does what needs QuPath.
  */
 class Session {
-    static final int CANCELLED = 3
-    static final String BATCH_CANCELLED = 'qpmihc.cancelled'
-    static final List<String> REQUESTS = ['state', 'snapshot', 'server', 'pixels', 'deliver', 'ask', 'tell', 'fail']
+    static final String BATCH_CANCELLED = 'qpmihc.cancelled', OUR_IDS = '71706d69-'
+    static final List<String> REQUESTS = ['state', 'snapshot', 'server', 'pixels', 'deliver', 'ask']
 
-    final Gson gson = new GsonBuilder().setObjectToNumberStrategy(ToNumberPolicy.LONG_OR_DOUBLE).serializeNulls().create()
-    final project = QP.getProject()
-    final current = QP.getCurrentImageData()
     final Map<Long, Object> open = [:], servers = [:]
     final Set<Long> changed = Collections.synchronizedSet(new HashSet<Long>())
     final List<Closure> cleanUps = []
-    final FutureTask<Class> importerClass = new FutureTask({ Session.classLoader.loadClass('Importer') } as Callable)
-    Script script
-    def window, failure
+    def python, window, project, current
+    List args = []
+    int batchIndex = 0, batchSize = 1
+    boolean batchSaves = false
+    Closure say = {}
 
-    static void run(Script script, String python, String action) {
-        def session = new Session(script: script)
-        if (session.variable('qupath.script.batchIndex', 0) == 0)
+    /** What a script calls. A workflow's step gives `args`, which take the place of the dialog. */
+    static void run(Script script, String pythonPath, String action, List args = null) {
+        def variable = { name, otherwise -> script.binding.hasVariable(name) ? script.binding.getVariable(name) : otherwise }
+        def gui = gui(), session = new Session(
+                python: gui == null ? new Python(pythonPath) : Python.of(gui, pythonPath),
+                project: QP.getProject(), current: QP.getCurrentImageData(), say: { script.println(it) },
+                args: (args ?: variable('args', null) ?: []) as List,
+                batchIndex: variable('qupath.script.batchIndex', 0), batchSize: variable('qupath.script.batchSize', 1),
+                batchSaves: variable('qupath.script.batchSave', false))
+        if (session.batchIndex == 0)
             System.clearProperty(BATCH_CANCELLED)
+        if (Boolean.getBoolean(BATCH_CANCELLED))
+            return
+        session.window = gui == null ? null : Session.classLoader.loadClass('Dialogs').newInstance(gui)
         try {
-            if (Boolean.getBoolean(BATCH_CANCELLED))
-                throw new InterruptedException()
-            if (gui() != null)
-                session.openWindow()
-            session.converse(python, action)
-        } catch (InterruptedException ignored) {
-            System.setProperty(BATCH_CANCELLED, 'true')
-            throw session.report('Cancelled.', false)
-        } catch (Exception | OutOfMemoryError error) {
-            throw session.report(explain(error), true)
+            session.end(session.carryOut(action))
         } finally {
-            session.cleanUps.reverse()*.call()
+            gui == null ? session.python.stop() : session.window.close()
         }
     }
 
-    static String explain(Throwable error) {
-        error instanceof OutOfMemoryError ? 'QuPath ran out of memory. Give it more under Edit > Preferences.' :
-                error.message ?: error.toString()
-    }
-
-    Exception report(String message, boolean show) {
-        if (gui() == null)  // QuPath's batch mode logs an error and then exits as if all were well
+    private void end(Map done) {
+        def failures = done.outcome?.failures
+        if (done.cancelled)
+            System.setProperty(BATCH_CANCELLED, 'true')
+        if (done.cancelled || done.outcome?.text)
+            say(done.cancelled ? 'qpmihc: Cancelled.' : done.outcome.text)
+        if (done.outcome?.text)
+            window?.tell(done.outcome)
+        if (window == null && (done.cancelled || failures))  // QuPath's batch mode would exit as if all were well
             Runtime.runtime.addShutdownHook(new Thread({ Runtime.runtime.halt(1) }))
-        else if (show)
-            window?.tell(message, true)
-        return new RuntimeException("qpmihc: ${message}")
+        if (failures)
+            throw new RuntimeException("qpmihc: ${failures.join('\n')}").tap { stackTrace = [] }
     }
 
     static gui() {
@@ -76,54 +70,53 @@ class Session {
         }
     }
 
-    void openWindow() {
-        window = getClass().classLoader.loadClass('Dialogs').newInstance(gui())
-        cleanUps << { window.close() }
+    /** Returns `cancelled` or an `outcome`; or neither, where more of a batch is to come. */
+    Map carryOut(String action) {
+        try {
+            while (!python.turn.tryLock(100, TimeUnit.MILLISECONDS))
+                stopIfCancelled()
+            cleanUps << { python.turn.unlock() }
+            return converse(action)
+        } catch (InterruptedException ignored) {
+            return [cancelled: true]
+        } catch (Exception | OutOfMemoryError error) {
+            return [outcome: [failures: [explain(error)], text: explain(error), panel: [:]]]
+        } finally {
+            cleanUps.reverse()*.call()
+        }
     }
 
-    void converse(String python, String action) {
-        if (!new File(python).isFile())
-            throw new IOException("Python is no longer at ${python}. Run qpmihc install-scripts again.")
+    private void stopIfCancelled() {
+        if (window?.cancelled)
+            throw new InterruptedException()
+    }
+
+    static String explain(Throwable error) {
+        error instanceof OutOfMemoryError ? 'QuPath ran out of memory. Give it more under Edit > Preferences.' :
+                error.message ?: error.toString()
+    }
+
+    private Map converse(String action) {
         def scratch = File.createTempDir('qpmihc-', '')
         cleanUps << { scratch.deleteDir() }
-        def builder = new ProcessBuilder(python, '-P', '-X', 'utf8', '-m', 'qpmihc.qupath_link', action, scratch.path)
-        // QuPath's launcher points these at its own libraries.
-        builder.environment().keySet().removeAll(['LD_LIBRARY_PATH', 'DYLD_LIBRARY_PATH', '_JPACKAGE_LAUNCHER'])
-        def process = builder.start()
-        cleanUps << {
-            (process.descendants().toList() + process.toHandle())*.destroyForcibly()
-            process.onExit().join()
-        }
-        Thread.startDaemon { importerClass.run() }  // it compiles while Python works
-        def lines = new LinkedBlockingQueue<List>(), recent = []
-        [request: process.inputStream, message: process.errorStream].each { kind, stream ->
-            Thread.startDaemon {
-                try {
-                    stream.eachLine('UTF-8') { lines << [kind, it] }
-                } catch (IOException ignored) {  // the process was ended
-                } finally {
-                    lines << ['end', null]
+        Map call = null
+        try {
+            python.start()
+            python.send(action: action, scratch: scratch.path)
+            while ((call = python.poll())?.get('call') != 'done') {
+                stopIfCancelled()
+                if (call?.get('call') == 'say') {
+                    say(call.text)
+                    window?.show(call.text)
+                } else if (call != null) {
+                    python.send(answer(call))
                 }
             }
+            return call
+        } finally {
+            if (call?.get('call') != 'done')  // it is in the middle of something
+                python.stop()
         }
-        def replies = new PrintStream(process.outputStream, true, 'UTF-8')
-        for (int streams = 2; streams > 0;) {
-            def (kind, line) = lines.poll(200, TimeUnit.MILLISECONDS) ?: []
-            if (window?.cancelled)
-                throw new InterruptedException()
-            if (kind == 'request')
-                replies.println(gson.toJson(answer(gson.fromJson(line, Map))))
-            if (kind == 'message') {
-                recent = (recent << line).takeRight(8)
-                script.println(line)
-                window?.show(line)
-            }
-            streams -= kind == 'end' ? 1 : 0
-        }
-        if (process.waitFor() == CANCELLED)
-            throw new InterruptedException()
-        if (process.exitValue() != 0)
-            throw new IOException(failure ?: "Python stopped with status ${process.exitValue()}.\n${recent.join('\n')}")
     }
 
     Map answer(Map request) {
@@ -135,10 +128,6 @@ class Session {
         } catch (Exception | OutOfMemoryError error) {
             return [error: explain(error)]
         }
-    }
-
-    def variable(String name, otherwise) {
-        script.binding.hasVariable(name) ? script.binding.getVariable(name) : otherwise
     }
 
     def entry(long id) {
@@ -164,19 +153,27 @@ class Session {
         }
         if (numberOf(current) == 0)
             images << describe(0, current.getServer().getMetadata().getName(), [:], null)
-        [pid       : ProcessHandle.current().pid(),
-         project   : inProject ? project.getPath().toAbsolutePath().toString() : null,
+        [project   : inProject ? project.getPath().toAbsolutePath().toString() : null,
          projectUri: project?.getPreviousURI()?.toString(),
          images    : images,
          current   : numberOf(current),
          open      : open.keySet().toList(),
-         selected  : current?.getHierarchy()?.getSelectionModel()?.getSelectedObjects()
-                 ?.findAll { it.isAnnotation() || it.isTMACore() }?.collect { it.getID().toString() } ?: [],
+         selected  : selectedRegions(current)*.getID()*.toString(),
+         view      : window?.view(),
+         imageType : current?.getImageType()?.name(),
          gui       : window != null,
-         args      : variable('args', null) ?: [],
-         batchIndex: variable('qupath.script.batchIndex', 0),
-         batchSize : variable('qupath.script.batchSize', 1),
-         batchSaves: variable('qupath.script.batchSave', false)]
+         args      : args*.toString(),
+         batchIndex: batchIndex,
+         batchSize : batchSize,
+         batchSaves: batchSaves]
+    }
+
+    /** A selected set of points, a correction's helper or one of our own annotations is no wish to analyse it. */
+    static List selectedRegions(imageData) {
+        (imageData?.getHierarchy()?.getSelectionModel()?.getSelectedObjects() ?: []).toList().findAll {
+            (it.isAnnotation() || it.isTMACore()) && it.getROI().isArea() && !it.getID().toString().startsWith(OUR_IDS) &&
+                    !(it.getPathClass()?.getName()?.toLowerCase() in ['ignore*', 'reviewed*'])
+        }
     }
 
     Map describe(long id, String name, Map metadata, saved) {
@@ -228,13 +225,13 @@ class Session {
     boolean deliver(Map request) {
         if (request.entry in changed)
             return false
-        def importer = importerClass.get().newInstance(request.path)
+        def importer = python.importer.get().newInstance(request.path)
         if (open[request.entry] != null) {
             importer.apply(open[request.entry])
         } else {
             def closed = entry(request.entry), file = closed.getEntryPath().resolve('data.qpdata').toFile()
             if (closed in window?.viewedImages()?.collect { project.getEntry(it) })
-                throw new IOException("${closed.getImageName()} was opened meanwhile. Run the script again.")
+                throw new IOException("${closed.getImageName()} was opened meanwhile. Try again.")
             def imageData = closed.readImageData()
             try {
                 importer.apply(imageData)
@@ -253,14 +250,6 @@ class Session {
     }
 
     Map ask(Map request) {
-        window.ask(request.title, request.fields)
-    }
-
-    void tell(Map request) {
-        window?.tell(request.text, false)
-    }
-
-    void fail(Map request) {
-        failure = request.text
+        window.ask(request.title, request.questions)
     }
 }

@@ -9,18 +9,18 @@ from qpmihc.core.progress import say
 
 Target = Annotated[
     Path | None,
-    Argument(
-        metavar="[PROJECT_OR_DIR]", help="A QuPath project or a scripts folder. By default, QuPath's user folder."
-    ),
+    Argument(metavar="[PROJECT_OR_DIR]", help="A QuPath project or a folder, to get only the scripts."),
 ]
 
 
 def command(target: Target = None) -> None:
-    """Add qpmihc's scripts to QuPath's Automate menu."""
-    from qpmihc.qupath_link.install import install_scripts, scripts_folders
+    """Add qpmihc's menu, panel and scripts to QuPath."""
+    from qpmihc.qupath_link.install import install_for_user, install_scripts, scripts_folder
 
-    for folder in scripts_folders(target):
-        say(f"Wrote {len(scripts := install_scripts(folder))} scripts to {scripts[0].parent}.")
-    say("In QuPath they are under Automate > User scripts, or Project scripts for a project's.")
     if target is None:
-        say("If they are not, set the QuPath user directory, under Edit > Preferences, to the folder above `scripts`.")
+        install_for_user()
+        say("Start QuPath anew. The qpmihc tab is beside the Annotations tab, and the menu under Extensions.")
+    else:
+        scripts = install_scripts(scripts_folder(target))
+        say(f"Wrote {len(scripts)} scripts to {scripts[0].parent}.")
+        say("In QuPath they are under Automate > Project scripts, or User scripts.")

@@ -18,6 +18,8 @@ class ObjectClass(BaseModel, frozen=True):
     kind: Literal["cells", "areas"] = "cells"
     """Cells are counted. Areas, such as tumour nests, have an area and no count."""
     color: str = Field(pattern="^#[0-9a-f]{6}$")
+    stain_color: str | None = None
+    """Where `color` was chosen to stand out on the class's chromogen, that one's."""
 
 
 def t_cell_classes(classes: Sequence[ObjectClass]) -> tuple[str, ...]:

@@ -1,36 +1,74 @@
-"""What the Groovy scripts start: `python -m qpmihc.qupath_link ACTION SCRATCH_FOLDER`."""
+"""The Python that QuPath starts, and keeps while its window is open: `python -m qpmihc.qupath_link QUPATH_PID`."""
 
 import os
 import sys
 import threading
+import traceback
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from qpmihc.core.errors import InputError
-from qpmihc.qupath_link.actions import ACTIONS
-from qpmihc.qupath_link.forms import Cancelled
-from qpmihc.qupath_link.link import Link
+from qpmihc.core.errors import InputError, explain_os_error
+from qpmihc.core.progress import say
+from qpmihc.qupath_link import actions, carry, learning, panel
+from qpmihc.qupath_link.link import Batch, Link, Pipes
+from qpmihc.qupath_link.outcome import Outcome, joined
+from qpmihc.qupath_link.questions import Cancelled
+from qpmihc.qupath_link.wording import in_qupaths_words
 
-_CANCELLED = 3
+ACTIONS = {
+    "run": actions.run_model,
+    "measure": actions.measure_distances,
+    "import": actions.import_results,
+    "export": actions.export_tables,
+    "train": learning.train_model,
+    "learn": learning.learn_from_reviewed,
+    "evaluate": learning.evaluate_model,
+    "carry": carry.carry_annotations,
+    "describe": panel.describe,
+    "warm up": panel.warm_up,
+    "app": panel.serve_snapshots,
+}
 
 
-def main() -> int:
-    action, scratch = sys.argv[1:]
+def main() -> None:
     # Whatever a library prints must not be taken for a request.
-    requests = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
+    pipes = Pipes(os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8"), sys.stdin)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    link = Link(requests, sys.stdin, Path(scratch))
-    threading.Thread(target=_end_with, args=[link.state.pid], daemon=True).start()
+    sys.stderr = pipes
+    threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
+    batch = Batch()
+    while order := pipes.receive():
+        link = Link(pipes, Path(order["scratch"]), batch)
+        if link.state.batch_index == 0:
+            batch = link.batch = Batch()
+        pipes.has_window = link.state.gui
+        pipes.send("done", **_carry_out(order["action"], link))
+
+
+def _carry_out(action: str, link: Link) -> dict[str, Any]:
+    """In the window, "Run for project" tells of all its images at once, after the last."""
     try:
-        ACTIONS[action](link)
+        outcome = ACTIONS[action](link)
     except Cancelled:
-        return _CANCELLED
-    except (InputError, OSError) as error:
-        link.call("fail", text=str(error))
-        return 2
-    return 0
+        return {"cancelled": True}
+    except InputError as error:
+        outcome = Outcome(failures=[str(error)])
+    except OSError as error:
+        outcome = Outcome(failures=[explain_os_error(error)])
+    except Exception as error:
+        say(traceback.format_exc())
+        outcome = Outcome(failures=[f"qpmihc met an error of its own ({type(error).__name__}: {error})."])
+    if link.state.gui:
+        link.batch.outcomes.append(outcome)
+        if not link.state.is_last:
+            return {}
+        outcome = joined(link.batch.outcomes)
+    outcome = outcome.reworded(lambda text: in_qupaths_words(text, link.state.gui))
+    return {"outcome": asdict(outcome) | {"text": outcome.text}}
 
 
 def _end_with(pid: int) -> None:
@@ -40,4 +78,4 @@ def _end_with(pid: int) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -10,13 +10,14 @@ from qpmihc.inputs.images import ImageInput
 from qpmihc.qupath.cache import file_state
 from qpmihc.qupath.project import open_project
 from qpmihc.qupath_link.delivery import read_data
-from qpmihc.qupath_link.forms import Field, choose
 from qpmihc.qupath_link.link import Link
+from qpmihc.qupath_link.outcome import Outcome
 from qpmihc.qupath_link.parcel import Parcel
+from qpmihc.qupath_link.questions import Question, choose
 from qpmihc.qupath_link.write_back import Writer
 
 
-def carry_annotations(link: Link) -> None:
+def carry_annotations(link: Link) -> Outcome:
     """The script: from another image of the project to the open one."""
     (target,) = link.images(only_current=True)
     others = {image.key: image for image in link.images() if image.key != target.key}
@@ -26,18 +27,12 @@ def carry_annotations(link: Link) -> None:
         )
     if link.state.batch_size > 1:
         raise InputError("Each image has its own neighbour, so run this script on one image at a time.")
-    fields = [
-        Field(
-            "from",
-            "Take them from",
-            {key: image.label for key, image in others.items()},
-            not link.state.gui,
-            required=True,
-        ),
-        Field("control-points", "Control points", {"": "None: align automatically", "Landmark": "Landmark"}, True),
+    labels = {key: image.label for key, image in others.items()}
+    questions = [
+        Question("from", "Take them from", labels, editable=not link.state.gui, required=True),
+        Question("control-points", "Control points", {"": "None: align automatically", "Landmark": "Landmark"}),
     ]
-    folder = target.project.parent / "qpmihc" / "registration"
-    chosen = choose(link, "Carry annotations", fields, folder / "choices.json")
+    folder, chosen = link.home / "registration", choose(link, "Carry annotations", questions)
     sources = [image for image in others.values() if chosen["from"] in (image.key, image.name)]
     if len(sources) != 1:
         raise InputError(
@@ -47,9 +42,11 @@ def carry_annotations(link: Link) -> None:
     images = link.as_it_stands(target), link.as_it_stands(sources[0])
     carried, unmatched = register_images(*images, out, chosen["control-points"] or None, warp=False)
     parcel = link.deliver(target, lambda current: _parcel(carried, current))
-    say(outcome := _outcome(carried, parcel, target))
+    assert parcel is not None
     doubts = [held_back(unmatched, out)] if len(unmatched) else []
-    link.call("tell", text="\n".join([outcome, *doubts, f"Check them by eye, and look at {out / OVERLAY_NAME}."]))
+    return Outcome(
+        [_outcome(carried, parcel, target), *doubts, f"Check them by eye, and look at {out / OVERLAY_NAME}."]
+    )
 
 
 def write_carried(carried: Objects, target: ImageInput) -> None:

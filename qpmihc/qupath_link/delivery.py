@@ -1,6 +1,6 @@
 """What must change among an image's objects in QuPath for them to show a result."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,33 +12,35 @@ import shapely
 from qpmihc.core.geometry import Geometry, polygons_of, union_of
 from qpmihc.core.objects import Objects, concat_objects, make_objects, measurement_names, reproducible_ids
 from qpmihc.core.regions import is_ignored, is_ours, on_plane
+from qpmihc.core.units import PixelSize
 from qpmihc.qupath.edits import KIND, MODEL_CLASS, as_edits, cores, no_edits
-from qpmihc.qupath.ids import among, looked_up
+from qpmihc.qupath.ids import among, looked_up, rows_of
 from qpmihc.qupath.ledger import file_ledger, find_differences, read_ledger, users_dots
 from qpmihc.qupath.parents import is_area, parent_ids, places
 from qpmihc.qupath.project import Entry
 from qpmihc.qupath.qpdata import STAND_IN_PREFIX, ImageData, read_qpdata
-from qpmihc.qupath_link.nests import in_pieces
 from qpmihc.qupath_link.parcel import REGION_PREFIX, Parcel
 from qpmihc.results import corrections
 from qpmihc.results.band_shapes import BAND_CLASS, band_objects
 from qpmihc.results.distances import OUR_MEASUREMENTS
 from qpmihc.results.export import region_measurements
 from qpmihc.results.measure import measure
-from qpmihc.results.store import ImageResult, read_image
+from qpmihc.results.store import ImageResult, read_image, read_regions
 
 UNREADABLE, _UNREADABLE_COLOR = "Unreadable*", "#ff6d00"
+MOST_VERTICES = 50_000
+"""A nest with more is cut into pieces with no more."""
 
 
 def read_data(entry: Entry) -> ImageData:
     return read_qpdata(entry.data_path) if entry.is_saved() else ImageData(make_objects(), {}, {})
 
 
-def make_parcel(folder: Path, entry: Entry, bands: bool = False, selected: Collection[str] = ()) -> Parcel:
-    """Replace qpmihc's objects in the result's regions, or in the `selected` ones. The corrections stay."""
+def make_parcel(folder: Path, entry: Entry, bands: bool = False) -> Parcel:
+    """Replace qpmihc's objects in the result's regions. The corrections stay."""
     data, result = read_data(entry), read_image(folder)
     if result.info.is_imported:
-        return _Delivery(folder, result, data.objects, bands, selected).of_measurements()
+        return _Delivery(folder, result, data.objects, bands).of_measurements()
     ledger = read_ledger(data, entry.data_path)
     corrections.take_in(folder, find_differences(data, ledger))
     found, edits, others = result.objects, corrections.stored(folder), make_objects()
@@ -49,8 +51,33 @@ def make_parcel(folder: Path, entry: Entry, bands: bool = False, selected: Colle
         others, settled = corrected.of_other_classes, corrected.settled
     shown = concat_objects([result.objects, others])
     shown[MODEL_CLASS] = looked_up(shown["id"], found["id"], found["class"])
-    parcel, records = _Delivery(folder, result, data.objects, bands, selected).of_objects(shown, ledger, edits, settled)
-    return replace(parcel, ledger=file_ledger(records, data))
+    parcel, records = _Delivery(folder, result, data.objects, bands).of_objects(shown, ledger, edits, settled)
+    stains = {one.name: one.stain_color for one in result.info.classes if one.stain_color}
+    return replace(parcel, ledger=file_ledger(records, data), stain_colors=stains)
+
+
+def shows_measurements(folder: Path, entry: Entry) -> bool:
+    """Whether the annotations have the result's numbers already. No detection is read."""
+    annotations = entry.annotations()
+    wanted = _Delivery(folder, read_regions(folder), annotations, False).regions
+    rows = rows_of(wanted["id"], annotations["id"])
+    names = sorted({name for own in (wanted, annotations) for name in own if name.startswith(REGION_PREFIX)})
+    if (rows < 0).any():
+        return False
+    now, due = (pd.DataFrame(own).reindex(columns=names).to_numpy(float) for own in (annotations.iloc[rows], wanted))
+    return np.allclose(now, due, rtol=1e-6, equal_nan=True)
+
+
+def measurements_parcel(folder: Path, entry: Entry) -> Parcel | None:
+    """The numbers of the annotations and the cells, as corrected. None if QuPath shows other objects, or none."""
+    present, result = read_data(entry).objects, read_image(folder)
+    result = measure(replace(result, objects=corrections.corrected(folder, result.objects)))
+    counted = result.objects[~is_area(result.objects, result.info.classes)]
+    if not among(counted["id"], pd.concat([present["id"], users_dots(present)["id"]])).all():
+        return None
+    delivery = _Delivery(folder, result, present, False)
+    regions = delivery.regions[among(delivery.regions["id"], present["id"])]
+    return Parcel(len(present), measure=[regions, delivery.distances()])
 
 
 @dataclass(frozen=True)
@@ -59,7 +86,6 @@ class _Delivery:
     result: ImageResult
     present: Objects
     with_bands: bool
-    selected: Collection[str]
 
     def of_objects(
         self, shown: Objects, ledger: Objects | None, edits: Objects, settled: Objects
@@ -73,7 +99,6 @@ class _Delivery:
         staying = self.present.drop(index=replaced.index)
         shown = shown[~among(shown["id"], pd.concat([staying["id"], dots["id"]]))]
         shown = in_pieces(shown.assign(parent_id=self._parents(shown)), self.result.info.pixel_size_um)
-        shown = shown[shown["parent_id"].notna()] if self.selected else shown
 
         stays = among(edits["id"], staying["id"])
         carried = pd.concat([edits[stays], settled[~stays]])
@@ -84,18 +109,21 @@ class _Delivery:
             as_edits(remnants, None, None),
             carried.assign(parent_id=self._parents(carried).fillna(carried["parent_id"])),
         ]
-        drawings = [self._regions[is_ours(self._regions)], self._bands(), self._unreadable()]
+        drawings = [self.regions[is_ours(self.regions)], self._bands(), self._unreadable()]
         add = concat_objects([*drawings, shown.drop(columns=MODEL_CLASS), remnants])
         parcel = Parcel(len(self.present), replaced["id"], add, [self._drawn])
         return parcel, pd.concat([no_edits(), *records], ignore_index=True)
 
     def of_measurements(self) -> Parcel:
         """For detections that were QuPath's to begin with."""
+        old_bands = self.present[is_ours(self.present) & (self.present["class"] == BAND_CLASS)]
+        return Parcel(len(self.present), old_bands["id"], self._bands(), [self._drawn, self.distances()])
+
+    def distances(self) -> Objects:
+        """Those of the result's objects that QuPath has."""
         found = self.result.objects[among(self.result.objects["id"], self.present["id"])]
         names = [name for name in measurement_names(found) if OUR_MEASUREMENTS.fullmatch(name)]
-        measured = make_objects(found.geometry, {name: found[name] for name in ["id", *names]})
-        old_bands = self.present[is_ours(self.present) & (self.present["class"] == BAND_CLASS)]
-        return Parcel(len(self.present), old_bands["id"], self._bands(), [self._drawn, measured])
+        return make_objects(found.geometry, {name: found[name] for name in ["id", *names]})
 
     @cached_property
     def _theirs(self) -> Objects:
@@ -104,12 +132,9 @@ class _Delivery:
         return drawn[~is_ours(drawn) & ~drawn["id"].str.startswith(STAND_IN_PREFIX)]
 
     @cached_property
-    def _regions(self) -> Objects:
+    def regions(self) -> Objects:
         """With their counts. One that QuPath does not have, such as detected tissue, comes along as ours."""
         regions = self.result.regions[~self.result.regions.is_empty]
-        if self.selected:
-            chosen = regions["id"].mask(is_ours(regions), regions["parent_id"]).isin(self.selected)
-            regions = regions[chosen | regions.covered_by(union_of(regions.geometry[chosen].to_numpy()))]
         values = region_measurements(self.folder).reindex(regions["id"]).add_prefix(REGION_PREFIX)
         new_ids = [
             reproducible_ids([shape], own)[0] for shape, own in zip(regions.geometry, regions["id"], strict=True)
@@ -123,13 +148,13 @@ class _Delivery:
 
     @property
     def _drawn(self) -> Objects:
-        return self._regions[~is_ours(self._regions)]
+        return self.regions[~is_ours(self.regions)]
 
     @cached_property
     def _area(self) -> Geometry:
         """The regions as drawn: old objects must also leave what has since been excluded."""
-        as_drawn = self._theirs.geometry[among(self._theirs["id"], self._regions["id"])]
-        area = union_of(np.concatenate([self._regions.geometry, as_drawn]))
+        as_drawn = self._theirs.geometry[among(self._theirs["id"], self.regions["id"])]
+        area = union_of(np.concatenate([self.regions.geometry, as_drawn]))
         shapely.prepare(area)
         return area
 
@@ -137,9 +162,6 @@ class _Delivery:
         if not self.with_bands:
             return make_objects()
         bands = band_objects(self.result)
-        if self.selected and len(bands):
-            bands = bands.set_geometry([union_of(shape) for shape in bands.intersection(self._area)])
-            bands = bands.assign(id=reproducible_ids(bands.geometry, "band"))
         return in_pieces(bands[~bands.is_empty], self.result.info.pixel_size_um)
 
     def _unreadable(self) -> Objects:
@@ -156,7 +178,7 @@ class _Delivery:
         return concat_objects(parts)
 
     def _parents(self, objects: Objects) -> pd.Series:
-        return parent_ids(objects, self._regions, self.result.info.classes)
+        return parent_ids(objects, self.regions, self.result.info.classes)
 
     def _replaced(self, listed: Objects) -> tuple[Objects, Objects]:
         """Our objects that go, and the parts outside the area of the nests among them."""
@@ -166,7 +188,7 @@ class _Delivery:
         # Moving a region, deleting it or making it `Ignore*` leaves the cells that came in under it.
         first_parents = looked_up(ours["id"], listed["id"], listed["parent_id"])
         lost_region = first_parents.notna() & ~among(first_parents, self.present["id"][~is_ignored(self.present)])
-        is_child = among(ours["parent_id"], self._regions["id"]) | among(first_parents, self._regions["id"])
+        is_child = among(ours["parent_id"], self.regions["id"]) | among(first_parents, self.regions["id"])
         is_child |= lost_region.to_numpy()
         inside = is_child | shapely.intersects(
             self._area, places(ours, is_nest | (ours["object_type"] == "annotation"))
@@ -189,3 +211,36 @@ class _Delivery:
         known_by = np.where(is_nest, shown.geometry.to_numpy(), shapely.centroid(cores(shown)))
         columns = {name: shown[name] for name in ("id", "parent_id", "z", "t")}
         return make_objects(known_by, {"class": shown[MODEL_CLASS], **columns})
+
+
+def in_pieces(objects: Objects, pixel_size: PixelSize) -> Objects:
+    """Nests too intricate for QuPath to draw quickly, cut into abutting pieces.
+
+    Only QuPath sees the pieces. Each keeps the nest's measurements, but has an area of its own.
+    """
+    intricate = shapely.get_num_coordinates(objects.geometry.to_numpy()) > MOST_VERTICES
+    parts = [objects[~intricate]]
+    for row in np.flatnonzero(intricate):
+        pieces = list(_halved(objects.geometry.iloc[row]))
+        copies = objects.iloc[[row] * len(pieces)].reset_index(drop=True).set_geometry(pieces)
+        copies["id"] = reproducible_ids(pieces, objects["id"].iloc[row])
+        whole = copies["name"].fillna(copies["class"]).fillna("Object")
+        copies["name"] = whole + [f", part {number + 1} of {len(pieces)}" for number in range(len(pieces))]
+        parts.append(copies.assign(**{"Area µm^2": shapely.area(pieces) * pixel_size[0] * pixel_size[1]}))
+    return concat_objects(parts)
+
+
+def _halved(shape: Geometry) -> Iterator[Geometry]:
+    left, top, right, bottom = shape.bounds
+    if shapely.get_num_coordinates(shape) <= MOST_VERTICES or max(right - left, bottom - top) < 4:
+        yield shape
+        return
+    x, y = round((left + right) / 2), round((top + bottom) / 2)
+    wide = right - left > bottom - top
+    halves = (
+        [(left, top, x, bottom), (x, top, right, bottom)] if wide else [(left, top, right, y), (left, y, right, bottom)]
+    )
+    for half in halves:
+        piece = shapely.MultiPolygon(list(polygons_of(shape.intersection(shapely.box(*half)))))
+        if not piece.is_empty:
+            yield from _halved(piece)

@@ -1,58 +1,113 @@
-"""How a script ends: its objects go into QuPath, and the user is told what was done and what failed."""
+"""How an action ends: what was done, what is doubtful and what failed, for the closing box and for the panel."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from math import isnan
 from pathlib import Path
+from typing import Any
 
-from qpmihc.core.errors import InputError
-from qpmihc.core.progress import say
-from qpmihc.inputs.images import ImageInput
-from qpmihc.qupath_link.delivery import make_parcel
-from qpmihc.qupath_link.link import Link, entry_of
-from qpmihc.qupath_link.regions import check_regions
-from qpmihc.results.folder import claim
+from qpmihc.core.classes import CD3, CD3_ONLY
+from qpmihc.core.scoring import NEGATIVE, POSITIVE, is_classed_by_grade
+from qpmihc.results.cohort import Case, Doubt, name_images, pool_cases
+from qpmihc.results.export import up_to_date
+from qpmihc.results.methods import class_notes
 from qpmihc.results.record import Record
 from qpmihc.results.store import read_info
 
 
-def deliver_run(
-    link: Link, out: Path, record: Record, images: Sequence[ImageInput], bands: bool, selected: Collection[str] = ()
-) -> None:
-    rows = {row.key: row for row in record.images}
-    lines: list[str] = []
-    failures: list[str] = []
-    with claim(out):
-        for image in images:
-            row, folder = rows[image.key], out / "images" / rows[image.key].folder
-            if row.status != "done":
-                (lines if row.status == "skipped" else failures).append(row.message)
-                continue
-            try:
-                if record.model and entry_of(image).entry_id in link.state.open:
-                    check_regions(folder, link.as_it_stands(image), record.settings, in_part=True)
-                lines.append(deliver(link, folder, image, bands, selected))
-            except InputError as error:
-                failures.append(f"{image.label} was analysed, but its objects are not in QuPath. {error}")
-    finish(link, lines + where_to_look(link, out, record), failures)
+@dataclass(frozen=True)
+class Notice:
+    """A flag, in a pathologist's words."""
+
+    text: str
+    withholds: bool
+    accept: str | None
+    """What accepts it, if it withholds a number and can be accepted."""
 
 
-def deliver(link: Link, folder: Path, image: ImageInput, bands: bool, selected: Collection[str] = ()) -> str:
-    say(f"Bringing the result of {image.label} into QuPath.")
-    parcel = link.deliver(image, lambda current: make_parcel(folder, entry_of(current), bands, selected))
-    doubts = [f"\n  Check it: {flag.message}" for flag in read_info(folder).flags]
-    measured = max(map(len, parcel.measure))
-    found = (parcel.add["object_type"] != "annotation").sum() if parcel.ledger is not None else measured
-    return f"{image.label}: {found:,} objects." + "".join(doubts)
+@dataclass
+class Outcome:
+    lines: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    where: list[str] = field(default_factory=list)
+    """The last lines, on where to look."""
+    panel: dict[str, Any] = field(default_factory=dict)
+    """What only `groovy/shared/Panel.groovy` shows."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join([*self.failures, *self.lines, *(notice.text for notice in self.notices), *self.where])
+
+    def reworded(self, reword: Callable[[str], str]) -> "Outcome":
+        notices = [replace(notice, text=reword(notice.text)) for notice in self.notices]
+        return replace(self, lines=[*map(reword, self.lines)], notices=notices, failures=[*map(reword, self.failures)])
+
+    def note_result(self, folder: Path, is_current: bool) -> None:
+        """Add an image's flags and, if it is the one on screen, its numbers."""
+        info = read_info(folder)
+        (image,) = name_images([(folder, info, up_to_date(folder))])
+        cases = pool_cases([image], ())
+        doubts = dict.fromkeys((doubt, case.name) for case in cases for doubt in case.doubts)
+        self.notices += dict.fromkeys(_notice(doubt, case) for doubt, case in doubts)
+        if not is_current:
+            return
+        self.lines += class_notes(image)
+        if info.t_cells:
+            self.lines.append(f"In QuPath, the cells of {CD3_ONLY} have the class {CD3}.")
+        self.panel["classes"] = [] if info.is_imported else [one.name for one in info.classes if one.kind == "cells"]
+        self.panel["accepted"] = info.accepted
+        self.panel["counts"] = _counts(cases[0]) if len(cases) == 1 else []
+        if info.scoring and is_classed_by_grade(info.classes):
+            self.panel["scoring"] = info.scoring.model_dump() | {"classes": [NEGATIVE, POSITIVE]}
+
+    def note_tables(self, out: Path, record: Record, image_count: int) -> None:
+        held = f"The tables hold {len(record.having('done'))} of the {image_count} images"
+        self.where = [f"{held}: {out / 'cases.csv'}", f"Report: {out / 'report.html'}"]
+        self.panel |= {"results": str(out), "held": f"{held}."}
+        settings = record.settings
+        regions = "tissue" if settings.tissue else "whole-image" if settings.whole_image else "annotations"
+        again = {"model": record.model, "out": out, "case-key": settings.case_key or "", "scope": "again"}
+        again["regions"] = settings.roi_classes[0] if settings.roi_classes else regions
+        self.panel["again"] = [f"{key}={value}" for key, value in again.items()]
 
 
-def where_to_look(link: Link, out: Path, record: Record) -> list[str]:
-    held = f"The tables hold {len(record.having('done'))} of the {len(link.state.images)} images"
-    return [f"{held}: {out / 'cases.csv'}", f"Report: {out / 'report.html'}"]
+def _notice(doubt: Doubt, case: str) -> Notice:
+    subject = doubt.image or case
+    state = "Withheld" if doubt.is_unsettled else "Accepted" if doubt.is_accepted else "Check"
+    text = f"{state}, {subject}: {doubt.flag.message} {doubt.remedy}".strip()
+    name = case if doubt.flag.cases else subject
+    return Notice(text, doubt.is_unsettled, f"{doubt.flag.code}={name}" if doubt.remedy else None)
 
 
-def finish(link: Link, lines: list[str], failures: list[str]) -> None:
-    state, text = link.state, "\n".join(lines)
-    say(text)
-    if failures:
-        raise InputError("\n".join([*failures, *lines[-2:]]))
-    if state.batch_index == state.batch_size - 1:
-        link.call("tell", text=text)
+def _counts(case: Case) -> list[dict[str, Any]]:
+    """For each class of region, a row of text for each class of object."""
+    return [
+        {"region": region, "rows": [cells for row in summary.composition for cells in _rows(row)]}
+        for region, summary in case.summaries.items()
+    ]
+
+
+def _rows(row: dict[str, Any]) -> list[list[str]]:
+    if "count" not in row:
+        return [[row["class"], _shown(row["area_mm2"], "{:.3f} mm²"), _shown(row["area_share"], "{:.1%} of area")]]
+    rows = [[row["class"], _shown(row["count"], "{:,.0f}"), _shown(row["share"], "{:.1%}")]]
+    if "h_score" in row and row["class"] != NEGATIVE:
+        rows.append(["H-score", _shown(row["h_score"], "{:.0f}"), ""])
+    return rows
+
+
+def _shown(value: float, pattern: str) -> str:
+    return "–" if isnan(value) else pattern.format(value)
+
+
+def joined(outcomes: Sequence[Outcome]) -> Outcome:
+    """Those of a batch as one. A message that many images share is said once."""
+    located = [outcome for outcome in outcomes if outcome.where] or outcomes
+    return Outcome(
+        lines=list(dict.fromkeys(line for outcome in outcomes for line in outcome.lines)),
+        notices=list(dict.fromkeys(notice for outcome in outcomes for notice in outcome.notices)),
+        failures=list(dict.fromkeys(failure for outcome in outcomes for failure in outcome.failures)),
+        where=located[-1].where,
+        panel=located[-1].panel,
+    )

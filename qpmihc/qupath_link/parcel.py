@@ -37,6 +37,13 @@ _FLOAT32_LIMIT = 2**18
 _AT_ONCE = 100_000
 
 
+class Step(NamedTuple):
+    """For the image's workflow."""
+
+    name: str
+    script: str
+
+
 @dataclass(frozen=True)
 class Parcel:
     object_count: int
@@ -46,8 +53,9 @@ class Parcel:
     measure: Sequence[Objects] = ()
     """Objects that QuPath has, with the measurements to put on them."""
     ledger: Filing | None = None
-    step: tuple[str, str] | None = None
-    """The name and script of a step for the image's workflow."""
+    step: Step | None = None
+    stain_colors: dict[str, str] = field(default_factory=dict)
+    """A class of the project keeps its colour, unless that is near this one, in which it could not be seen."""
 
 
 def write_parcel(parcel: Parcel, folder: Path) -> None:
@@ -66,12 +74,13 @@ def write_parcel(parcel: Parcel, folder: Path) -> None:
         files = _Files(*(stack.enter_context((folder / f"{name}.bin").open("wb")) for name in _Files._fields))
         files.objects.write(_uuid_bytes(parcel.remove).tobytes())
         described = [_write_batch(kind, batch, colors, files) for kind, batch in batches]
+    stains = {name: pack(color) for name, color in parcel.stain_colors.items()}
     about = {
         "format": FORMAT_VERSION,
         "objectCount": parcel.object_count,
         "removeCount": len(parcel.remove),
         "regionPrefix": REGION_PREFIX,
-        "classes": [{"name": name, "color": pack(color)} for name, color in colors.items()],
+        "classes": [{"name": name, "color": pack(color), "stain": stains.get(name)} for name, color in colors.items()],
         "batches": described,
         "step": parcel.step,
     }

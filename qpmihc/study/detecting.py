@@ -20,6 +20,7 @@ from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.settings import Settings
 from qpmihc.inputs.survey import Survey, survey
 from qpmihc.models.folder import Model, save_model
+from qpmihc.models.outline_colors import in_class_colors, visible_classes
 from qpmihc.models.readable import require_readable
 from qpmihc.results.corrections import collect
 from qpmihc.results.measure import measure
@@ -123,6 +124,7 @@ class DetectionJob:
             findings = self.detector.join(found.slide, found.area, pieces)
             del pieces
             objects = findings.objects.assign(z=np.int32(self.info.z), t=np.int32(self.info.t))
+            objects = in_class_colors(objects, self.info.classes)
             regions = _with_tissue(found.regions, findings.tissue)
         with timed(seconds, "check"):
             flags, unanalysed = self.detector.flags(found.slide, findings), found.unanalysed
@@ -220,7 +222,7 @@ def _describe(found: Survey, model: Model, precision: str) -> ImageInfo:
     return image_info(
         found,
         task=card.task,
-        classes=card.classes,
+        classes=visible_classes(card),
         target=card.target,
         model=model.name,
         model_hash=model.hash,

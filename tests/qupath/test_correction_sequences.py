@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import shapely
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
@@ -133,7 +133,9 @@ class Pathologist(RuleBasedStateMachine):
 
 
 def check(viewer, examples):
-    quick = settings(max_examples=examples, stateful_step_count=25, suppress_health_check=list(HealthCheck))
+    quick = settings(
+        max_examples=examples, stateful_step_count=25, suppress_health_check=list(HealthCheck), phases=[Phase.generate]
+    )
     run_state_machine_as_test(lambda: Pathologist(viewer), settings=quick)
 
 

@@ -11,7 +11,7 @@ from qpmihc.core.regions import is_ours, select_regions
 from qpmihc.qupath.hand_import import without_copies
 from qpmihc.qupath.ledger import LEDGER, our_detections
 from qpmihc.qupath.reviewed import reviewed_as_labels
-from qpmihc.qupath_link import nests
+from qpmihc.qupath_link import delivery
 from qpmihc.results import corrections
 from qpmihc.results.export import export
 from tests.qupath.common import INSTALLED
@@ -228,8 +228,7 @@ def test_unreadable_tissue_is_shown_once_and_is_no_region(bare):
 
 def test_only_the_analysed_regions_are_replaced(desk):
     before = desk.objects
-    desk.analyse("second")
-    desk.deliver(selected=[desk.right])
+    desk.run("second", regions=desk.regions().query("id == @desk.right").reset_index(drop=True))
     assert set(desk.objects["id"]) & set(before["id"]) == {*before["id"][before.centroid.within(LEFT)], desk.right}
     assert len(desk.objects) == len(before)
 
@@ -248,9 +247,9 @@ def test_a_moved_or_deleted_region_leaves_no_orphans(desk, viewer):
 
 
 def test_an_intricate_nest_goes_in_as_pieces_that_add_up(monkeypatch):
-    monkeypatch.setattr(nests, "MOST_VERTICES", 40)
+    monkeypatch.setattr(delivery, "MOST_VERTICES", 40)
     ring = shapely.Point(0, 0).buffer(100, 32).difference(shapely.Point(0, 0).buffer(50))
-    pieces = nests.in_pieces(make_objects([ring], {"class": "Nest", "id": reproducible_ids([ring], "")}), (0.5, 0.5))
+    pieces = delivery.in_pieces(make_objects([ring], {"class": "Nest", "id": reproducible_ids([ring], "")}), (0.5, 0.5))
     assert len(pieces) > 4 and pieces["id"].is_unique and pieces.count_coordinates().max() <= 40
     assert pieces["Area µm^2"].sum() == pytest.approx(ring.area / 4)
     assert pieces.union_all().symmetric_difference(ring).area < 1e-6
