@@ -15,8 +15,8 @@ from qpmihc import read_objects, write_objects
 from qpmihc.core.objects import make_objects, reproducible_ids
 from qpmihc.qupath.cache import cached
 from qpmihc.qupath.qpdata import read_qpdata
+from qpmihc.qupath_link.delivery import in_pieces
 from qpmihc.qupath_link.install import SHARED
-from qpmihc.qupath_link.nests import in_pieces
 from qpmihc.qupath_link.parcel import Parcel, write_parcel
 
 

@@ -57,7 +57,7 @@ class Outcome:
             self.lines.append(f"In QuPath, the cells of {CD3_ONLY} have the class {CD3}.")
         self.panel["classes"] = [] if info.is_imported else [one.name for one in info.classes if one.kind == "cells"]
         self.panel["accepted"] = info.accepted
-        self.panel["counts"] = _counts(cases[0]) if len(cases) == 1 else []
+        self.panel["counts"] = _counts(cases[0], info.counts_stained_cells_only) if len(cases) == 1 else []
         if info.scoring and is_classed_by_grade(info.classes):
             self.panel["scoring"] = info.scoring.model_dump() | {"classes": [NEGATIVE, POSITIVE]}
 
@@ -80,10 +80,11 @@ def _notice(doubt: Doubt, case: str) -> Notice:
     return Notice(text, doubt.is_unsettled, f"{doubt.flag.code}={name}" if doubt.remedy else None)
 
 
-def _counts(case: Case) -> list[dict[str, Any]]:
+def _counts(case: Case, of_stained_cells: bool) -> list[dict[str, Any]]:
     """For each class of region, a row of text for each class of object."""
+    note = ", as shares of the stained cells" if of_stained_cells else ""
     return [
-        {"region": region, "rows": [cells for row in summary.composition for cells in _rows(row)]}
+        {"region": region + note, "rows": [cells for row in summary.composition for cells in _rows(row)]}
         for region, summary in case.summaries.items()
     ]
 

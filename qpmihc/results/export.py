@@ -105,7 +105,7 @@ def image_doubts(folder: Path) -> list[Doubt]:
 def region_measurements(folder: Path) -> pd.DataFrame:
     """Each region's counts, densities and areas under QuPath's kind of name, indexed by the region's id.
 
-    What the image's flags withhold from the region's case is NaN.
+    What the image's flags withhold from the region's case is NaN, and a further column names the flag.
     """
     (image,) = _measured_images([folder])
     pool_cases([image], ())
@@ -120,6 +120,7 @@ def region_measurements(folder: Path) -> pd.DataFrame:
             for statistic, name in names.items()
             if statistic in row
         }
+        rows[label.region_id] |= {f"Withheld until {flag.code} is settled: see the report": 1 for flag in flags}
     return pd.DataFrame.from_dict(rows, orient="index", dtype=np.float64)
 
 

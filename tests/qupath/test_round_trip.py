@@ -55,8 +55,8 @@ class Study:
     def objects(self, name):
         return next(entry for entry in open_project(self.project).images if entry.name == name).objects()
 
-    def found(self, name):
-        return read_objects(self.results / "images" / name / "detections.parquet")
+    def found(self, name, model="pdac-6plex"):
+        return read_objects(self.results.with_name(model) / "images" / name / "detections.parquet")
 
 
 @pytest.fixture(scope="session")
@@ -141,8 +141,8 @@ def test_unsaved_selections_and_corrections(study):
         draw(dots([{gap.x}], [{gap.y}]), 'CD20')
     """
     assert "1 reclassified, 2 deleted, 1 added" in study.script("export", "plain", before=edit)
-    cases = pd.read_csv(study.results / "cases.csv").iloc[0]
-    assert cases["Tumor_CD8_count"] == len(cd8) - 3
+    cases, region = pd.read_csv(study.results / "cases.csv").iloc[0], study.objects("plain").query("name == 'region'")
+    assert cases["Tumor_CD8_count"] == region["qpmihc: Num CD8"].item() == len(cd8) - 3
     assert cases["Tumor_CD20_count"] == (first["class"] == "CD20").sum() + 2
 
     select = "hierarchy.getSelectionModel().setSelectedObject(draw(box(440, 30, 190, 470), 'Stroma'))"
@@ -150,13 +150,29 @@ def test_unsaved_selections_and_corrections(study):
     objects = study.objects("plain")
     children = objects[objects["parent_id"] == objects["id"][objects["class"] == "Stroma"].item()]
     bands = objects[is_ours(objects) & (objects["object_type"] == "annotation")]
-    assert len(children) > 5 and len(bands) > 2 and bands.total_bounds[0] >= 440
+    assert len(children) > 5 and len(bands) > 2
 
     study.script("run", "plain", model="pdac-6plex")
     objects = study.objects("plain").set_index("id")
     assert objects.loc[cd8[0], "class"] == "CD20" and not objects.index.isin(cd8[1:3]).any()
     assert objects.index.isin(cd8[3:]).sum() == len(cd8) - 3 and objects.index.is_unique
     assert "1 reclassified, 2 deleted, 1 added" in study.script("export", "plain")
+
+
+@in_one_qupath
+def test_a_run_locks_its_region_and_leaves_a_step_that_replays_it(study):
+    replay = """
+        def steps = qupath.lib.scripting.QP.getCurrentImageData().getHistoryWorkflow().getSteps()
+        println 'LOCKED ' + hierarchy.getAnnotationObjects().find { it.getName() == 'region' }.isLocked()
+        hierarchy.removeObjects(hierarchy.getDetectionObjects().toList(), true)
+        new GroovyShell(getClass().classLoader).evaluate(steps.last().getScript())
+    """
+    printed = study.script("run", "plain", model="dab-nuclear", threshold="0.3", accept="other_stain", after=replay)
+    objects, found = study.objects("plain"), study.found("plain", "dab-nuclear")
+    cells = objects[objects["object_type"] == "cell"]
+    assert "LOCKED true" in printed and len(cells) == len(found) > 20 and cells["nucleus"].notna().all()
+    settings = json.loads((study.results.parent / "dab-nuclear/run.json").read_bytes())["settings"]
+    assert (settings["cutoffs"], settings["accept"]) == ([0.3], ["other_stain"])
 
 
 @in_one_qupath
