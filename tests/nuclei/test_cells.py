@@ -96,6 +96,11 @@ def test_a_positive_neighbour_gives_no_membrane_score():
     assert found["Membrane: DAB OD mean"] > 0.2 and found[MEMBRANE_SCORE] < 0.02
 
 
+def test_a_membrane_just_inside_the_outline_scores():
+    found = measured(stained(0.3 * (FROM_MIDDLE < 8), 0.7 * ((FROM_MIDDLE > 5.5) & (FROM_MIDDLE < 8))))
+    assert found[MEMBRANE_SCORE] == pytest.approx(0.7, abs=0.02)
+
+
 @pytest.mark.parametrize(
     ("nucleus", "around", "is_dab"),
     [
@@ -110,4 +115,4 @@ def test_only_brown_scores(nucleus, around, is_dab):
     found = measured(np.where(FROM_MIDDLE[..., None] < 8, nucleus, around).astype(np.uint8))
     assert found["Nucleus: DAB OD mean"] > 0.19
     assert found[NUCLEAR_SCORE] == (found["Nucleus: DAB OD mean"] if is_dab else 0)
-    assert found[MEMBRANE_SCORE] < 0.05
+    assert (found[MEMBRANE_SCORE] > 0) == is_dab

@@ -27,6 +27,8 @@ _NUCLEUS_RINGS = np.sqrt(np.linspace(0, 1, 5, dtype=np.float32))
 """From the centre to the outline, of equal areas."""
 _CYTOPLASM_RINGS = np.linspace(0, 1, 9, dtype=np.float32)
 """From the nucleus to the cell's outline, about a pixel apart."""
+_RAYS_LEFT_OUT = RAYS // 4
+"""The membrane's score is the DAB that all the other rays reach. Positive neighbours stain only a cell's sides."""
 
 # The most DAB that a unit of each of these can feign, with the vectors fixed. The membrane's darkest points are
 # sought out, and so feign more.
@@ -82,18 +84,24 @@ def _intensities(
     in_nucleus, nucleus_areas = _readings(pixels, staining, centres, inner * _NUCLEUS_RINGS[:, None, None])
     rings = inner + (outer - inner) * _CYTOPLASM_RINGS[:, None, None]
     in_cytoplasm, cytoplasm_areas = _readings(pixels, staining, centres, rings)
-    darkest = Densities(*in_cytoplasm).dab.argmax(axis=0)
-    on_membrane = np.take_along_axis(in_cytoplasm, darkest[None, None], axis=1)[:, 0]
+    on_membrane = _brownest(in_cytoplasm)
+    # A small cell has next to no cytoplasm, and its membrane is often taken for the rim of its nucleus.
+    with_rim = _brownest(np.stack([on_membrane, in_nucleus[:, -2], in_nucleus[:, -1]], axis=1))
 
     nucleus, cytoplasm = _mean(in_nucleus, nucleus_areas), _mean(in_cytoplasm, cytoplasm_areas)
-    membrane = Densities(*on_membrane.mean(axis=2))
-    # A positive neighbour stains one side of a cell, and so leaves the median alone.
-    half_way_round = np.median(Densities(*on_membrane).dab, axis=1).clip(min=0)
+    membrane, ring = Densities(*on_membrane.mean(axis=2)), Densities(*with_rim.mean(axis=2))
+    most_of_ring = np.sort(Densities(*with_rim).dab, axis=1)[:, _RAYS_LEFT_OUT].clip(min=0)
     return [
         *(stain for part in (nucleus, cytoplasm, membrane) for stain in (part.haematoxylin, part.dab)),
         np.where(_is_brown(nucleus, cytoplasm, _FEIGNED_BY_HAEMATOXYLIN), nucleus.dab, 0),
-        np.where(_is_brown(membrane, cytoplasm, _FEIGNED_AT_MEMBRANE), half_way_round, 0),
+        np.where(_is_brown(ring, cytoplasm, _FEIGNED_AT_MEMBRANE), most_of_ring, 0),
     ]
+
+
+def _brownest(readings: NDArray) -> NDArray:
+    """From (3, rings, cells, rays), the reading with most DAB on each ray."""
+    ring = Densities(*readings).dab.argmax(axis=0)
+    return np.take_along_axis(readings, ring[None, None], axis=1)[:, 0]
 
 
 def _is_brown(part: Densities, cytoplasm: Densities, by_haematoxylin: float) -> NDArray[np.bool_]:
