@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, field_validator
 
 from qpmihc.core.classes import ObjectClass
@@ -42,6 +43,10 @@ class Scoring(BaseModel, frozen=True):
         cutoffs = "{:g}, {:g} and {:g}".format(*self.cutoffs)
         return f"Cells were graded 1+, 2+ and 3+ from a {self.measurement} of {cutoffs}."
 
+    def grades(self, densities: NDArray) -> NDArray[np.intp]:
+        """Each optical density's grade, from 0 to 3."""
+        return np.searchsorted(self.cutoffs, densities, side="right")
+
     def with_cutoffs(self, given: Sequence[float]) -> Self:
         """With all three cutoffs changed, none, or the first alone, which lifts any other that it passes."""
         cutoffs = [*given, *self.cutoffs[len(given) :]]
@@ -74,12 +79,22 @@ def graded(objects: Objects, scoring: Scoring, classes: Sequence[ObjectClass]) -
     """The cells with their grades. If `classes` are `Negative` and `Positive`, the grade decides the class too."""
     if objects.empty:
         return objects
-    grades = np.searchsorted(scoring.cutoffs, objects[scoring.measurement].to_numpy(), side="right")
+    grades = scoring.grades(objects[scoring.measurement].to_numpy())
     objects = objects.assign(**{GRADE: grades.astype(float)})
     if not is_classed_by_grade(classes):
         return objects
     by_name = {one.name: one for one in classes}
     return with_classes(objects, [by_name[NEGATIVE], by_name[POSITIVE]], grades.clip(max=1))
+
+
+def overruled(grades: ArrayLike, is_positive: ArrayLike) -> NDArray[np.intp]:
+    """The grades after corrections: a positive cell is 1+ at least, and any other is 0."""
+    return np.where(is_positive, np.fmax(grades, 1), 0).astype(np.intp)
+
+
+def h_score(shares: NDArray[np.float64]) -> float:
+    """From 0 to 300, given the share of the cells that has each grade from 0 to 3+."""
+    return float(100 * shares @ np.arange(4))
 
 
 def is_classed_by_grade(classes: Sequence[ObjectClass]) -> bool:

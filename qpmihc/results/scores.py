@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qpmihc.core.scoring import GRADE, POSITIVE, is_classed_by_grade
+from qpmihc.core.scoring import GRADE, POSITIVE, h_score, is_classed_by_grade, overruled
 from qpmihc.results.arrangement import ArrangedRegion, Arrangement
 from qpmihc.results.tallies import Pool, Tally
 from qpmihc.spatial.hot_spot import HotSpot, hot_spot
@@ -43,7 +43,7 @@ def scores(pool: Pool, name: str) -> dict[str, Any]:
         return {}
     counts = pool["grade_cells", name]
     shares = counts / (counts.sum() or np.nan)
-    row = {f"share_{grade}plus": shares[grade] for grade in _GRADES[1:]} | {"h_score": 100 * shares @ _GRADES}
+    row = {f"share_{grade}plus": shares[grade] for grade in _GRADES[1:]} | {"h_score": h_score(shares)}
     hottest = pool["hot_spot_share", name]
     best = int(hottest.argmax()) if len(hottest) else None
     is_somewhere = best is not None and hottest[best] > 0
@@ -65,6 +65,6 @@ def _graded(arranged: Arrangement, cells: NDArray[np.intp]) -> dict[str, tuple[N
     grades = measured(arranged, GRADE, cells)
     if is_classed_by_grade(arranged.result.info.classes):
         # A class that was given in QuPath overrules the grade.
-        return {POSITIVE: (cells, np.where(arranged.has[POSITIVE][cells], np.fmax(grades, 1), 0).astype(np.intp))}
+        return {POSITIVE: (cells, overruled(grades, arranged.has[POSITIVE][cells]))}
     own = {name: arranged.has[name][cells] & ~np.isnan(grades) for name in arranged.cell_names}
     return {name: (cells[chosen], grades[chosen].astype(np.intp)) for name, chosen in own.items()}

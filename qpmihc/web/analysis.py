@@ -1,5 +1,6 @@
 """From an uploaded file to its cells, by the functions that `qpmihc run` calls."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import Geometry, centroids, union_of
+from qpmihc.core.scoring import graded
 from qpmihc.core.units import PixelSize, as_pixel_size
 from qpmihc.models.readable import require_readable
 from qpmihc.models.traits import measure
@@ -29,6 +31,7 @@ class Picture(NamedTuple):
     jpeg: bytes
     fingerprint: str
     orientation: int
+    stated_pixel_size_um: PixelSize | None
 
 
 def picture_of(data: bytes, limits: Limits) -> Picture:
@@ -36,21 +39,38 @@ def picture_of(data: bytes, limits: Limits) -> Picture:
     slide = _open(data, None, limits)
     shown = slide.read_scaled(Window(0, 0, *slide.size)).pixels
     jpeg = simplejpeg.encode_jpeg(np.ascontiguousarray(shown), quality=92, colorsubsampling="420")
-    return Picture(jpeg, fingerprint_of(slide.pixels), slide.orientation)
+    return Picture(jpeg, fingerprint_of(slide.pixels), slide.orientation, slide.stated_pixel_size_um)
 
 
-def detect_in(data: bytes, catalog: Catalog, model_name: str, pixel_size_um: PixelSize, limits: Limits) -> Detection:
-    """The cells and tissue in an uploaded file, the doubts about it, and its tally before any correction."""
+def detect_in(
+    data: bytes,
+    catalog: Catalog,
+    model_name: str,
+    pixel_size_um: PixelSize,
+    limits: Limits,
+    thresholds: Sequence[float] = (),
+) -> Detection:
+    """The cells and tissue in an uploaded file, the doubts about it, and its tally before any correction.
+
+    `thresholds` take the place of a DAB model's own: that of 1+, or all three.
+    """
     model = catalog.info(model_name)
+    if thresholds and not model.scoring:
+        raise InputError(f"A threshold is a cutoff of DAB, and the model {model.name} grades none.")
+    scoring = model.scoring and model.scoring.with_cutoffs(thresholds)
     slide = _open(data, pixel_size_um, limits)
     check_scale(slide.size, pixel_size_um, catalog, model_name, limits)
-    frame = shapely.box(0, 0, *slide.size)
     detector = catalog.detectors[model.name]
-    findings = detector.find(slide, frame)
+    findings = detector.find(slide, shapely.box(0, 0, *slide.size))
+
     card, objects = detector.model.card, findings.objects
     area_classes = model.named("areas")
     cells = objects[~objects["class"].isin(area_classes)]
-    x, y = centroids(cells.geometry).T
+    cells = graded(cells, scoring, card.classes) if scoring else cells
+    # A cell that was grown round its nucleus has no true outline of its own.
+    shapes = np.asarray(cells["nucleus" if card.traits.geometry == "cells" else "geometry"], object)
+    x, y = centroids(shapes).T
+    densities = list(cells.get(scoring.measurement, ())) if scoring else None
     traits = measure(slide, findings.tissue, card.pixel_size_um)
     snapshot = Snapshot(
         fingerprint=fingerprint_of(slide.pixels),
@@ -59,14 +79,15 @@ def detect_in(data: bytes, catalog: Catalog, model_name: str, pixel_size_um: Pix
         model_hash=model.hash,
         size=slide.size,
         pixel_size_um=pixel_size_um,
-        cells=Cells(x=x.tolist(), y=y.tolist(), classes=cells["class"].tolist()),
+        cells=Cells(x=x.tolist(), y=y.tolist(), classes=cells["class"].tolist(), dab=densities),
+        thresholds=scoring.cutoffs if scoring else None,
         areas={name: _exact_wkt(objects.geometry[objects["class"] == name].to_numpy()) for name in area_classes},
         tissue=_exact_wkt(findings.tissue),
-        sharpness=traits.sharpness if traits else 0,
         unreadable={kind: _exact_wkt(shape) for kind, shape in findings.unreadable.items()},
+        sharpness=traits.sharpness if traits else 0,
         flags=detector.flags(slide, findings),
     )
-    outlines = shapely.to_wkt(cells.geometry.to_numpy(), 1).tolist() if card.traits.geometry == "outlines" else None
+    outlines = None if card.traits.geometry == "points" else shapely.to_wkt(shapes, 1).tolist()
     return Detection(snapshot=snapshot, outlines=outlines, tally=tally(snapshot, model))
 
 

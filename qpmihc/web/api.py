@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from qpmihc.core.errors import InputError
+from qpmihc.core.scoring import read_cutoffs
 from qpmihc.core.spreadsheets import csv_text
 from qpmihc.core.units import PixelSize
 from qpmihc.qupath.geojson_writer import write_geojson
@@ -57,6 +58,7 @@ async def _service(request: Request) -> Service:
 Shared = Annotated[Service, Depends(_service)]
 ModelName = Annotated[str, Query(description="A name from /api/models.", max_length=300)]
 Scale = Annotated[str, Query(description="0.25, or 0.25x0.5 where x and y differ.", max_length=60)]
+Threshold = Annotated[str | None, Query(description="Of a DAB model, as for qpmihc run --threshold.", max_length=60)]
 
 
 @router.get("/models")
@@ -74,21 +76,27 @@ def scale(service: Shared, model: ModelName, pixel_size_um: Scale, width: Side, 
 
 
 @router.post("/detect", openapi_extra=_TAKES_A_FILE)
-async def detect(request: Request, service: Shared, model: ModelName, pixel_size_um: Scale) -> Detection:
+async def detect(
+    request: Request, service: Shared, model: ModelName, pixel_size_um: Scale, threshold: Threshold = None
+) -> Detection:
     """Find the cells in a JPEG, PNG, TIFF or BMP file, sent as the body."""
-    size = analysis.read_scale(pixel_size_um)
+    size, thresholds = analysis.read_scale(pixel_size_um), read_cutoffs(threshold)
     return await service.in_turn(
-        request, lambda data: analysis.detect_in(data, service.catalog, model, size, service.limits)
+        request, lambda data: analysis.detect_in(data, service.catalog, model, size, service.limits, thresholds)
     )
 
 
 @router.post("/picture", openapi_extra=_TAKES_A_FILE, response_class=Response, responses={200: _binary("image/jpeg")})
 async def picture(request: Request, service: Shared) -> Response:
-    """The file's pixels as a JPEG. The headers X-Fingerprint and X-Orientation (EXIF, 1 to 8) describe them."""
-    jpeg, fingerprint, orientation = await service.in_turn(
-        request, lambda data: analysis.picture_of(data, service.limits)
-    )
-    return Response(jpeg, 200, {"X-Fingerprint": fingerprint, "X-Orientation": str(orientation)}, "image/jpeg")
+    """The file's pixels as a JPEG, with the headers X-Fingerprint and X-Orientation (EXIF, 1 to 8).
+
+    X-Pixel-Width-Um is there if the file states its scale.
+    """
+    shown = await service.in_turn(request, lambda data: analysis.picture_of(data, service.limits))
+    headers = {"X-Fingerprint": shown.fingerprint, "X-Orientation": str(shown.orientation)}
+    if shown.stated_pixel_size_um:
+        headers["X-Pixel-Width-Um"] = f"{shown.stated_pixel_size_um[0]:.4g}"
+    return Response(shown.jpeg, 200, headers, "image/jpeg")
 
 
 @router.post("/count")
@@ -106,7 +114,7 @@ def summary(case: Case, service: Shared) -> Summary:
 @router.post("/table", response_class=Response, responses={200: _binary("text/csv")})
 def table(case: Case, service: Shared) -> Response:
     """The case as CSV: one row a snapshot, and a last one for the case."""
-    text = csv_text(downloads.table(case, summary(case, service)))
+    text = csv_text(downloads.table(case, summary(case, service), service.model_of(case)))
     return Response(text.encode("utf-8-sig"), media_type="text/csv")
 
 

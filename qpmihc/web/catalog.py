@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import shapely
 
+from qpmihc.core.classes import CD3, CD3_ONLY, t_cell_classes
 from qpmihc.core.errors import InputError
+from qpmihc.core.scoring import is_classed_by_grade
 from qpmihc.inference.engine import Detector
 from qpmihc.models.folder import Model, bundled_models, load_model
 from qpmihc.slides.array import ArraySlide
@@ -43,14 +45,18 @@ class Catalog:
     def info(self, name: str) -> ModelInfo:
         """What the page needs to know of a model."""
         model = self.model(name)
+        card = model.card
         return ModelInfo(
             name=name,
             hash=model.hash,
-            description=model.card.description,
-            classes=model.card.classes,
+            description=card.description,
+            classes=card.classes,
             positive=_positive_class(model),
-            denominator=model.card.denominator,
+            denominator=card.denominator or ("" if card.traits.scores_a_share else "stained cells only"),
             cutoffs_percent=_CUTOFFS_PERCENT.get(model.name, []),
+            scoring=card.scoring if is_classed_by_grade(card.classes) else None,
+            labels={name: name for name in card.class_names}
+            | ({CD3: CD3_ONLY} if t_cell_classes(card.classes) else {}),
         )
 
 

@@ -9,11 +9,12 @@ from qpmihc.core.geometry import Geometry, Shapes, polygons_of, union_of
 from qpmihc.core.objects import Objects, concat_objects, make_objects
 from qpmihc.core.regions import LABELLED
 from qpmihc.core.repair import repair
+from qpmihc.core.scoring import POSITIVE, overruled, read_cutoffs
 from qpmihc.spatial.blocks import tissue_blocks
 from qpmihc.spatial.outline import as_points
 from qpmihc.web.limits import MAX_CROSSINGS, MAX_DRAWN_POINTS
 from qpmihc.web.repeats import packed
-from qpmihc.web.schema import ModelInfo, Snapshot, Tally
+from qpmihc.web.schema import Grades, ModelInfo, Snapshot, Tally
 
 _SEGMENTS_A_QUERY = 50
 
@@ -24,7 +25,7 @@ def tally(snapshot: Snapshot, model: ModelInfo) -> Tally:
     area = union_of(shapely.difference(drawn, unreadable))
     mm2_a_pixel = snapshot.pixel_size_um[0] * snapshot.pixel_size_um[1] / 1e6
     tissue_mm2 = shapely.intersection(area, _outline(snapshot.tissue)).area * mm2_a_pixel
-    xy, classes = _cells_in(area, snapshot, model)
+    xy, classes, inside = _cells_in(area, snapshot, model)
     blocks = tissue_blocks(as_points(xy * snapshot.pixel_size_um), tissue_mm2 * 1e6)
     block_count = blocks.max(initial=0) + 1
     return Tally(
@@ -36,6 +37,8 @@ def tally(snapshot: Snapshot, model: ModelInfo) -> Tally:
         blocks={
             name: np.bincount(blocks[classes == name], minlength=block_count).tolist() for name in model.named("cells")
         },
+        grades=_count_grades(snapshot, inside, model),
+        thresholds=snapshot.thresholds,
         areas_mm2={name: shape.area * mm2_a_pixel for name, shape in _areas_in(area, snapshot, model).items()},
         tissue_mm2=tissue_mm2,
         unreadable_mm2=shapely.intersection(drawn, unreadable).area * mm2_a_pixel,
@@ -48,7 +51,7 @@ def tally(snapshot: Snapshot, model: ModelInfo) -> Tally:
 def labels(snapshot: Snapshot, model: ModelInfo) -> Objects:
     """The counted area as a `Region*` annotation, with a set of dots or the outlines of each class in it."""
     area = union_of(shapely.difference(_drawn_area(snapshot), _unreadable_area(snapshot)))
-    xy, classes = _cells_in(area, snapshot, model)
+    xy, classes, _ = _cells_in(area, snapshot, model)
     shapes = {name: [shapely.multipoints(xy[classes == name])] for name in sorted(set(classes))}
     shapes |= {name: list(polygons_of(shape)) for name, shape in _areas_in(area, snapshot, model).items()}
     colors = {entry.name: entry.color for entry in model.classes} | {LABELLED: "#0000b4"}
@@ -58,12 +61,25 @@ def labels(snapshot: Snapshot, model: ModelInfo) -> Objects:
     )
 
 
-def _cells_in(area: Geometry, snapshot: Snapshot, model: ModelInfo) -> tuple[NDArray[np.float64], NDArray]:
+def _cells_in(area: Geometry, snapshot: Snapshot, model: ModelInfo) -> tuple[NDArray, NDArray, NDArray]:
+    """The places and classes of the cells in the area, and which of the snapshot's cells they are."""
     require_classes(set(snapshot.cells.classes), model.named("cells"), model)
     xy, classes = np.array([snapshot.cells.x, snapshot.cells.y]).T, np.array(snapshot.cells.classes, object)
     shapely.prepare(area)
     inside = shapely.intersects_xy(area, xy)
-    return xy[inside], classes[inside]
+    return xy[inside], classes[inside], inside
+
+
+def _count_grades(snapshot: Snapshot, inside: NDArray[np.bool_], model: ModelInfo) -> Grades | None:
+    """How many of these cells have each grade from 0 to 3+, if the model grades them."""
+    if model.scoring is None:
+        return None
+    if snapshot.cells.dab is None or snapshot.thresholds is None:
+        raise InputError(f"{model.name} needs each cell's dab, and the thresholds. Send them as /api/detect gave them.")
+    scoring = model.scoring.with_cutoffs(read_cutoffs(snapshot.thresholds))
+    densities = np.array([density or 0.0 for density in snapshot.cells.dab])
+    grades = overruled(scoring.grades(densities), np.array(snapshot.cells.classes, object) == POSITIVE)
+    return tuple(np.bincount(grades[inside], minlength=4).tolist())
 
 
 def _areas_in(area: Geometry, snapshot: Snapshot, model: ModelInfo) -> dict[str, Geometry]:

@@ -14,38 +14,49 @@ _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("qpmihc.web"), autoe
 _TEMPLATES.filters["tenths"] = lambda value: Decimal(value).quantize(Decimal("0.1"), ROUND_HALF_UP)
 
 
-def table(case: Case, summary: Summary) -> pd.DataFrame:
+def table(case: Case, summary: Summary, model: ModelInfo) -> pd.DataFrame:
     """One row a snapshot, and a last one for the case."""
     rows = [
-        {"level": "snapshot", "snapshot": numbers.name, **_row(numbers, summary), **_record(member)}
+        {"level": "snapshot", "snapshot": numbers.name, **_row(numbers, summary, model), **_record(member)}
         for numbers, member in zip(summary.snapshots, case.snapshots, strict=True)
     ]
-    whole_numbers = ["corrections", "cells", *(f"count_{name}" for name in summary.case.counts)]
-    frame = pd.DataFrame([*rows, {"level": "case", **_row(summary.case, summary)}])
+    whole_numbers = ["corrections", "cells", *(f"count_{model.labels[name]}" for name in summary.case.counts)]
+    frame = pd.DataFrame([*rows, {"level": "case", **_row(summary.case, summary, model)}])
     frame = frame.astype(dict.fromkeys(whole_numbers, "Int64"))
     frame.insert(0, "case", case.name)
-    return frame.assign(model=summary.model, model_hash=summary.model_hash)
+    return frame.assign(model=summary.model, model_hash=summary.model_hash, denominator=model.denominator)
 
 
-def _row(numbers: Numbers, summary: Summary) -> dict[str, object]:
+def _row(numbers: Numbers, summary: Summary, model: ModelInfo) -> dict[str, object]:
     low, high = numbers.interval_percent or (None, None)
+    labels = model.labels
     return {
         "included": numbers.included,
         "fields": numbers.fields,
         "cells": numbers.cells,
-        **{f"count_{name}": count for name, count in numbers.counts.items()},
-        "positive_class": summary.positive,
+        **{f"count_{labels[name]}": count for name, count in numbers.counts.items()},
+        "positive_class": summary.positive and labels[summary.positive],
         "positive_percent": numbers.positive_percent,
         "positive_percent_low": low,
         "positive_percent_high": high,
         **{f"against_{position.cutoff_percent:g}_percent": position.verdict for position in numbers.positions},
+        **(_scores(numbers, summary) if model.scoring else {}),
         "tissue_mm2": numbers.tissue_mm2,
         "unreadable_mm2": numbers.unreadable_mm2,
-        **{f"per_mm2_{name}": density for name, density in numbers.per_mm2.items()},
-        **{f"percent_of_tissue_{name}": percent for name, percent in numbers.percent_of_tissue.items()},
+        **{f"per_mm2_{labels[name]}": density for name, density in numbers.per_mm2.items()},
+        **{f"percent_of_tissue_{labels[name]}": percent for name, percent in numbers.percent_of_tissue.items()},
         "withheld_by": "; ".join(numbers.withheld_by),
         "accepted_flags": "; ".join(numbers.accepted),
         "notes": " ".join(numbers.notes),
+    }
+
+
+def _scores(numbers: Numbers, summary: Summary) -> dict[str, object]:
+    percents = numbers.percent_by_grade or (None, None, None)
+    return {
+        **{f"percent_{grade}plus": percent for grade, percent in enumerate(percents, 1)},
+        "h_score": numbers.h_score,
+        **{f"threshold_{grade}plus": density for grade, density in enumerate(summary.thresholds or (), 1)},
     }
 
 

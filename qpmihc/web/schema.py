@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from qpmihc.core.classes import ObjectClass
 from qpmihc.core.flags import Flag
+from qpmihc.core.scoring import Scoring
 from qpmihc.spatial.shares import Verdict
 from qpmihc.web.limits import MAX_CELLS, MAX_DRAWN_POINTS, MAX_SNAPSHOTS, Limits
 
@@ -28,7 +29,11 @@ Centres = Annotated[
     ),
 ]
 Sharpness = Annotated[float, Field(ge=0, description="Of two takes of one field, the sharper counts.")]
+Thresholds = Annotated[
+    tuple[float, float, float], Field(description="Of a DAB model: the least optical density of 1+, 2+ and 3+.")
+]
 Count = Annotated[int, Field(ge=0, le=MAX_CELLS)]
+Grades = tuple[Count, Count, Count, Count]
 Cutoff = Annotated[float, Field(gt=0, lt=100)]
 
 
@@ -45,6 +50,8 @@ class ModelInfo(_Strict):
     positive: str | None = Field(description="The class whose share is reported unless another is chosen.")
     denominator: str = Field(description="Which cells the share is taken among.")
     cutoffs_percent: list[float] = Field(description="The cutoffs of that class's share, unless others are given.")
+    scoring: Scoring | None = Field(description="How a DAB model grades its cells. Its cutoffs are the thresholds.")
+    labels: dict[str, str] = Field(description="What each class is called on the page and in the table.")
 
     def named(self, kind: Literal["cells", "areas"]) -> list[str]:
         return [entry.name for entry in self.classes if entry.kind == kind]
@@ -63,11 +70,18 @@ class Cells(_Strict):
     x: list[Coordinate] = Field(max_length=MAX_CELLS)
     y: list[Coordinate] = Field(max_length=MAX_CELLS)
     classes: list[Name] = Field(max_length=MAX_CELLS)
+    dab: list[float | None] | None = Field(
+        default=None,
+        max_length=MAX_CELLS,
+        description="Of a DAB model: the optical density that is graded. Null for a cell that was added by hand.",
+    )
 
     @model_validator(mode="after")
     def _require_equal_lengths(self) -> Self:
         if not len(self.x) == len(self.y) == len(self.classes):
             raise ValueError(f"x, y and classes have {len(self.x)}, {len(self.y)} and {len(self.classes)} entries")
+        if self.dab is not None and len(self.dab) != len(self.x):
+            raise ValueError(f"x and dab have {len(self.x)} and {len(self.dab)} entries")
         return self
 
 
@@ -81,6 +95,7 @@ class Snapshot(_Strict):
     size: tuple[Side, Side] = Field(description="Width and height in pixels.")
     pixel_size_um: tuple[Size, Size]
     cells: Cells
+    thresholds: Thresholds | None = None
     areas: dict[Name, Wkt] = Field(
         default={}, description="For each class that has an area and no count, its outline as WKT."
     )
@@ -107,6 +122,8 @@ class Tally(_Strict):
     blocks: dict[Name, Annotated[list[Count], Field(max_length=64)]] = Field(
         description="Each class's count in each of a few compact blocks of the snapshot."
     )
+    grades: Grades | None = Field(default=None, description="Cells of grade 0 to 3+.")
+    thresholds: Thresholds | None = None
     areas_mm2: dict[Name, Area]
     tissue_mm2: Area
     unreadable_mm2: Area = 0
@@ -184,6 +201,8 @@ class Numbers(_Strict):
         description="95%, from the variation between the fields or, if there is only one, between its blocks."
     )
     positions: list[Position]
+    percent_by_grade: tuple[float, float, float] | None = Field(default=None, description="Of 1+, 2+ and 3+.")
+    h_score: float | None = Field(default=None, description="From 0 to 300.")
     notes: list[str]
     withheld_by: list[str] = Field(default=[], description="The codes of the flags that withhold numbers here.")
     acceptable: list[str] = Field(default=[], description="Those of them that the user can accept.")
@@ -195,6 +214,7 @@ class Summary(_Strict):
     model: str
     model_hash: str
     positive: str | None
+    thresholds: Thresholds | None
     case: Numbers
     snapshots: list[Numbers]
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.flags import ACCEPTABLE, Family, Flag, is_withheld
+from qpmihc.core.scoring import POSITIVE, h_score
 from qpmihc.spatial.shares import MIN_FIELDS, Share, pooled_share, verdict
 from qpmihc.web.admission import admit
 from qpmihc.web.counting import require_classes
@@ -49,7 +50,14 @@ def summarise(case: Case, model: ModelInfo) -> Summary:
     in_doubt = [flag for each in admissions if each.is_pooled or not pooled for flag in each.unsettled]
     _withhold(whole, in_doubt, positive)
     whole.notes += _case_notes(whole, rows, sizeable_fields)
-    return Summary(model=model.name, model_hash=tallies[0].model_hash, positive=positive, case=whole, snapshots=rows)
+    return Summary(
+        model=model.name,
+        model_hash=tallies[0].model_hash,
+        positive=positive,
+        thresholds=tallies[0].thresholds,
+        case=whole,
+        snapshots=rows,
+    )
 
 
 def _require_one_model(tallies: Sequence[Tally], model: ModelInfo, positive: str | None) -> None:
@@ -57,8 +65,11 @@ def _require_one_model(tallies: Sequence[Tally], model: ModelInfo, positive: str
     for tally in tallies:
         if tally.model_hash != tallies[0].model_hash:
             raise InputError("These snapshots were analysed by different models. Analyse the older ones again.")
+        if tally.thresholds != tallies[0].thresholds:
+            raise InputError("These snapshots were graded by different thresholds. Give them all the same.")
         fits = set(tally.blocks) == set(model.named("cells")) and set(tally.areas_mm2) == set(model.named("areas"))
-        if not fits or len(set(map(len, tally.blocks.values()))) > 1:
+        lacks_grades = model.scoring and not tally.grades
+        if not fits or lacks_grades or len(set(map(len, tally.blocks.values()))) > 1:
             raise InputError(f"A tally does not fit the classes of {model.name}. Send it as the server gave it.")
 
 
@@ -83,6 +94,10 @@ def _numbers(name: str, tallies: Sequence[Tally], model: ModelInfo, positive: st
         share = _share(tallies, positive)
         percent = 100 * share.value
         interval = None if np.isnan(share.low) else (100 * share.low, 100 * share.high)
+    by_grade, score = None, None
+    if model.scoring and fields:
+        shares = np.sum([tally.grades or () for tally in tallies], axis=0) / sum(counts.values())
+        by_grade, score = tuple(100 * shares[1:]), h_score(shares)
     return Numbers(
         name=name,
         included=True,
@@ -96,6 +111,8 @@ def _numbers(name: str, tallies: Sequence[Tally], model: ModelInfo, positive: st
         positive_percent=percent,
         interval_percent=interval,
         positions=[],
+        percent_by_grade=by_grade,
+        h_score=score,
         notes=["No cells were counted."] if tallies and not fields else [],
     )
 
@@ -127,6 +144,8 @@ def _withhold(numbers: Numbers, flags: Sequence[Flag], positive: str | None) -> 
         numbers.tissue_mm2 = numbers.unreadable_mm2 = None
     if positive and is_withheld(flags, "shares", [positive]):
         numbers.positive_percent, numbers.interval_percent, numbers.positions = None, None, []
+    if is_withheld(flags, "shares", [POSITIVE]):
+        numbers.percent_by_grade = numbers.h_score = None
     numbers.withheld_by = sorted({flag.code for flag in flags})
     numbers.acceptable = [code for code in numbers.withheld_by if code in ACCEPTABLE]
 

@@ -37,6 +37,19 @@ def marrow(seed=0, size=(400, 300), positive=0.2):
 
 
 @cache
+def graded_nuclei(seed=0):
+    """Synthetic Ki-67 at 0.5 µm a pixel, 400 × 300: blue nuclei, and brown ones of three strengths."""
+    random = np.random.default_rng(seed)
+    colors = [(128, 128, 180), (128, 128, 180), (195, 160, 130), (160, 115, 75), (90, 50, 25)]
+    image = Image.new("RGB", (800, 600), (222, 220, 228))
+    grid = np.mgrid[30:780:54, 30:580:54].reshape(2, -1).T
+    for centre in grid + random.uniform(-8, 8, grid.shape):
+        ImageDraw.Draw(image).circle(centre.tolist(), random.uniform(13, 17), colors[random.integers(len(colors))])
+    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(1.5)).reduce(2)) + random.normal(0, 4, (300, 400, 1))
+    return pixels.clip(0, 255).astype(np.uint8)
+
+
+@cache
 def multiplex():
     """Synthetic six-stain tissue at 0.5 µm a pixel."""
     return draw_tissue(size=(512, 384), seed=1, per_mm2={"K17": 40}).pixels

@@ -1,12 +1,27 @@
 """What the user chose stays as chosen, in a real headless browser: scales, ticks and accepted flags."""
 
+import io
+
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageFilter
 from playwright.sync_api import expect
 
-from tests.web.pages import analysed, click, download, fields, give_scale, pick, place, stalled, table, use
-from tests.web.snapshots import encoded, marrow
+from tests.web.pages import (
+    analysed,
+    click,
+    download,
+    expect_counts,
+    fields,
+    give_scale,
+    pick,
+    place,
+    stalled,
+    table,
+    use,
+)
+from tests.web.snapshots import encoded, graded_nuclei, marrow
 
 
 def remembered(page):
@@ -191,3 +206,48 @@ def test_a_stage_micrometer_gives_its_scale_and_no_tissue(page):
     rows = table(page)
     assert rows["included"].tolist() == [False, True, True]
     assert rows["tissue_mm2"][2] == rows["tissue_mm2"][1]
+
+
+def test_a_file_that_states_another_scale_does_not_get_the_remembered_one(page):
+    def stating(size_um, seed):
+        file = io.BytesIO()
+        tifffile.imwrite(file, marrow(seed), ome=True, metadata={"PhysicalSizeX": size_um, "PhysicalSizeY": size_um})
+        return file.getvalue()
+
+    analysed(page)
+    pick(page, {"same.tif": stating(0.503, 1), "other.tif": stating(0.33, 2)})
+    expect(page.locator("#scale-subject")).to_have_text("other.tif, 400 × 300 pixels. The file says 0.33 µm per pixel.")
+    expect(statuses(page).filter(has_text="Needs a scale")).to_have_count(1)
+
+
+def test_thresholds_belong_to_their_model_keep_corrections_and_give_the_servers_classes(page, client):
+    data = encoded(graded_nuclei())
+
+    def served(threshold):
+        query = {"model": "dab-nuclear", "pixel_size_um": 0.5, "threshold": threshold}
+        return client.post("/api/detect", params=query, content=data).json()
+
+    model, first = page.get_by_role("combobox", name="Model"), page.get_by_label("Threshold of 1+")
+    model.select_option("dab-nuclear")
+    analysed(page, data=data)
+    expect(page.get_by_label("First cutoff")).to_have_value("")
+    cells = served("0.2")["snapshot"]["cells"]
+    darkest = np.argmax(cells["dab"])
+    use(page, "Reclassify")
+    page.mouse.click(*place(page, cells["x"][darkest], cells["y"][darkest]))
+    first.fill("0,45")
+    first.blur()
+    expect(page.get_by_label("Threshold of 2+")).to_have_value("0.45")
+    none, weak, moderate, strong = served("0.45")["tally"]["grades"]
+    assert none > cells["classes"].count("Negative")
+    page.reload()
+    expect_counts(page, none + 1, weak + moderate + strong - 1)
+    case = table(page).iloc[-1]
+    assert case["h_score"] == pytest.approx(100 * (weak + 2 * moderate + 3 * (strong - 1)) / len(cells["x"]))
+    assert case["threshold_1plus"] == 0.45
+    assert "of 0.45, 0.45 and 0.6" in download(page, "Page to print")[1].decode()
+
+    model.select_option("dab-membrane")
+    click(page, "Discard and analyse")
+    expect(first).to_have_value("0.2")
+    expect(page.locator("#case-result")).to_contain_text("no HER2 score")

@@ -20,10 +20,11 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import centroids
 from qpmihc.inputs.formats import read_objects
 from qpmihc.models.folder import Model, load_model, save_model
+from qpmihc.spatial.shares import between_field_interval
 from qpmihc.web.app import create_app
 from qpmihc.web.catalog import Catalog
 from tests.web.servers import serving
-from tests.web.snapshots import encoded, marrow, multiplex, through_eyepiece, turned
+from tests.web.snapshots import encoded, graded_nuclei, marrow, multiplex, through_eyepiece, turned
 
 
 def test_the_app_and_the_command_give_the_same_cells_and_numbers(detect, client, tmp_path):
@@ -42,6 +43,62 @@ def test_the_app_and_the_command_give_the_same_cells_and_numbers(detect, client,
     assert numbers["tissue_mm2"] == pytest.approx(row["Tissue_tissue_area_mm2"], rel=1e-5)
     shares = [100 * row[f"Tissue_Positive_share{end}"] for end in ("", "_low", "_high")]
     assert [numbers["positive_percent"], *numbers["interval_percent"]] == pytest.approx(shares, rel=1e-5)
+
+
+def test_the_app_and_the_command_give_five_fields_the_same_interval(detect, client, tmp_path):
+    files = [encoded(marrow(seed, positive=share)) for seed, share in enumerate([0.02, 0.03, 0.05, 0.08, 0.3])]
+    for number, data in enumerate(files):
+        (tmp_path / f"A_{number}.png").write_bytes(data)
+    options = ["--model", "cd138", "--pixel-size", "0.5", "--case-key", "^(A)_", "--out", str(tmp_path / "out")]
+    assert CliRunner().invoke(command, ["run", str(tmp_path), *options]).exit_code == 0
+    row = pd.read_csv(tmp_path / "out/cases.csv").iloc[0]
+
+    members = [{"tally": detect(data).json()["tally"]} for data in files]
+    summary = client.post("/api/case", json={"snapshots": members}).json()
+    ours = [summary["case"]["positive_percent"], *summary["case"]["interval_percent"]]
+    assert ours == pytest.approx([100 * row[f"Tissue_Positive_share{end}"] for end in ("", "_low", "_high")], rel=1e-5)
+    positives, totals = np.transpose([(each["counts"]["Positive"], each["cells"]) for each in summary["snapshots"]])
+    assert ours[1:] == pytest.approx(np.multiply(100, between_field_interval(positives, totals)))
+
+
+def test_the_app_and_the_command_grade_alike(client, tmp_path):
+    files = [encoded(graded_nuclei(seed)) for seed in range(2)]
+    for number, data in enumerate(files):
+        (tmp_path / f"A_{number}.png").write_bytes(data)
+    options = ["--model", "dab-nuclear", "--pixel-size", "0.5", "--case-key", "^(A)_", "--threshold", "0.15,0.4,0.7"]
+    assert CliRunner().invoke(command, ["run", str(tmp_path), *options, "--out", str(tmp_path / "out")]).exit_code == 0
+    row = pd.read_csv(tmp_path / "out/cases.csv").iloc[0]
+
+    query = {"model": "dab-nuclear", "pixel_size_um": 0.5, "threshold": "0.15,0.4,0.7"}
+    members = [{"tally": client.post("/api/detect", params=query, content=data).json()["tally"]} for data in files]
+    case = client.post("/api/case", json={"snapshots": members}).json()["case"]
+    assert min(case["percent_by_grade"]) > 5
+    assert case["h_score"] == pytest.approx(row["Tissue_Positive_h_score"], rel=1e-5)
+    shares = [100 * row[f"Tissue_Positive_share{end}"] for end in ("", "_low", "_high", "_1plus", "_2plus", "_3plus")]
+    ours = [case["positive_percent"], *case["interval_percent"], *case["percent_by_grade"]]
+    assert ours == pytest.approx(shares, rel=1e-5)
+    members[0]["tally"]["thresholds"][0] = 0.2
+    assert "different thresholds" in client.post("/api/case", json={"snapshots": members}).json()["detail"]
+
+
+def test_a_cell_made_positive_by_hand_is_weak_and_one_made_negative_has_no_grade(client, detect):
+    snapshot = detect(encoded(graded_nuclei()), "dab-nuclear").json()["snapshot"]
+    classes = ["Positive", "Positive", "Negative", "Positive", "Positive"]
+    cells = {"x": [9, 50, 90, 130, 170], "y": [9] * 5, "classes": classes, "dab": [None, 0.0, 0.9, 0.4, 0.9]}
+    tally = client.post("/api/count", json=snapshot | {"cells": cells, "unreadable": {}, "flags": []}).json()
+    assert tally["grades"] == [1, 2, 1, 1]
+    assert client.post("/api/case", json={"snapshots": [{"tally": tally}]}).json()["case"]["h_score"] == pytest.approx(
+        140
+    )
+
+
+def test_the_left_over_t_cells_are_not_called_cd3(client, detect):
+    case = {"snapshots": [{"tally": detect(encoded(multiplex()), "pdac-6plex").json()["tally"]}], "positive": "CD3"}
+    table = pd.read_csv(io.BytesIO(client.post("/api/table", json=case).content))
+    assert [name for name in table if "CD3" in name] == ["count_CD3_only", "per_mm2_CD3_only"]
+    assert table.loc[1, ["positive_class", "denominator"]].tolist() == ["CD3_only", "stained cells only"]
+    page = client.post("/api/page", json=case).text
+    assert page.count("CD3") == page.count("CD3_only") == 2
 
 
 @pytest.mark.parametrize("file_format", ["TIFF", "BMP"])
@@ -70,8 +127,9 @@ def test_a_multiplex_model_gives_outlines_and_areas(detect):
     )
 
 
-def test_a_blank_snapshot_has_no_share(detect, client):
-    tally = detect(encoded(np.full((200, 200, 3), 235, np.uint8))).json()["tally"]
+@pytest.mark.parametrize("model", ["cd138", "dab-nuclear"])
+def test_a_blank_snapshot_has_no_share(detect, client, model):
+    tally = detect(encoded(np.full((200, 200, 3), 235, np.uint8)), model).json()["tally"]
     case = client.post("/api/case", json={"snapshots": [{"tally": tally}]}).json()["case"]
     assert (case["cells"], case["fields"], case["positive_percent"], case["positions"]) == (0, 0, None, [])
 
@@ -127,7 +185,7 @@ def test_a_bad_file_gets_a_clear_message(detect, client, kind):
         ({"model": "cd138", "pixel_size_um": "nan"}, "not a scale"),
         ({"model": "cd138", "pixel_size_um": "250"}, "limit is 25 mm²"),
         ({"model": "cd138", "pixel_size_um": "2"}, "too coarse"),
-        ({"model": "../cd138", "pixel_size_um": "0.5"}, "cd138, pdac-6plex"),
+        ({"model": "../cd138", "pixel_size_um": "0.5"}, "Choose one of: cd138, "),
     ],
 )
 def test_neither_scale_nor_model_is_guessed(client, query, words):

@@ -6,7 +6,7 @@ import { plural } from "./format.js";
 import { ask, dismiss, notify } from "./messages.js";
 import { recount, tallies } from "./numbers.js";
 import { preferences, remember } from "./preferences.js";
-import { changed, emptyCase, model, settings, state } from "./state.js";
+import { changed, emptyCase, model, settings, state, thresholds } from "./state.js";
 import * as storage from "./storage.js";
 
 const OPEN_MINUTES = 30;
@@ -94,10 +94,10 @@ export function analyse(snapshot) {
       (error) => ({ error: error.message }),
     );
     if (!isWanted()) return;
-    if (outcome.detection && !edits.length) tallies.set(edits, outcome.detection.tally);
+    if (outcome.detection && !edits.length && !thresholds()) tallies.set(edits, outcome.detection.tally);
     // A stage micrometer has no cells, but its lines would pass for tissue and lower the case's densities.
     const isMicrometer = snapshot.wasMeasuredOn && outcome.detection?.snapshot.cells.x.length === 0;
-    update(snapshot, isMicrometer ? { ...outcome, included: false } : outcome);
+    update(snapshot, { ...outcome, thresholds: thresholds(), included: isMicrometer ? false : snapshot.included });
   });
 }
 
@@ -127,6 +127,15 @@ export function chooseClass(positive) {
 export function chooseCutoffs(cutoffs) {
   remember({ settings: { ...preferences.settings, [settings().key]: { cutoffs } } });
   recount();
+}
+
+/** Grade every snapshot anew, which keeps its corrections. Null brings back the model's own thresholds. */
+export function chooseThresholds(chosen) {
+  remember({ thresholds: { ...preferences.thresholds, [state.modelName]: chosen } });
+  for (const snapshot of state.snapshots.filter(({ detection }) => detection)) {
+    update(snapshot, { thresholds: thresholds(), edits: [...snapshot.edits] });
+  }
+  changed();
 }
 
 /** Count a snapshot in the case: in spite of the flags that its row shows, and instead of a field that it repeats. */

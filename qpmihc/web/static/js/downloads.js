@@ -100,7 +100,7 @@ function legendLines(model, row, hidden, caseName) {
     ...Object.entries(row.percent_of_tissue).map(([name, value]) => [name, `${percent(value)} of the tissue`]),
   ];
   const classes = values.map(([name, value]) => ({
-    text: `${name}: ${value}${hidden.has(name) ? " (hidden)" : ""}`,
+    text: `${model.labels[name]}: ${value}${hidden.has(name) ? " (hidden)" : ""}`,
     marker: markerOf(model, name),
   }));
   const listed = (label, codes) => (codes.length ? [{ text: `${label}: ${codes.join(", ")}` }] : []);

@@ -6,7 +6,7 @@ import { byId } from "./dom.js";
 import { plural, stem } from "./format.js";
 import { ask, dismiss, isAsking, notify } from "./messages.js";
 import { bitmapOf, thumbnailOf } from "./pictures.js";
-import { chosenScale, sameSize } from "./preferences.js";
+import { chosenScale, fits } from "./preferences.js";
 import { chooseScale } from "./scale-dialog.js";
 import { changed, state } from "./state.js";
 
@@ -89,13 +89,13 @@ async function read(file) {
   const bitmap = await bitmapOf(picture);
   const frame = { size: [bitmap.width, bitmap.height], orientation: Number(response.headers.get("X-Orientation")) };
   const files = { original, picture, thumbnail: thumbnailOf(bitmap, frame) };
-  return { id: response.headers.get("X-Fingerprint"), name: file.name, ...frame, files };
+  const statedUm = Number(response.headers.get("X-Pixel-Width-Um"));
+  return { id: response.headers.get("X-Fingerprint"), name: file.name, ...frame, statedUm, files };
 }
 
 function admit(snapshot, chosen) {
   const twin = state.snapshots.find(({ id }) => id === snapshot.id);
-  // A snapshot of another size has another camera or binning, or was resized.
-  const scale = chosen && sameSize(chosen, snapshot) ? chosen : null;
+  const scale = chosen && fits(chosen, snapshot) ? chosen : null;
   if (twin) notify(`${snapshot.name} is already in this case, as ${twin.name}. It counts once.`, "info");
   else add(Object.assign(snapshot, { name: unusedName(snapshot.name), scale, edits: [] }));
   return !twin;

@@ -1,6 +1,6 @@
-// What the browser remembers from case to case: scales, the model, and the cutoffs of each model and class.
+// What the browser remembers from case to case: scales, the model, its thresholds, and each class's cutoffs.
 
-const DEFAULTS = { scales: [], scale: "", model: "", settings: {} };
+const DEFAULTS = { scales: [], scale: "", model: "", settings: {}, thresholds: {} };
 
 export const preferences = { ...DEFAULTS, ...JSON.parse(localStorage.getItem("preferences")) };
 
@@ -27,3 +27,9 @@ export function forgetScale({ label }) {
 }
 
 export const sameSize = (a, b) => String(a.size.toSorted()) === String(b.size.toSorted());
+
+/** Not if the snapshot has another size, and so another camera or binning, nor if its file states another scale. */
+export function fits(scale, snapshot) {
+  const isContradicted = snapshot.statedUm && Math.abs(parseFloat(scale.um) / snapshot.statedUm - 1) > 0.03;
+  return sameSize(scale, snapshot) && !isContradicted;
+}

@@ -6,7 +6,7 @@ import { percent, plural, whole } from "./format.js";
 import { swatch } from "./markers.js";
 import { isCounting, recount } from "./numbers.js";
 import { chooseScale } from "./scale-dialog.js";
-import { model, state, unanalysed } from "./state.js";
+import { labelOf, model, state, unanalysed } from "./state.js";
 
 const quiet = (...children) => element("p", { className: "quiet" }, ...children);
 const note = (text, action) => element("p", { className: "note" }, text, action && " ", action);
@@ -29,12 +29,14 @@ function caseCard() {
   return [
     heading("Case", plural(numbers.fields, "field") + cells),
     ...share(numbers, summary.positive, numbers.fields > 1 ? "between fields" : "within the one field"),
+    model().denominator && quiet(`Counted: ${model().denominator}.`),
     numbers.positive_percent !== null && gauge(numbers),
     verdicts(numbers),
+    scores(numbers),
+    model().scoring && grading(summary.thresholds),
     unanalysed() && note(`Not counted yet: ${plural(unanalysed(), "snapshot")}.`),
     ...numbers.notes.map((text) => note(text)),
     counts(numbers),
-    model().denominator && quiet(`Counted: ${model().denominator}.`),
   ];
 }
 
@@ -71,6 +73,7 @@ function fieldNumbers(snapshot, numbers) {
     remedies(snapshot, numbers),
     ...share(numbers, positive, "within this field"),
     verdicts(numbers),
+    scores(numbers),
     counts(numbers),
   ];
 }
@@ -96,9 +99,23 @@ function share({ positive_percent: value, interval_percent: interval }, positive
   if (value === null) return [];
   const range = interval && element("b", {}, `${interval[0].toFixed(1)} to ${percent(interval[1])}`);
   return [
-    element("p", { className: "share" }, element("strong", {}, percent(value)), ` ${positive}`),
+    element("p", { className: "share" }, element("strong", {}, percent(value)), ` ${labelOf(positive)}`),
     element("p", {}, range ? ["95% interval ", range, ` ${source}`] : `No interval can be given ${source}.`),
   ];
+}
+
+function scores({ h_score: score, percent_by_grade: percents }) {
+  if (score === null) return null;
+  const grades = percents.map((value, index) => `${index + 1}+ ${percent(value)}`).join(", ");
+  const detail = element("span", { className: "quiet" }, grades);
+  return element("p", { className: "h-score" }, "H-score ", element("b", {}, score.toFixed(1)), " ", detail);
+}
+
+/** The user's thresholds outlast the case, so the next patient's numbers say that they are in use. */
+function grading(thresholds) {
+  const { cutoffs, caveat } = model().scoring;
+  if (String(thresholds) === String(cutoffs)) return caveat && quiet(caveat);
+  return note(`Graded by your thresholds of ${thresholds.join(", ")}, not the model's. ${caveat}`);
 }
 
 function gauge({ positive_percent: value, interval_percent: interval, positions }) {
@@ -123,10 +140,10 @@ function counts(numbers) {
       values.map((text) => element("td", {}, text)),
     );
   const cells = Object.entries(numbers.counts).map(([name, count]) =>
-    row([swatch(name), name], whole(count), `${whole(numbers.per_mm2[name])} per mm²`),
+    row([swatch(name), labelOf(name)], whole(count), `${whole(numbers.per_mm2[name])} per mm²`),
   );
   const areas = Object.entries(numbers.percent_of_tissue).map(([name, value]) =>
-    row([swatch(name), name], percent(value), "of the tissue"),
+    row([swatch(name), labelOf(name)], percent(value), "of the tissue"),
   );
   const tissue = row("Tissue", numbers.tissue_mm2?.toFixed(3) ?? "–", "mm²");
   const unreadable = numbers.unreadable_mm2 && row("Unreadable", numbers.unreadable_mm2.toFixed(3), "mm², not counted");

@@ -98,7 +98,8 @@ function askForScale(snapshot, peerCount) {
   subject = snapshot;
   measure();
   listKnown();
-  byId("scale-subject").textContent = `${snapshot.name}, ${snapshot.size.join(" × ")} pixels`;
+  const stated = snapshot.statedUm ? ` The file says ${snapshot.statedUm} µm per pixel.` : "";
+  byId("scale-subject").textContent = `${snapshot.name}, ${snapshot.size.join(" × ")} pixels.${stated}`;
   byId("scale-peers").hidden = !peerCount;
   byId("scale-peers").lastChild.textContent = `Also for ${plural(peerCount, "other snapshot")} of this size`;
   inputs.peers.checked = true;
@@ -132,7 +133,8 @@ function askForScale(snapshot, peerCount) {
 /** Give a scale to this snapshot, and to those like it. Resolves to whether the user did. */
 export async function chooseScale(snapshot) {
   if (dialog.open) return false;
-  const isPeer = (other) => other !== snapshot && sameSize(other, snapshot) && other.scale?.um === snapshot.scale?.um;
+  const hasSameScale = (other) => other.scale?.um === snapshot.scale?.um && other.statedUm === snapshot.statedUm;
+  const isPeer = (other) => other !== snapshot && sameSize(other, snapshot) && hasSameScale(other);
   const peers = state.snapshots.filter(isPeer);
   const scale = await askForScale(snapshot, peers.length);
   if (!scale) return false;

@@ -5,7 +5,7 @@ import { byId, element, fill, setOptions } from "./dom.js";
 import { swatch } from "./markers.js";
 import { drawOverlay, drawScaleBar, moved, pathOfPoints, strokeWithEdge } from "./overlay.js";
 import { zoomOf } from "./pictures.js";
-import { cellClasses, changed, model, onChange, state } from "./state.js";
+import { cellClasses, changed, labelOf, model, onChange, state } from "./state.js";
 import { HINTS, Tools } from "./tools.js";
 import { Viewer } from "./viewer.js";
 
@@ -72,7 +72,7 @@ function render() {
   if (!cellClasses().includes(tools.className)) tools.className = model().positive ?? cellClasses()[0];
   setOptions(
     byId("class"),
-    cellClasses().map((name) => [name, name]),
+    cellClasses().map((name) => [name, labelOf(name)]),
     tools.className,
   );
   byId("class-choice").hidden = tools.name !== "add" && tools.name !== "reclassify";
@@ -87,7 +87,7 @@ function legendEntry({ name }, index) {
     changed();
   };
   const box = element("input", { type: "checkbox", id: `show-${index}`, checked: !state.hidden.has(name), onchange });
-  return element("label", { title: "Hidden cells still count" }, box, swatch(name), name);
+  return element("label", { title: "Hidden cells still count" }, box, swatch(name), labelOf(name));
 }
 
 function shortcut(event) {

@@ -6,7 +6,8 @@ import { preferences } from "./preferences.js";
 export const emptyCase = () => ({
   name: "",
   started: null,
-  /** Each has id, name, size, orientation, files, scale, detection, edits, undone, included, accept, and error. */
+  /** Each has id, name, size, orientation, statedUm, files, scale, detection, thresholds, edits, undone, included
+   * and accept, and perhaps an error. */
   snapshots: [],
   selected: null,
   /** The dropped files that are still to be read, each as { file, scale }. */
@@ -38,6 +39,11 @@ export function settings() {
   const cutoffs = preferences.settings[key]?.cutoffs ?? (isOwnClass ? model().cutoffs_percent : []);
   return { positive, cutoffs, key };
 }
+
+/** A DAB model's least optical densities of 1+, 2+ and 3+: the user's for this model, or else its own. */
+export const thresholds = () => model().scoring && (preferences.thresholds[state.modelName] ?? model().scoring.cutoffs);
+
+export const labelOf = (name) => model().labels[name];
 
 export const unanalysed = () => state.arriving.length + state.snapshots.filter(({ detection }) => !detection).length;
 

@@ -3,7 +3,7 @@
 import { edit } from "./case.js";
 import { corrected } from "./edits.js";
 import { unreadableAt } from "./overlay.js";
-import { cellClasses, state } from "./state.js";
+import { cellClasses, labelOf, state } from "./state.js";
 import { distance } from "./viewer.js";
 
 const REACH_PIXELS = 10;
@@ -71,22 +71,22 @@ export class Tools {
     const unreadable = unreadableAt(snapshot, point);
     if (unreadable) return `This is unreadable (${unreadable}), so no cell counts here.`;
     const twin = nearest(corrected(snapshot).cells, point, sameCell);
-    if (twin) return `There is already a ${twin.name} cell here.`;
+    if (twin) return `There is already a ${labelOf(twin.name)} cell here.`;
     state.hidden.delete(this.className);
     edit(snapshot, { type: "add", ...rounded(point), name: this.className });
-    return `Added a ${this.className} cell.`;
+    return `Added a ${labelOf(this.className)} cell.`;
   }
 
   #delete(snapshot, cell) {
     edit(snapshot, { type: "delete", id: cell.id });
-    return `Deleted a ${cell.name} cell.`;
+    return `Deleted a ${labelOf(cell.name)} cell.`;
   }
 
   #reclassify(snapshot, cell) {
     const names = cellClasses();
     const name = cell.name === this.className ? names[(names.indexOf(cell.name) + 1) % names.length] : this.className;
     edit(snapshot, { type: "reclassify", id: cell.id, name });
-    return `Changed a cell from ${cell.name} to ${name}.`;
+    return `Changed a cell from ${labelOf(cell.name)} to ${labelOf(name)}.`;
   }
 }
 
