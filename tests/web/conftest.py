@@ -2,6 +2,7 @@ import pytest
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
+from qpmihc.inference.engine import Detector
 from qpmihc.web.app import create_app
 from qpmihc.web.catalog import Catalog
 from tests.web.servers import BROWSER, chromium, serving
@@ -51,7 +52,15 @@ def address(catalog):
 
 
 @pytest.fixture
-def page(browser, address):
+def doubts(monkeypatch):
+    """The flags that every snapshot gets. Left to itself, synthetic tissue may be flagged as unlike real marrow."""
+    flags = []
+    monkeypatch.setattr(Detector, "flags", lambda *_: flags)
+    return flags
+
+
+@pytest.fixture
+def page(browser, address, doubts):
     """The app, freshly opened. A script error, or a request to another host, fails the test."""
     faults = []
     with browser.new_context(viewport={"width": 1280, "height": 800}) as context:

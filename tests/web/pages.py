@@ -31,7 +31,6 @@ def give_scale(page, text="0,5"):
 def analysed(page, name="field.png", data=None):
     pick(page, {name: data or encoded(marrow())})
     give_scale(page)
-    page.get_by_label("Count in the case").check()  # A synthetic field may be flagged as unlike real marrow.
     expect(page.locator("#case-result")).to_contain_text("1 field")
 
 

@@ -251,3 +251,17 @@ def test_thresholds_belong_to_their_model_keep_corrections_and_give_the_servers_
     click(page, "Discard and analyse")
     expect(first).to_have_value("0.2")
     expect(page.locator("#case-result")).to_contain_text("no HER2 score")
+
+
+def test_ink_is_hatched_and_takes_no_cell(page):
+    inked = Image.fromarray(marrow())
+    ImageDraw.Draw(inked).rectangle((130, 0, 270, 300), (15, 90, 50))
+    analysed(page, data=encoded(inked))
+    expect(page.locator("#legend")).to_contain_text("Unreadable: ink")
+    middle = np.asarray(shown(page).crop((*place(page, 170, 100), *place(page, 230, 200))))
+    assert 0.02 < (middle[..., 0] > 150).mean() < 0.3
+    use(page, "Add")
+    page.mouse.click(*place(page, 200, 150))
+    expect(page.locator("#hint")).to_contain_text("unreadable (ink)")
+    case = table(page).iloc[-1]
+    assert 0.07 * 0.15 <= case["unreadable_mm2"] < 0.12 * 0.15

@@ -49,11 +49,11 @@ def test_the_app_and_the_command_give_five_fields_the_same_interval(detect, clie
     files = [encoded(marrow(seed, positive=share)) for seed, share in enumerate([0.02, 0.03, 0.05, 0.08, 0.3])]
     for number, data in enumerate(files):
         (tmp_path / f"A_{number}.png").write_bytes(data)
-    options = ["--model", "cd138", "--pixel-size", "0.5", "--case-key", "^(A)_", "--out", str(tmp_path / "out")]
-    assert CliRunner().invoke(command, ["run", str(tmp_path), *options]).exit_code == 0
+    options = ["--model", "cd138", "--pixel-size", "0.5", "--case-key", "^(A)_", "--accept", "nuclear_stain"]
+    assert CliRunner().invoke(command, ["run", str(tmp_path), *options, "--out", str(tmp_path / "out")]).exit_code == 0
     row = pd.read_csv(tmp_path / "out/cases.csv").iloc[0]
 
-    members = [{"tally": detect(data).json()["tally"]} for data in files]
+    members = [{"tally": detect(data).json()["tally"], "accept": ["nuclear_stain"]} for data in files]
     summary = client.post("/api/case", json={"snapshots": members}).json()
     ours = [summary["case"]["positive_percent"], *summary["case"]["interval_percent"]]
     assert ours == pytest.approx([100 * row[f"Tissue_Positive_share{end}"] for end in ("", "_low", "_high")], rel=1e-5)
