@@ -5,9 +5,10 @@ import io
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageFilter
+from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 
+from qpmihc.core.flags import Flag
 from tests.web.pages import (
     analysed,
     click,
@@ -17,6 +18,7 @@ from tests.web.pages import (
     give_scale,
     pick,
     place,
+    shown,
     stalled,
     table,
     use,
@@ -143,15 +145,16 @@ def test_an_error_goes_when_the_same_work_is_tried_again(page):
     expect(page.locator(".notice")).to_have_count(0)
 
 
-def test_a_withheld_number_shows_only_once_accepted_and_a_new_analysis_withholds_it_again(page):
-    pick(page, {"soft.png": encoded(Image.fromarray(marrow()).filter(ImageFilter.GaussianBlur(2.5)))})
+def test_a_withheld_number_shows_only_once_accepted_and_a_new_analysis_withholds_it_again(page, doubts):
+    doubts.append(Flag(code="other_scale", message="A doubt."))
+    pick(page, fields(0))
     give_scale(page)
     expect(statuses(page)).to_have_text("Withheld")
     expect(page.locator(".share")).to_have_count(0)
     assert table(page)[["positive_percent", "count_Positive", "per_mm2_Positive"]].isna().all(axis=None)
     click(page, "I have checked it: accept")
     expect(page.locator(".share")).to_have_count(2)
-    assert table(page)["accepted_flags"].str.contains("blurred").tolist() == [True, True]
+    assert table(page)["accepted_flags"].tolist() == ["other_scale"] * 2
     click(page, "Change")
     give_scale(page, "0.51")
     expect(statuses(page)).to_have_text("Withheld")
