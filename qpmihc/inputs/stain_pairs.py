@@ -87,7 +87,7 @@ def _find_partners(path: Path, case_key: str | None) -> list[Partners]:
 
 def _by_kind(images: Sequence[ImageInput]) -> tuple[list[ImageInput], list[ImageInput]]:
     """The brightfield images, and the others."""
-    bright, dark = [], []
+    bright, dark = list[ImageInput](), list[ImageInput]()
     for image in images:
         (bright if image.slide().is_rgb else dark).append(image)
     return bright, dark
