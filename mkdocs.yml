@@ -17,6 +17,7 @@ nav:
       - annotating.md
       - qupath-scripts.md
       - run.md
+      - report.md
       - corrections.md
       - training.md
       - evaluate.md
@@ -30,6 +31,7 @@ nav:
   - Concepts:
       - regions.md
       - spatial-definitions.md
+      - flags.md
       - unlike-images.md
   - Reference:
       - commands.md
