@@ -7,12 +7,13 @@ import shapely
 
 from qpmihc.core.flags import ACCEPTABLE, Flag, parse_accepted, unsettled
 from qpmihc.web.repeats import Overlap, overlaps
-from qpmihc.web.schema import Member, Repeat
+from qpmihc.web.schema import Member, Repeat, Tally
 
 SAME_FIELD = "same_field"
 
 _CLEARLY_SHARPER = 1.06
 """Two takes in the same focus differ by about 3%."""
+_CLEARLY_MORE_READABLE = 0.1
 _MOST_SHARED = 0.6
 """Of a field that shares more of its cells, too little is left to count as another field."""
 _CELL_RADIUS_UM = 3.0
@@ -32,13 +33,12 @@ class Admission:
 
 
 def admit(members: Sequence[Member]) -> list[Admission]:
-    """One admission for each snapshot. Of two that show the same cells the clearly sharper counts, else the first."""
+    """One admission for each snapshot. Of two that show the same cells the clearly better counts, else the first."""
     admissions = [_judge_flags(member) for member in members]
     ticked = [index for index, member in enumerate(members) if member.included is not False]
     candidates = [index for index in ticked if not any(flag.excludes for flag in admissions[index].unsettled)]
     shared = overlaps({index: members[index].tally for index in candidates})
-    sharpness = [member.tally.sharpness for member in members]
-    outdone = {own for own, other in shared if sharpness[other] > _CLEARLY_SHARPER * sharpness[own]}
+    outdone = {own for own, other in shared if _is_better(members[other].tally, members[own].tally)}
     pooled: list[int] = []
     for index in sorted(candidates, key=lambda index: (index in outdone, index)):
         member, admission = members[index], admissions[index]
@@ -57,6 +57,18 @@ def admit(members: Sequence[Member]) -> list[Admission]:
             admission.is_pooled = True
             pooled.append(index)
     return admissions
+
+
+def _is_better(take: Tally, other: Tally) -> bool:
+    """Whether one take of a field has clearly less that is unreadable than another or, failing that, is sharper."""
+    gain = _unreadable_share(other) - _unreadable_share(take)
+    if abs(gain) > _CLEARLY_MORE_READABLE:
+        return gain > 0
+    return take.sharpness > _CLEARLY_SHARPER * other.sharpness
+
+
+def _unreadable_share(tally: Tally) -> float:
+    return tally.unreadable_mm2 / (tally.unreadable_mm2 + tally.tissue_mm2) if tally.unreadable_mm2 else 0.0
 
 
 def _judge_flags(member: Member) -> Admission:

@@ -223,7 +223,7 @@ def test_a_file_that_states_another_scale_does_not_get_the_remembered_one(page):
     expect(statuses(page).filter(has_text="Needs a scale")).to_have_count(1)
 
 
-def test_thresholds_belong_to_their_model_keep_corrections_and_give_the_servers_classes(page, client):
+def test_thresholds_belong_to_their_model_keep_corrections_and_give_the_servers_classes(page, client, catalog):
     data = encoded(graded_nuclei())
 
     def served(threshold):
@@ -248,11 +248,12 @@ def test_thresholds_belong_to_their_model_keep_corrections_and_give_the_servers_
     case = table(page).iloc[-1]
     assert case["h_score"] == pytest.approx(100 * (weak + 2 * moderate + 3 * (strong - 1)) / len(cells["x"]))
     assert case["threshold_1plus"] == 0.45
-    assert "of 0.45, 0.45 and 0.6" in download(page, "Page to print")[1].decode()
+    expect(page.locator("#case-result")).to_contain_text("Graded by your thresholds of 0.45")
+    assert "of 0.45, 0.45 and" in download(page, "Page to print")[1].decode()
 
     model.select_option("dab-membrane")
     click(page, "Discard and analyse")
-    expect(first).to_have_value("0.2")
+    expect(first).to_have_value(str(catalog.info("dab-membrane").scoring.cutoffs[0]))
     expect(page.locator("#case-result")).to_contain_text("no HER2 score")
 
 

@@ -67,6 +67,11 @@ def test_the_sharper_take_counts_in_either_order_unless_it_is_unticked(analyse, 
     assert included(rows(soft, first | {"included": False})) == [True, False]
 
 
+def test_a_take_that_is_half_unreadable_gives_way_to_a_whole_one(rows, first):
+    half = first["tally"] | {"fingerprint": "other", "unreadable_mm2": first["tally"]["tissue_mm2"]}
+    assert included(rows({"tally": half}, first)) == [False, True]
+
+
 def test_accepting_a_flag_does_not_accept_a_repeat(rows, first):
     flagged = first["tally"] | {"flags": [{"code": "other_scale", "message": "A doubt."}]}
     members = [{"tally": flagged | {"fingerprint": name}, "accept": ["other_scale"]} for name in "ab"]

@@ -106,7 +106,7 @@ function share({ positive_percent: value, interval_percent: interval }, positive
 
 function scores({ h_score: score, percent_by_grade: percents }) {
   if (score === null) return null;
-  const grades = percents.map((value, index) => `${index + 1}+ ${percent(value)}`).join(", ");
+  const grades = percents.map((value, index) => `${index + 1}+: ${percent(value)}`).join(", ");
   const detail = element("span", { className: "quiet" }, grades);
   return element("p", { className: "h-score" }, "H-score ", element("b", {}, score.toFixed(1)), " ", detail);
 }
