@@ -34,7 +34,8 @@ def write_anndata(result: ImageResult, path: Path) -> None:
     for region in sorted(arranged.regions, key=lambda region: -arranged.area_um2(region.drawn)):
         case[region.rows] = region.label.case or result.info.case
         region_class[region.rows] = region.label.region_class
-    labels = {"class": objects["class"].fillna(UNCLASSIFIED), "case": case, "region_class": region_class}
+    classes = objects["class"].fillna(UNCLASSIFIED).map(result.info.reported_name)
+    labels = {"class": classes, "case": case, "region_class": region_class}
     columns = {name: _categories(np.asarray(values, object)[arranged.is_cell]) for name, values in labels.items()}
     cells = objects[arranged.is_cell]
     # HDF5 takes a slash for a folder.

@@ -1,7 +1,8 @@
 """`report.html`: the main results, any comparison, each case, and the methods. It needs no other file or network."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -20,6 +21,7 @@ from qpmihc.results.methods import class_notes, methods_text
 from qpmihc.results.pictures import Picture, read_pictures
 from qpmihc.results.plots import case_charts, cohort_charts, comparison_chart
 
+_NEARLY_ALL = 0.8
 _OPEN_CASES = 10
 """In a larger cohort, the cases start folded."""
 _PICTURED_IMAGES = 1000
@@ -87,18 +89,25 @@ def write_report(
         file.writelines(page)
 
 
-def _common_doubts(cases: Sequence[Case]) -> dict[str, Doubt]:
-    """One doubt for each code that all of several cases have. It tells none of them from the others."""
-    measured = [
-        {doubt.flag.code: doubt for doubt in case.doubts if not doubt.is_accepted} for case in cases if case.images
-    ]
-    if len(measured) < 2:
-        return {}
-    return {code: doubt for code, doubt in measured[0].items() if all(code in own for own in measured)}
+def _common_doubts(cases: Sequence[Case]) -> dict[str, list[Doubt]]:
+    """The flags that do not tell one case from the others, with an example from each case that has them.
+
+    They are those of every case, and the mere notes of nearly every case.
+    """
+    measured = [case for case in cases if case.images]
+    by_code = defaultdict(list)
+    for case in measured:
+        for code, doubt in {doubt.flag.code: doubt for doubt in case.doubts if not doubt.is_accepted}.items():
+            by_code[code].append(doubt)
+    return {
+        code: doubts
+        for code, doubts in by_code.items()
+        if len(doubts) > 1 and len(doubts) >= len(measured) * (1 if doubts[0].flag.withholds else _NEARLY_ALL)
+    }
 
 
 def _views(
-    cases: Sequence[Case], table: Table, measures: Sequence[Measure], common: dict[str, Doubt]
+    cases: Sequence[Case], table: Table, measures: Sequence[Measure], common: Collection[str]
 ) -> Iterator[_CaseView]:
     values = table.frame.iloc[:, [table.columns.index(measure.column) for measure in measures]].to_numpy(float)
     for at, case in enumerate(cases):

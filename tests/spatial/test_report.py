@@ -51,27 +51,43 @@ def test_a_crops_outlines_lie_on_its_cells(tmp_path):
     assert [*xy.min(axis=0), *xy.max(axis=0)] == [500, 300, 520, 310]
 
 
-def test_in_a_browser_cases_can_be_found_opened_and_printed(out):
+@pytest.fixture(scope="module")
+def browser():
     playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium on the PATH")
     with playwright.sync_playwright() as session:
-        page, errors = session.chromium.launch(executable_path=chromium, args=["--disable-gpu"]).new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto((out / "report.html").as_uri())
-        assert page.locator("details[open]").count() == 0
-        page.check("#doubtful")
-        assert page.locator("details:visible h3").all_inner_texts() == ["P7"]
-        page.click("table.cohort tr:visible a")
-        page.wait_for_selector("details[open] .chart")
-        page.uncheck("#doubtful")
-        page.fill("#find", "11<IMG")
-        assert page.locator("details:visible h3").all_inner_texts() == ["P11"]
-        page.fill("#find", "p1")
-        assert page.locator("details:visible").count() == 3
-        page.evaluate("dispatchEvent(new Event('beforeprint'))")
-        assert page.locator("details[open]").count() == 12
-        assert not errors
+        yield session.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+
+
+def test_in_a_browser_cases_can_be_found_opened_and_printed(out, browser):
+    page, errors = browser.new_page(), []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.goto((out / "report.html").as_uri())
+    assert page.locator("details[open]").count() == 0
+    page.check("#doubtful")
+    assert page.locator("details:visible h3").all_inner_texts() == ["P7"]
+    page.click("table.cohort tr:visible a")
+    page.wait_for_selector("details[open] .chart")
+    page.uncheck("#doubtful")
+    page.fill("#find", "11<IMG")
+    assert page.locator("details:visible h3").all_inner_texts() == ["P11"]
+    page.fill("#find", "p1")
+    assert page.locator("details:visible").count() == 3
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert page.locator("details[open]").count() == 12
+    assert not errors
+
+
+def test_eighteen_classes_with_long_names_fit_across_a_printed_page(tmp_path, browser):
+    classes = {f"CD8+PD1+Ki67+FoxP3-{at}": [(at, y) for y in range(120)] for at in range(18)}
+    exported(tmp_path, image_result(classes, FRAME), settings=SpatialSettings(all_pairs=True))
+    page = browser.new_page(viewport={"width": 700, "height": 1000})
+    page.goto((tmp_path / "report.html").as_uri())
+    page.emulate_media(media="print")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 700
+    assert page.locator("table.cohort td", has_text="120").count() == 18
+    assert page.locator(".sheet > thead").inner_text().strip() == "Case case"
 
 
 def test_a_flags_place_is_on_a_crop_until_the_doubt_is_gone(tmp_path):
@@ -95,7 +111,7 @@ def test_every_flagged_image_is_pictured_and_a_flag_of_every_case_marks_none(tmp
     results += [image_result({"CD8": [(1, 1)]}, FRAME, name=name, case=name) for name in ("case", "other")]
     page = page_of(tmp_path, *results)
     assert len(re.findall(r"<h4>soft \d \(left out\)", page)) == 7
-    assert "Every case is flagged few_cells" in page
+    assert "2 of the 2 cases are flagged few_cells" in page
     assert re.findall(r'<details[^>]*data-names="(\w+)[^"]*" data-doubt', page) == ["case"]
 
 
