@@ -17,17 +17,21 @@ from qpmihc.core.regions import excluded_area, plane_of, select_regions
 from qpmihc.inference import chunks, pieces
 from qpmihc.inference.chunks import Chunk
 from qpmihc.inference.pieces import Findings
-from qpmihc.models.appearance import check
+from qpmihc.models.appearance import BLURRED, check
 from qpmihc.models.card import DEFAULT_METHOD
 from qpmihc.models.folder import Model
 from qpmihc.models.readable import require_readable
+from qpmihc.models.sample import read_visible
 from qpmihc.models.validity import model_flags
+from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.marks import without_marks
-from qpmihc.slides.slide import Slide
+from qpmihc.slides.slide import Slide, Window
 from qpmihc.slides.staining import Staining
 from qpmihc.slides.tissue import default_area, is_snapshot
 
 _SMALLEST_TILE = 64
+_FEWEST_TO_COMPARE = 20
+_MUCH_UNREADABLE = 0.25
 _NO_TISSUE = Flag(code="no_tissue", message="No tissue was found in the regions. Check that they lie on the section.")
 
 
@@ -85,14 +89,54 @@ class Detector:
 
     def flags(self, slide: Slide, findings: Findings) -> list[Flag]:
         """The doubts about an image whose objects have been found."""
-        if findings.tissue.is_empty:
-            return [_NO_TISSUE]
-        return self.flags_in(slide, findings.tissue)
+        hidden = shapely.union_all(list(findings.unreadable.values()))
+        flags = [] if findings.tissue.is_empty else self.flags_in(slide, findings.tissue, hidden)
+        return [*flags, *(flag for flag in _coverage(findings) if flag not in flags)]
 
-    def flags_in(self, slide: Slide, area: Geometry) -> list[Flag]:
-        """The doubts about this model on an area of a slide."""
+    def flags_in(self, slide: Slide, area: Geometry, hidden: Geometry | None = None) -> list[Flag]:
+        """The doubts about this model on an area of a slide, without looking at what is `hidden`."""
+        card, slide = self.model.card, _cleaned(slide)
+        second_opinion = partial(self._surer_at, slide, hidden)
+        return [*check(card.appearance, slide, area, hidden, second_opinion), *model_flags(card, slide, area)]
+
+    def _surer_at(self, slide: Slide, hidden: Geometry | None, windows: list[Window], factor: float) -> float | None:
+        """The gain in the cells' mean confidence, if the pixels were `factor` times the size that they are said to be.
+
+        A network is surest at the scale that it learned. None where there are too few cells to tell.
+        """
         card = self.model.card
-        return [*check(card.appearance, slide, area), *model_flags(card, slide, area)]
+        assert card.appearance is not None
+        if card.traits.learns_from == "pairs":  # its cells have no confidence
+            return None
+        reader, means = replace(self, keep_unreadable=True), []
+        cell_classes = [each.name for each in card.classes if each.kind == "cells"]
+        for magnified in (1.0, factor):
+            zoom, confidence = magnified * card.appearance.pixel_size_um / card.pixel_size_um, []
+            for window in windows:
+                zoomed = Window(*(round(value * zoom) for value in window))
+                pixels, imaged = read_visible(slide, zoomed, card.pixel_size_um / magnified, hidden)
+                picture = ArraySlide(pixels, card.pixel_size_um, imaged=imaged)
+                found = reader.find(picture, shapely.box(0, 0, *picture.size)).objects
+                confidence += list(found[found["class"].isin(cell_classes)].get("Confidence", ()))
+            if len(confidence) < _FEWEST_TO_COMPARE:
+                return None
+            means.append(float(np.mean(confidence)))
+        return means[1] - means[0]
+
+
+def _coverage(findings: Findings) -> list[Flag]:
+    """The doubts that come from how little could be read."""
+    areas = {kind: shape.area for kind, shape in findings.unreadable.items()}
+    tissue, lost = findings.tissue.area, sum(areas.values())
+    if areas.get("blur", 0) > tissue:
+        return [BLURRED]
+    if lost > _MUCH_UNREADABLE * (tissue + lost):
+        message = (
+            f"{lost / (tissue + lost):.0%} of the area was left out as unreadable ({', '.join(areas)}), so the "
+            "numbers are of the rest. Check that the rest is typical, or clean the slide and scan it again."
+        )
+        return [Flag(code="much_unreadable", message=message)]
+    return [] if tissue else [_NO_TISSUE]
 
 
 def _cleaned(slide: Slide) -> Slide:

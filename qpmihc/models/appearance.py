@@ -1,26 +1,43 @@
-"""What a model's training images looked like, and whether another image is like them."""
+"""What a model's training images looked like, and whether another image is like them.
 
-from collections.abc import Sequence
+Most of these flags withhold numbers, so each limit lies where the numbers have really moved, and where good images
+do not reach. An image with no positive cells is never doubted for that.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
 from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import Geometry
-from qpmihc.models.traits import DIRECTIONS, Traits, measure
-from qpmihc.slides.slide import Slide
+from qpmihc.models.sample import DIRECTIONS, Dab, Sample, take_sample
+from qpmihc.slides.slide import Slide, Window
+
+SecondOpinion = Callable[[list[Window], float], float | None]
+"""From a sample's windows and a factor on their pixel size, to how much surer the model then is of its cells."""
 
 _FINEST_UM, _MOST_IMAGES = 0.5, 200
 _PINK, _EOSIN = 4, 0.15
 """The one of `DIRECTIONS` in which scanners differ least, and the reach along it that parts H&E from DAB."""
 _TWO_STAINS = 0.28
 """The breadth of hues that two stains reach on the most vivid scanner."""
-_NUCLEAR, _ENOUGH_BROWN_UM2 = 0.17, 1000
-"""The share of DAB in solid nuclei that CD138 slides reach only half of, and the least DAB to judge that by."""
+_NUCLEAR, _ENOUGH_DAB_UM2 = 0.1, 1000
+"""The share of DAB in solid nuclei that marks a nuclear stain, and the least DAB by which to describe training."""
+_BLURRED = 0.68
+"""Of the training images' sharpness. It is a Gaussian blur of about 0.75 µm, past which cells are lost fast."""
+_USUAL_SHARPNESS = 0.6
+
+BLURRED = Flag(
+    code="blurred",
+    message="Most of the image is blurred, so cells are missed. Refocus or rescan it. "
+    "If it looks sharp, check its pixel size.",
+)
 
 
 class Look(BaseModel, frozen=True):
-    """The range of the training images' traits. `traits.Traits` says what each one is."""
+    """The range of the training images' samples. `sample.Sample` says what each value is."""
 
     palette: list[float]
     least_pink: float
@@ -31,123 +48,165 @@ class Look(BaseModel, frozen=True):
     diameters_um: list[float] | None
     sharpness: float
     nuclear_share: float = 1.0
-    """Of all their DAB together."""
+    """Of all their DAB together. It is 1 where there was too little to tell."""
+
+    @property
+    def is_panel(self) -> bool:
+        """Whether most of the images had more than two stains."""
+        return self.breadths[1] > _TWO_STAINS
 
 
 class Appearance(BaseModel, frozen=True):
     pixel_size_um: float
-    """At which the traits are measured."""
+    """At which samples are taken."""
     look: Look | None = None
-    """None where the training images held too little tissue to describe."""
+    """None for a model of any tissue and scanner, or where the training images held too little tissue to describe."""
+    dab_in: Literal["nuclei", "membranes"] | None = None
+    """For a model of any tissue and scanner that scores DAB: where that must lie."""
 
     @property
     def may_be_pink(self) -> bool:
         """Whether eosin or a red chromogen may cover wide areas of the images that suit the model."""
         if self.look is None:
-            return True
-        is_panel = self.look.breadths[1] > _TWO_STAINS and self.look.grounds[1][1] < _EOSIN / 2
-        return self.look.palette[_PINK] > _EOSIN and not is_panel
+            return self.dab_in is None
+        has_pink_ground = self.look.grounds[1][1] > _EOSIN / 2
+        return self.look.palette[_PINK] > _EOSIN and (has_pink_ground or not self.look.is_panel)
 
 
 def describe(images: Sequence[tuple[Slide, Geometry]], pixel_size_um: float) -> Appearance:
     """Describe training images, each with its labelled area, for a model that reads them at this pixel size."""
     size = max(pixel_size_um, _FINEST_UM)
     chosen = images[:: -(-len(images) // _MOST_IMAGES) or 1]
-    traits = [found for slide, area in chosen if slide.is_rgb and (found := measure(slide, area, size))]
-    if not traits:
+    samples = [sample for slide, area in chosen if slide.is_rgb and (sample := take_sample(slide, area, size))]
+    if not samples:
         return Appearance(pixel_size_um=size)
-    bulk, palettes, grounds, breadths, diameters, sharpness, _, brown_um2 = (
-        np.array(one, float) for one in zip(*traits, strict=True)
-    )
-    diameters = diameters[np.isfinite(diameters[:, 0])]
-    brown, nuclear = brown_um2.sum(axis=0)
+    diameters = [sample.diameters_um for sample in samples if np.isfinite(sample.diameters_um).all()]
+    dab = Dab(*np.sum([sample.dab for sample in samples], axis=0))
     look = Look(
-        palette=palettes.max(0).round(3).tolist(),
-        least_pink=bulk[:, _PINK].min().round(3),
-        grounds=np.percentile(grounds, [0, 100], axis=0).round(3).tolist(),
-        breadths=np.percentile(breadths, [0, 50, 100]).round(3).tolist(),
-        diameters_um=np.median(diameters, axis=0).round(2).tolist() if len(diameters) else None,
-        sharpness=np.median(sharpness).round(3),
-        nuclear_share=round(nuclear / brown, 3) if brown >= _ENOUGH_BROWN_UM2 else 1.0,
+        palette=np.max([sample.palette for sample in samples], axis=0).astype(float).round(3).tolist(),
+        least_pink=round(min(float(sample.bulk[_PINK]) for sample in samples), 3),
+        grounds=np.percentile([sample.ground for sample in samples], [0, 100], axis=0).astype(float).round(3).tolist(),
+        breadths=np.percentile([sample.breadth for sample in samples], [0, 50, 100]).round(3).tolist(),
+        diameters_um=np.median(diameters, axis=0).round(2).tolist() if diameters else None,
+        sharpness=np.median([sample.sharpness for sample in samples]).round(3),
+        nuclear_share=round(dab.in_nuclei_um2 / dab.area_um2, 3) if dab.area_um2 >= _ENOUGH_DAB_UM2 else 1.0,
     )
     return Appearance(pixel_size_um=size, look=look)
 
 
-def check(appearance: Appearance | None, slide: Slide, area: Geometry) -> list[Flag]:
-    """Flag an image whose tissue in `area` has another stain, another scale or a blur. Reads a bounded sample."""
+def check(
+    appearance: Appearance | None,
+    slide: Slide,
+    area: Geometry,
+    hidden: Geometry | None = None,
+    second_opinion: SecondOpinion | None = None,
+) -> list[Flag]:
+    """Flag an image whose tissue in `area` has another stain, another scale or a blur.
+
+    Only a bounded sample is read, and nothing that is `hidden`. A `second_opinion` is asked only if the scale looks
+    wrong; without one, it must look very wrong.
+    """
     if not slide.is_rgb:
         return [_other_stain("It is not a brightfield RGB image")]
-    if not (appearance and appearance.look) or (traits := measure(slide, area, appearance.pixel_size_um)) is None:
+    if appearance is None or (sample := take_sample(slide, area, appearance.pixel_size_um, hidden)) is None:
         return []
-    stain = _stain(appearance.look, traits)
-    # Sizes mean little in another stain, and a blur swells them.
-    focus = _blur(appearance.look, traits) or (None if stain and stain.excludes else _scale(appearance.look, traits))
-    return [flag for flag in (stain, focus) if flag] or _nuclear(appearance.look, traits)
+    look = appearance.look
+    unlike = _unlike_look(look, sample) if look else _unlike_dab(sample) if appearance.dab_in else None
+    flags = [_other_stain(unlike)] if unlike else []
+    if sample.sharpness < _BLURRED * (look.sharpness if look else _USUAL_SHARPNESS):
+        flags.append(BLURRED)
+    if flags:  # Shapes and sizes mean little in another stain, or through a blur.
+        return flags
+    if _wants_no_nuclear_dab(appearance, sample) and _is_nuclear(sample.dab):
+        message = (
+            "The brown stain fills nuclei, as Ki-67 or ER would, and this model is not for such a stain. "
+            "Check that this slide has the model's antibody."
+        )
+        return [Flag(code="nuclear_stain", message=message)]
+    return [*_scale(look, sample, second_opinion), *_few_stains(look, sample)] if look else []
 
 
-def _stain(look: Look, traits: Traits) -> Flag | None:
-    narrowest, typical, broadest = look.breadths
-    two_stains = traits.breadth < _TWO_STAINS
-    beyond = traits.bulk - look.palette
+def _unlike_look(look: Look, sample: Sample) -> str | None:
+    """How the sample's colours show another stain than the training images', if they do."""
+    _, _, broadest = look.breadths
+    if np.abs(sample.bulk).max() < 0.01 and max(look.palette) > 0.05:
+        return "It has no colour"
+    if broadest < _TWO_STAINS and sample.breadth > max(broadest + 0.12, _TWO_STAINS - 0.04):
+        return "It has more stains than the model's training images"
+    if sample.breadth >= _TWO_STAINS:
+        return None
+
+    pink, grounds = sample.bulk[_PINK], np.array(look.grounds)
+    if pink > _EOSIN > grounds[:, 1].max() + 0.05:
+        return "It is much pinker than the model's training images, as H&E would be"
+    if look.least_pink > _EOSIN > pink + 0.02:
+        return "It lacks the pink of the model's training images"
     # Scanners stretch the axis from brown to blue far more than the one from green to purple.
-    off_ground = np.hypot(*(traits.ground - np.clip(traits.ground, *np.array(look.grounds))) * (0.2, 1))
-    if np.abs(traits.bulk).max() < 0.01 and max(look.palette) > 0.05:
-        return _other_stain("It has no colour")
-    if two_stains and traits.bulk[_PINK] > _EOSIN > look.grounds[1][1] + 0.05:
-        return _other_stain("It is much pinker than the model's training images, as H&E would be")
-    if two_stains and look.least_pink > _EOSIN > traits.bulk[_PINK] + 0.02:
-        return _other_stain("It lacks the pink of the model's training images")
-    if broadest < _TWO_STAINS and traits.breadth > broadest + 0.12 and traits.breadth > _TWO_STAINS - 0.04:
-        return _other_stain("It has more stains than the model's training images")
-    if two_stains and (beyond / np.hypot(*(DIRECTIONS * (0.3, 0.15)).T)).max() > 1:
-        return _other_stain("Much of it has a colour that the model's training images do not have")
-    if two_stains and typical > _TWO_STAINS and off_ground > 0.02:
-        return _other_stain("It has two stains where the model's training images have more, and another counterstain")
-    if typical > _TWO_STAINS and traits.breadth < min(narrowest, _TWO_STAINS) * 0.85:
-        message = "Only two stains show, where the model's training images have more. Check that this is its panel."
-        return Flag(code="few_stains", message=message)
+    tolerance = np.hypot(*(DIRECTIONS * (0.3, 0.15)).T)
+    if (sample.bulk - look.palette > tolerance).any():
+        return "Much of it has a colour that the model's training images do not have"
+    off_ground = np.hypot(*(sample.ground - np.clip(sample.ground, *grounds)) * (0.2, 1))
+    if look.is_panel and off_ground > 0.02:
+        return "It has two stains where the model's training images have more, and another counterstain"
+    return None
+
+
+def _unlike_dab(sample: Sample) -> str | None:
+    """How the sample's colours are not DAB and haematoxylin on any scanner, if they are not."""
+    if np.abs(sample.bulk).max() < 0.01:
+        return "It has no colour"
+    if sample.bulk[_PINK] > _EOSIN:
+        return "It is pink, as H&E or a red chromogen would be, and this model scores only DAB"
+    if sample.breadth > _TWO_STAINS + 0.1:
+        return "It has more stains than DAB and haematoxylin"
     return None
 
 
 def _other_stain(seen: str) -> Flag:
-    advice = "Use a model for this stain, or train one on images like this."
+    advice = "Use a model for this stain, or train one on images like this. From a camera, check the exposure too."
     return Flag(code="other_stain", message=f"This seems to be another stain. {seen}. {advice}")
 
 
-def _nuclear(look: Look, traits: Traits) -> list[Flag]:
-    """Only a doubt: small, overstained cells look like this too."""
-    brown, nuclear = traits.brown_um2
-    if look.nuclear_share > _NUCLEAR / 2 or brown < _ENOUGH_BROWN_UM2 or nuclear < _NUCLEAR * brown:
+def _few_stains(look: Look, sample: Sample) -> list[Flag]:
+    """It withholds nothing, since a tumour with no immune cells looks the same."""
+    if not (look.is_panel and sample.breadth < 0.85 * min(*look.breadths, _TWO_STAINS)):
+        return []
+    message = "Only two stains show, where the model's training images have more. Check that this is its panel."
+    return [Flag(code="few_stains", message=message)]
+
+
+def _wants_no_nuclear_dab(appearance: Appearance, sample: Sample) -> bool:
+    look = appearance.look
+    if look is None:
+        return appearance.dab_in == "membranes"
+    if look.is_panel:  # Its small, dark cells can pass for nuclei, but not in the absence of all its other colours.
+        return sample.breadth < _TWO_STAINS and not _NUCLEAR <= look.nuclear_share < 1
+    return look.nuclear_share < _NUCLEAR
+
+
+def _is_nuclear(dab: Dab) -> bool:
+    """A few cells of any stain are solid, where they are overstained or cut through their edge."""
+    is_plenty = dab.nuclei >= 12 and dab.in_nuclei_um2 >= 250
+    return is_plenty and dab.in_nuclei_um2 >= max(_NUCLEAR * dab.area_um2, 2.5 * dab.enclosed_um2)
+
+
+def _scale(look: Look, sample: Sample, second_opinion: SecondOpinion | None) -> list[Flag]:
+    """Tissues differ in the size of their nuclei and scanners in sharpness, but only a wrong scale moves both."""
+    if look.diameters_um is None or np.isnan(sample.diameters_um).any():
+        return []
+    # Both in octaves of scale, and neither enough by itself.
+    softer = 8 * (look.sharpness - sample.sharpness)
+    larger = np.log2(sample.diameters_um / look.diameters_um)
+    direction = 1 if softer > 0 else -1
+    evidence = min((direction * larger).max(), 0.75) + min(abs(softer), 0.75)
+    if evidence < 0.45:
+        return []
+    surer = second_opinion(sample.windows, 2.0**-direction) if second_opinion else None
+    is_wrong = evidence > 1.45 if surer is None else surer + 0.06 * evidence > 0.1
+    if not is_wrong:
         return []
     message = (
-        "The brown stain fills nuclei, as Ki-67 or ER would, and in the model's training images it does not. "
-        "Check that this slide has the model's antibody."
-    )
-    return [Flag(code="nuclear_stain", message=message)]
-
-
-def _blur(look: Look, traits: Traits) -> Flag | None:
-    if traits.blurriest >= 0.68 * look.sharpness:
-        return None
-    message = (
-        "The image, or a good part of it, is blurred, so cells may be missed. Refocus or rescan it. "
-        "If it looks sharp, check its pixel size."
-    )
-    return Flag(code="blurred", message=message)
-
-
-def _scale(look: Look, traits: Traits) -> Flag | None:
-    """Tissues differ in the size of their nuclei and scanners in sharpness, but only a wrong scale moves both."""
-    if look.diameters_um is None:
-        return None
-    softer = 8 * (look.sharpness - traits.sharpness)
-    octaves = np.log2(traits.diameters_um / look.diameters_um)
-    larger = octaves.max() if softer > 0 else octaves.min()
-    size_change = larger * np.sign(softer)
-    if not min(size_change, 0.75) + min(abs(softer), 0.75) > 1.2:
-        return None
-    message = (
-        f"Nuclei look {2**larger:.1f} times as wide as in the model's training images. "
+        f"Cells look much {'larger' if direction > 0 else 'smaller'} than in the model's training images. "
         "Check the pixel size and the objective: a 40× scan is about 0.25 µm a pixel, and a 20× scan about 0.5."
     )
-    return Flag(code="other_scale", message=message)
+    return [Flag(code="other_scale", message=message)]

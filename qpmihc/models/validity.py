@@ -5,7 +5,7 @@ import numpy as np
 from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import Geometry
 from qpmihc.models.card import ModelCard
-from qpmihc.models.traits import measure
+from qpmihc.models.sample import take_sample
 from qpmihc.slides.slide import Slide
 
 FEWEST_DOTS = 10
@@ -60,14 +60,14 @@ def _unlike_training(card: ModelCard, slide: Slide, area: Geometry) -> list[Flag
     """A stain shows its own cells on any scanner. A virtual stain only guesses, so its limits are far tighter."""
     if not (card.appearance and card.appearance.look and slide.is_rgb):
         return []
-    look, traits = card.appearance.look, measure(slide, area, card.appearance.pixel_size_um)
-    if traits is None:
+    look, sample = card.appearance.look, take_sample(slide, area, card.appearance.pixel_size_um)
+    if sample is None:
         return []
-    hue_shift = np.abs(traits.ground - np.clip(traits.ground, *np.array(look.grounds)))
+    hue_shift = np.abs(sample.ground - np.clip(sample.ground, *np.array(look.grounds)))
     differences = {
         "another hue": (hue_shift > _MOST_HUE_SHIFT).any(),
-        "a wider range of colours": traits.breadth > _MOST_BREADTH_RATIO * max(look.breadths),
-        "a finer texture": traits.sharpness > look.sharpness + _MOST_SHARPENING,
+        "a wider range of colours": sample.breadth > _MOST_BREADTH_RATIO * max(look.breadths),
+        "a finer texture": sample.sharpness > look.sharpness + _MOST_SHARPENING,
     }
     seen = [name for name, differs in differences.items() if differs]
     if not seen:

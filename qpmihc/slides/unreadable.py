@@ -76,7 +76,7 @@ def backdrop_of(
         return Backdrop((255.0,) * 3, 0.0, may_have_eosin, tuple(sheet_colors), pixel_size_um)
     brightness = np.where(is_white, 0, pixels.sum(axis=1))
     clear = np.median(pixels[brightness >= np.percentile(brightness[~is_white], 98)], axis=0)
-    density = _density(overview.pixels, clear)
+    density = optical_density(overview.pixels, clear)
     # Pale parts only, since a pen's circle can be larger than the tissue in it.
     depth, _, pink = _depth_and_hue(density[overview.imaged])
     is_pale = (depth > 0.06) & (depth < 0.6)
@@ -101,7 +101,7 @@ def find_unreadable(patch: Patch, pixel_size_um: float, backdrop: Backdrop) -> N
 
 def _ink_and_folds(pixels: NDArray[np.uint8], imaged: NDArray[np.bool_], backdrop: Backdrop) -> tuple[Mask, Mask]:
     """From pixels of about 2 µm. A floor too deep for clean tissue is followed out to its rim."""
-    density = _density(pixels, backdrop.clear)
+    density = optical_density(pixels, backdrop.clear)
     side = SQUARE // 2
     # With the anchor in the corner, every `side`-th pixel holds the least of its own square.
     gaps = cv2.erode(density, np.ones((side, side), np.uint8), anchor=(0, 0))[::side, ::side]
@@ -117,7 +117,7 @@ def _ink_and_folds(pixels: NDArray[np.uint8], imaged: NDArray[np.bool_], backdro
     is_usual = (pink > -0.25) & (pink < 0.42)  # any mixture of DAB and haematoxylin
     is_chromogen = is_usual & (blue > -0.8) & (blue < -0.2)  # DAB, from pale to nearly black
     for color in backdrop.sheet_colors:
-        _, its_blue, its_pink = _depth_and_hue(_density(np.array([[color]], np.uint8), backdrop.clear))
+        _, its_blue, its_pink = _depth_and_hue(optical_density(np.array([[color]], np.uint8), backdrop.clear))
         is_chromogen |= np.hypot(blue - its_blue, pink - its_pink) < 0.25
     # Crowded cells deepen the floor too, but unlike ink they bring texture with them.
     crowded = np.where(is_usual, _FAINT_INK, _FAINTEST_INK) + 0.5 * texture + 18 * texture**2
@@ -165,7 +165,7 @@ def _shading(density: NDArray[np.float32], imaged: NDArray[np.bool_]) -> float:
     return max(0.0, float(floors[1]))
 
 
-def _density(pixels: NDArray[np.uint8], clear: ArrayLike) -> NDArray[np.float32]:
+def optical_density(pixels: NDArray[np.uint8], clear: ArrayLike) -> NDArray[np.float32]:
     """Optical density in natural logarithms. The 8 grey levels added keep black finite, and its noise small."""
     table = np.log(np.add(clear, 8) / np.arange(8, 264)[:, None]).astype(np.float32)
     return np.asarray(cv2.LUT(pixels, table[None]), np.float32)

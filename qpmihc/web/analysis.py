@@ -13,7 +13,7 @@ from qpmihc.core.geometry import Geometry, centroids, union_of
 from qpmihc.core.scoring import graded
 from qpmihc.core.units import PixelSize, as_pixel_size
 from qpmihc.models.readable import require_readable
-from qpmihc.models.traits import measure
+from qpmihc.models.sample import take_sample
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.slide import Window
 from qpmihc.slides.snapshot import Upload, snapshot_from_bytes
@@ -71,7 +71,7 @@ def detect_in(
     shapes = np.asarray(cells["nucleus" if card.traits.geometry == "cells" else "geometry"], object)
     x, y = centroids(shapes).T
     densities = list(cells.get(scoring.measurement, ())) if scoring else None
-    traits = measure(slide, findings.tissue, card.pixel_size_um)
+    sample = take_sample(slide, findings.tissue, card.pixel_size_um)
     snapshot = Snapshot(
         fingerprint=fingerprint_of(slide.pixels),
         likeness=likeness_of(slide.pixels),
@@ -84,7 +84,7 @@ def detect_in(
         areas={name: _exact_wkt(objects.geometry[objects["class"] == name].to_numpy()) for name in area_classes},
         tissue=_exact_wkt(findings.tissue),
         unreadable={kind: _exact_wkt(shape) for kind, shape in findings.unreadable.items()},
-        sharpness=traits.sharpness if traits else 0,
+        sharpness=sample.sharpness if sample else 0,
         flags=detector.flags(slide, findings),
     )
     outlines = None if card.traits.geometry == "points" else shapely.to_wkt(shapes, 1).tolist()
