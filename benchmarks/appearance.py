@@ -21,9 +21,8 @@ CODES = ["other_stain", "nuclear_stain", "other_scale", "blurred", "few_stains"]
 
 
 def load(pattern, pixel_size_um=None, step=1):
-    return [
-        (each.read_scaled(each.grid()).pixels, each.pixel_size_um[0]) for each in slides(pattern, pixel_size_um)[::step]
-    ]
+    chosen = slides(pattern, pixel_size_um)[::step]
+    return [(slide.read_scaled(slide.grid()).pixels, slide.pixel_size_um[0]) for slide in chosen]
 
 
 def jpeg(pixels, um):

@@ -30,7 +30,7 @@ from qpmihc.slides.staining import Staining
 from qpmihc.slides.tissue import default_area, is_snapshot
 
 _SMALLEST_TILE = 64
-_FEWEST_TO_COMPARE = 20
+_FEWEST_TO_COMPARE = 15
 _MUCH_UNREADABLE = 0.25
 _NO_TISSUE = Flag(code="no_tissue", message="No tissue was found in the regions. Check that they lie on the section.")
 
@@ -96,32 +96,34 @@ class Detector:
     def flags_in(self, slide: Slide, area: Geometry, hidden: Geometry | None = None) -> list[Flag]:
         """The doubts about this model on an area of a slide, without looking at what is `hidden`."""
         card, slide = self.model.card, _cleaned(slide)
-        second_opinion = partial(self._surer_at, slide, hidden)
+        # A virtual stain's cells have no confidence.
+        second_opinion = None if card.traits.learns_from == "pairs" else partial(self._surer_at, slide, hidden)
         return [*check(card.appearance, slide, area, hidden, second_opinion), *model_flags(card, slide, area)]
 
-    def _surer_at(self, slide: Slide, hidden: Geometry | None, windows: list[Window], factor: float) -> float | None:
+    def _surer_at(self, slide: Slide, hidden: Geometry | None, windows: list[Window], factor: float) -> float:
         """The gain in the cells' mean confidence, if the pixels were `factor` times the size that they are said to be.
 
-        A network is surest at the scale that it learned. None where there are too few cells to tell.
+        A network is surest at the scale that it learned. The gain is -1 where it would find too few cells to tell.
         """
-        card = self.model.card
+        other = self._confidences(slide, hidden, windows, factor)
+        if len(other) < _FEWEST_TO_COMPARE:
+            return -1.0
+        own = self._confidences(slide, hidden, windows, 1.0)
+        return float(np.mean(other) - np.mean(own or [0.0]))
+
+    def _confidences(self, slide: Slide, hidden: Geometry | None, windows: list[Window], factor: float) -> list[float]:
+        """Of the cells in a sample's windows, with the slide's pixel size multiplied by `factor`."""
+        card, reader, confidences = self.model.card, replace(self, keep_unreadable=True), []
         assert card.appearance is not None
-        if card.traits.learns_from == "pairs":  # its cells have no confidence
-            return None
-        reader, means = replace(self, keep_unreadable=True), []
-        cell_classes = [each.name for each in card.classes if each.kind == "cells"]
-        for magnified in (1.0, factor):
-            zoom, confidence = magnified * card.appearance.pixel_size_um / card.pixel_size_um, []
-            for window in windows:
-                zoomed = Window(*(round(value * zoom) for value in window))
-                pixels, imaged = read_visible(slide, zoomed, card.pixel_size_um / magnified, hidden)
-                picture = ArraySlide(pixels, card.pixel_size_um, imaged=imaged)
-                found = reader.find(picture, shapely.box(0, 0, *picture.size)).objects
-                confidence += list(found[found["class"].isin(cell_classes)].get("Confidence", ()))
-            if len(confidence) < _FEWEST_TO_COMPARE:
-                return None
-            means.append(float(np.mean(confidence)))
-        return means[1] - means[0]
+        zoom = factor * card.appearance.pixel_size_um / card.pixel_size_um
+        area_classes = [each.name for each in card.classes if each.kind == "areas"]
+        for window in windows:
+            zoomed = Window(*(round(value * zoom) for value in window))
+            pixels, imaged = read_visible(slide, zoomed, card.pixel_size_um / factor, hidden)
+            picture = ArraySlide(pixels, card.pixel_size_um, imaged=imaged)
+            found = reader.find(picture, shapely.box(0, 0, *picture.size)).objects
+            confidences += list(found[~found["class"].isin(area_classes)].get("Confidence", ()))
+        return confidences
 
 
 def _coverage(findings: Findings) -> list[Flag]:

@@ -15,7 +15,7 @@ from qpmihc.core.geometry import Geometry
 from qpmihc.models.sample import DIRECTIONS, Dab, Sample, take_sample
 from qpmihc.slides.slide import Slide, Window
 
-SecondOpinion = Callable[[list[Window], float], float | None]
+SecondOpinion = Callable[[list[Window], float], float]
 """From a sample's windows and a factor on their pixel size, to how much surer the model then is of its cells."""
 
 _FINEST_UM, _MOST_IMAGES = 0.5, 200
@@ -201,8 +201,10 @@ def _scale(look: Look, sample: Sample, second_opinion: SecondOpinion | None) -> 
     evidence = min((direction * larger).max(), 0.75) + min(abs(softer), 0.75)
     if evidence < 0.45:
         return []
-    surer = second_opinion(sample.windows, 2.0**-direction) if second_opinion else None
-    is_wrong = evidence > 1.45 if surer is None else surer + 0.06 * evidence > 0.1
+    if second_opinion:
+        is_wrong = second_opinion(sample.windows, 2.0**-direction) + 0.06 * evidence > 0.1
+    else:
+        is_wrong = evidence > 1.45
     if not is_wrong:
         return []
     message = (

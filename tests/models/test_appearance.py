@@ -3,6 +3,10 @@ import numpy as np
 import pytest
 import shapely
 
+import qpmihc
+from benchmarks.appearance import load, softened
+from benchmarks.artefacts import INKS, band, inked
+from qpmihc.inference.engine import Detector
 from qpmihc.models.appearance import Appearance, check, describe
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.open import open_slide
@@ -34,7 +38,7 @@ def trained_on(**stains):
 
 
 def codes(appearance, *image):
-    return {flag.code: flag.excludes for flag in check(appearance, *whole(*image))}
+    return {flag.code: bool(flag.withholds) for flag in check(appearance, *whole(*image))}
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +49,9 @@ def dab():
 def test_harmless_changes_raise_nothing(dab):
     pixels = section(9)
     jpeg = cv2.imdecode(cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 70])[1], cv2.IMREAD_COLOR)
-    warm, inked = (pixels * (1.04, 1, 0.88)).astype(np.uint8), section(9, side=1800)
-    inked[:500, :500] = 20, 160, 60
-    for image in [(pixels,), (jpeg,), (warm,), (inked,), (pixels, 0.2875), (pixels, 0.2125), (section(9, ()),)]:
+    warm, dirty = (pixels * (1.04, 1, 0.88)).astype(np.uint8), section(9, side=1800)
+    dirty[:500, :500] = 20, 160, 60
+    for image in [(pixels,), (jpeg,), (warm,), (dirty,), (pixels, 0.2875), (pixels, 0.2125), (section(9, ()),)]:
         assert codes(dab, *image) == {}
 
 
@@ -71,13 +75,63 @@ def test_dab_in_nuclei_is_marked_for_a_model_of_dab_in_membranes(dab):
         return cv2.GaussianBlur(pixels, (0, 0), 0.5)
 
     cd138 = describe([whole(membranes(seed)) for seed in range(3)], 0.5)
-    assert codes(cd138, section(9, side=1800)) == {"nuclear_stain": False}
+    assert codes(cd138, section(9, side=1800)) == {"nuclear_stain": True}
+    for dab_in, expected in {"membranes": {"nuclear_stain": True}, "nuclei": {}, None: {}}.items():
+        assert codes(Appearance(pixel_size_um=0.5, dab_in=dab_in), section(9, side=1800)) == expected
+    assert codes(cd138, section(9, side=300)) == {}  # a few solid cells prove nothing
     assert codes(cd138, membranes(9)) == codes(dab, section(9, side=1800)) == {}
 
 
 def test_a_wrong_scale_and_a_blur_are_marked(dab):
-    assert codes(dab, section(9), 0.5) == codes(dab, section(9), 0.125) == {"other_scale": False}
-    assert codes(dab, cv2.GaussianBlur(section(9), (0, 0), 6)) == {"blurred": False}
+    assert codes(dab, section(9), 0.5) == codes(dab, section(9), 0.125) == {"other_scale": True}
+    assert codes(dab, cv2.GaussianBlur(section(9), (0, 0), 6)) == {"blurred": True}
+
+
+def test_a_doubted_scale_is_put_to_the_model(dab):
+    asked = []
+
+    def says(gain):
+        return lambda windows, factor: asked.append(factor) or gain
+
+    assert not check(dab, *whole(section(9)), second_opinion=says(1.0)) and not asked
+    assert not check(dab, *whole(section(9), 0.5), second_opinion=says(-0.05))
+    assert check(dab, *whole(section(9), 0.125), second_opinion=says(0.05))[0].code == "other_scale"
+    assert asked == [0.5, 2]
+
+
+def test_a_general_model_minds_blur_and_one_of_dab_minds_eosin_too():
+    anything, of_dab = Appearance(pixel_size_um=0.5), Appearance(pixel_size_um=0.5, dab_in="nuclei")
+    he = section(9, (), EOSIN)
+    assert codes(anything, he) == codes(of_dab, section(9), 0.5) == codes(of_dab, section(9, ())) == {}
+    assert codes(of_dab, he) == {"other_stain": True}
+    assert codes(anything, cv2.GaussianBlur(he, (0, 0), 6)) == {"blurred": True}
+
+
+def test_what_is_hidden_is_not_judged(dab):
+    pixels = section(9, side=576)
+    pixels[:, 300:] = section(9, (PURPLE, YELLOW, TEAL), EOSIN, side=576)[:, 300:]
+    assert codes(dab, pixels) == {"other_stain": True}
+    assert check(dab, *whole(pixels), hidden=shapely.box(290, 0, 576, 576)) == []
+
+
+def run_codes(model, pixels, pixel_size_um):
+    detector, (slide, area) = Detector(qpmihc.load_model(model), "cpu"), whole(pixels, pixel_size_um)
+    return [flag.code for flag in detector.flags(slide, detector.find(slide, area))]
+
+
+def test_real_marrow_is_withheld_for_blur_and_scale_but_not_for_a_stroke(shared):
+    ((pixels, um),) = load("cd138/train/CD138-006_2.png", 0.25)
+    assert run_codes("cd138", pixels, um) == []
+    assert run_codes("cd138", pixels, 2 * um) == run_codes("cd138", pixels, um / 2) == ["other_scale"]
+    for sigma_um in 1, 3:
+        assert run_codes("cd138", *softened(sigma_um)(pixels, um)) == ["blurred"]
+    wide = np.tile(pixels, (1, 2, 1))
+    assert run_codes("cd138", inked(wide, band(wide.shape, 400), um, INKS["green"]), um) == ["much_unreadable"]
+
+
+def test_the_panel_model_passes_its_own_field_and_no_nuclear_stain(shared):
+    assert run_codes("pdac-6plex", *load("pdac-6plex/case-a_02.png", 0.274)[0]) == []
+    assert run_codes("pdac-6plex", *load("slides/OS-2-vsi*")[0]) == ["nuclear_stain"]
 
 
 def test_glass_and_tiny_images_are_not_judged(dab):
