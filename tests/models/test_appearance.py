@@ -83,7 +83,9 @@ def test_dab_in_nuclei_is_marked_for_a_model_of_dab_in_membranes(dab):
 
 
 def test_a_wrong_scale_and_a_blur_are_marked(dab):
-    assert codes(dab, section(9), 0.5) == codes(dab, section(9), 0.125) == {"other_scale": True}
+    for size in 0.5, 0.125:
+        (flag,) = check(dab, *whole(section(9), size), second_opinion=lambda windows, factor: 0.05)
+        assert flag.code == "other_scale" and flag.withholds
     assert codes(dab, cv2.GaussianBlur(section(9), (0, 0), 6)) == {"blurred": True}
 
 
