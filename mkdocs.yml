@@ -20,6 +20,7 @@ nav:
       - report.md
       - corrections.md
       - training.md
+      - compartments.md
       - evaluate.md
       - spatial.md
       - gates.md

@@ -9,6 +9,9 @@ from qpmihc.cli import options
 from qpmihc.core.progress import say
 
 Model = Annotated[str | None, Option("--model", metavar="NAME_OR_DIR", help="The model to score.")]
+RoiModel = Annotated[
+    str | None, Option("--roi-model", metavar="DIR", help="A regions model to score, with the cells of --model.")
+]
 Against = Annotated[
     Path | None,
     Option(
@@ -40,6 +43,7 @@ Json = Annotated[bool, options.Flag("--json", help="Print the scores as JSON.")]
 def command(
     data: options.Data,
     model: Model = None,
+    roi_model: RoiModel = None,
     against: Against = None,
     out: Out = None,
     pixel_size: options.PixelSize = None,
@@ -61,6 +65,7 @@ def command(
     evaluation = evaluate(
         data,
         model,
+        roi_model=roi_model,
         against=against,
         out=out,
         pixel_size_um=pixel_size,

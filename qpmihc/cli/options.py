@@ -37,10 +37,10 @@ DottedClass = Annotated[
     Option(
         "--roi-class",
         metavar="CLASS",
-        help="The class of the areas in which every cell has a dot, if not Region*. Repeatable.",
+        help="The class of the areas that are labelled in full, if not Region*. Repeatable.",
     ),
 ]
-WhollyDotted = Annotated[bool, Flag("--whole-image", help="Every cell in each image has a dot.")]
+WhollyDotted = Annotated[bool, Flag("--whole-image", help="Each image is labelled in full, with no Region*.")]
 CaseKey = Annotated[
     str | None,
     Option(

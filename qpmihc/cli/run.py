@@ -19,6 +19,15 @@ Threshold = Annotated[
     str | None,
     Option("--threshold", metavar="OD", help="The least DAB of a positive cell, or of 1+, 2+ and 3+: 0.2,0.4,0.6."),
 ]
+RoiModel = Annotated[
+    str | None, Option("--roi-model", metavar="DIR", help="A regions model, in whose compartments to count the cells.")
+]
+Margin = Annotated[
+    float | None, Option("--margin", metavar="UM", help="The width of an invasive margin round the predicted tumour.")
+]
+KeepUnreadable = Annotated[
+    bool, options.Flag("--keep-unreadable", help="Analyse what looks like ink, blur or a fold too.")
+]
 Method = Annotated[
     str | None, Option("--method", metavar="NAME", help="How a multiplex model's networks are combined.")
 ]
@@ -38,9 +47,12 @@ def command(
     accept: options.Accept = None,
     compare: options.Compare = None,
     entries: Entries = None,
+    roi_model: RoiModel = None,
+    margin_um: Margin = None,
     threshold: Threshold = None,
     gates: options.Gates = None,
     hot_spot_cells: options.HotSpotCells = 500,
+    keep_unreadable: KeepUnreadable = False,
     method: Method = None,
     tile_size: options.TileSize = None,
     device: options.Device = "auto",
@@ -50,7 +62,7 @@ def command(
     """Find and classify the cells in every region, measure their distances, and write the tables and the report."""
     result = qpmihc.run(**locals())
     summarise(result)
-    counts = result.images.filter(regex="^(reclassified|deleted|added)_count$").sum()
+    counts = result.images.filter(regex="^(reclassified|deleted|added|redrawn)_count$").sum()
     if counted := [f"{count:,.0f} {name.removesuffix('_count')}" for name, count in counts.items() if count]:
         say(f"Corrections counted: {', '.join(counted)}.")
     elif result.record.source.lower().endswith(".qpproj"):

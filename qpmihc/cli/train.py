@@ -13,12 +13,15 @@ from qpmihc.core.progress import say
 from qpmihc.models.task import Task, TrainOption
 from qpmihc.tasks import TASKS
 
-command = typer.Typer(help="Train a model from dots, stain colours or registered pairs.", no_args_is_help=True)
+command = typer.Typer(help="Train a model from dots, strokes, stain colours or registered pairs.", no_args_is_help=True)
 
 Pairs = Annotated[
     Path, Argument(metavar="DATA", help="A folder with brightfield/ and fluorescence/, or a QuPath project, of pairs.")
 ]
-From = Annotated[str | None, Option("--from", metavar="NAME_OR_DIR", help="Fine-tune this model on the new dots.")]
+Strokes = Annotated[
+    Path, Argument(metavar="DATA", help="A QuPath project with area annotations, or images with NAME.geojson.")
+]
+From = Annotated[str | None, Option("--from", metavar="NAME_OR_DIR", help="Fine-tune this model on the new labels.")]
 Description = Annotated[
     str, Option("--description", metavar="TEXT", help="What the model is for, and who made its labels.")
 ]
@@ -26,14 +29,14 @@ Description = Annotated[
 
 def _parameters(task: Task) -> list[Parameter]:
     """The command's arguments and options, named as `qpmihc.train` names them."""
-    from_dots = task.learns_from == "dots"
+    data = {"dots": options.Data, "pairs": Pairs, "strokes": Strokes}[task.learns_from]
     parameters = [
-        _parameter("data", options.Data if from_dots else Pairs),
+        _parameter("data", data),
         _parameter("out", options.Out),
         _parameter("pixel_size_um", options.PixelSize, None),
         _parameter("case_key", options.CaseKey, None),
     ]
-    if from_dots:
+    if task.learns_from != "pairs":
         parameters += [
             _parameter("roi_classes", options.DottedClass, None),
             _parameter("whole_image", options.WhollyDotted, False),

@@ -39,6 +39,7 @@ EFFECTS = {
     "much_unreadable": _HARMLESS,
     # The model, and the classes
     "unchecked_model": Effect(EVERYTHING),
+    "unchecked_compartments": Effect(EVERYTHING),
     "unlike_training": Effect(EVERYTHING),
     "unmeasured_class": Effect(EVERYTHING, can_accept=False),
     "absent_class": _HARMLESS,
@@ -76,7 +77,7 @@ class Flag(BaseModel, frozen=True):
     classes: tuple[str, ...] = ()
     """If there are any, only the numbers about these classes of objects are in doubt."""
     region_classes: tuple[str, ...] = ()
-    """If there are any, only the numbers of these classes of region are."""
+    """If there are any, only the numbers of these classes of region are. With both, the numbers of either are."""
     cases: tuple[str, ...] = ()
     """If there are any, only these of a TMA's cases are."""
     places_um: tuple[tuple[float, float], ...] = ()
@@ -131,7 +132,10 @@ def is_withheld(
     """Whether any of these unsettled flags withholds a number of this family, about these classes of objects."""
     return any(
         family in flag.withholds
-        and (not flag.classes or any(name in flag.classes for name in classes))
-        and (not flag.region_classes or region_class in flag.region_classes)
+        and (
+            not (flag.classes or flag.region_classes)
+            or any(name in flag.classes for name in classes)
+            or region_class in flag.region_classes
+        )
         for flag in flags
     )

@@ -7,6 +7,7 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
 from qpmihc.core.units import PixelSizeLike
 from qpmihc.evaluation.channel_scores import score_single_stain, score_stain
+from qpmihc.evaluation.compartments import score_compartments
 from qpmihc.evaluation.models import score_model
 from qpmihc.evaluation.readers import score_reader
 from qpmihc.evaluation.reported import is_result, measured_shares, score_reported
@@ -14,13 +15,15 @@ from qpmihc.evaluation.result import Evaluation, earlier_files
 from qpmihc.inference.engine import Detector
 from qpmihc.inputs.dataset import Dataset
 from qpmihc.inputs.settings import as_names
-from qpmihc.models.folder import Model, load_model
+from qpmihc.models.folder import Model, as_model
+from qpmihc.models.validity import check_pair
 
 
 def evaluate(
     data: str | Path,
     model: str | Path | Model | None = None,
     *,
+    roi_model: str | Path | Model | None = None,
     against: str | Path | None = None,
     out: str | Path | None = None,
     pixel_size_um: PixelSizeLike | None = None,
@@ -46,6 +49,9 @@ def evaluate(
         registered pairs. For reported percentages, the folder that a run wrote.
     model : str, Path or Model, optional
         The model to score, or its name or folder.
+    roi_model : str, Path or Model, optional
+        A regions model to score in its place. `model` then only finds the cells, in whose
+        numbers the compartments' error is shown. A regions model given as `model` uses the dots.
     against : str or Path, optional
         Another reader's dots or another program's detections: a project, a folder or a file.
         If `data` is a result folder, a table with the columns `case` and `reported`.
@@ -91,6 +97,8 @@ def evaluate(
             "Give either --model, to score a model, or --against, to compare with another reader. To compare with "
             "reported percentages, run the model first and give its result folder as DATA."
         )
+    if roi_model and against:
+        raise InputError("--roi-model goes with the --model that finds the cells. Leave out --against.")
     if against and (methods or single_stain):
         raise InputError("--method and --single-stain are for scoring a model. Give --model, or leave them out.")
     if radius_um is not None and not 0.1 <= radius_um <= 50:
@@ -102,11 +110,13 @@ def evaluate(
     if model is None:
         evaluation = _against(dataset, Path(str(against)), radius_um, positive_class, seed)
     else:
-        loaded = model if isinstance(model, Model) else load_model(model)
+        loaded = as_model(model)
         chosen = dict.fromkeys(as_names(methods) or loaded.card.methods)
         detectors = [Detector(loaded, device, tile_size, method) for method in chosen]
         say(f"Running on {detectors[0].device_name}.")
-        if single_stain:
+        if roi_model or loaded.card.divides_tissue:
+            evaluation = _of_compartments(dataset, detectors[0], roi_model, seed)
+        elif single_stain:
             evaluation = score_single_stain(dataset.sections(), detectors[0], single_stain)
         elif loaded.card.traits.learns_from == "pairs":
             evaluation = score_stain(dataset.pairs(), detectors[0], seed)
@@ -115,6 +125,14 @@ def evaluate(
     if out:
         evaluation.save(out)
     return evaluation
+
+
+def _of_compartments(dataset: Dataset, given: Detector, roi_model: str | Path | Model | None, seed: int) -> Evaluation:
+    if roi_model is None:
+        return score_compartments(dataset.strokes(), given, seed=seed)
+    divider = as_model(roi_model)
+    check_pair(given.model.card, divider.card)
+    return score_compartments(dataset.strokes(), Detector(divider, given.device, given.tile_size), given, seed)
 
 
 def _against(dataset: Dataset, other: Path, radius_um: float | None, positive: str | None, seed: int) -> Evaluation:

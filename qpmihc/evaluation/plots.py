@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from qpmihc.core.geometry import Geometry
 from qpmihc.evaluation.matching import Outcomes
 
 _BLUE = "#2166ac"
@@ -28,6 +31,15 @@ class ChannelView(NamedTuple):
     pixels: NDArray
     real: NDArray
     predicted: NDArray
+
+
+class Overlay(NamedTuple):
+    """Part of an image, with one compartment in the pixels shown."""
+
+    title: str
+    pixels: NDArray
+    drawn: Geometry
+    predicted: Geometry
 
 
 def agreement_plot(reference: NDArray, other: NDArray, names: tuple[str, str], ranges: NDArray | None = None) -> Figure:
@@ -87,6 +99,17 @@ def misses_plot(views: Sequence[View], class_count: int) -> Figure:
                 *xy[rows].T, size, marker=marker, facecolors=fill, edgecolors=color, linewidths=1.6, label=label
             )
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def compartments_plot(overlays: Sequence[Overlay], name: str) -> Figure:
+    figure, panels = _panels(-(-len(overlays) // 3), min(len(overlays), 3), 4.6)
+    for axes, (title, pixels, drawn, predicted) in zip(panels.flat, overlays, strict=False):
+        _show(axes, pixels, title)
+        for label, shape, color in ((f"Drawn {name}", drawn, "#00c853"), (f"Predicted {name}", predicted, "#ff1744")):
+            rings = [np.array(ring.coords) for ring in shapely.get_rings(shapely.get_parts(shape))]
+            axes.add_collection(LineCollection(rings, colors=color, linewidths=1.4, label=label))
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 

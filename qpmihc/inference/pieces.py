@@ -19,6 +19,7 @@ from qpmihc.core.objects import TEXT, Objects, make_objects, measurement_names, 
 from qpmihc.core.outlines import united
 from qpmihc.core.scoring import graded
 from qpmihc.inference.chunks import CHUNK
+from qpmihc.models.card import ModelCard
 from qpmihc.models.folder import Model
 from qpmihc.slides.slide import Downsample, Slide
 from qpmihc.slides.unreadable import KINDS
@@ -65,15 +66,17 @@ def join(slide: Slide, area: Geometry, model: Model, pieces: Objects) -> Finding
     with ThreadPoolExecutor(1) as beside:
         # Two threads cannot share a prepared shape.
         within = beside.submit(_outline, tissue, downsample, copy(area))
-        found = _within(*_kept(cells, areas, support, model.card.pixel_size_um), downsample, area)
+        found = _within(*_kept(cells, areas, support, model.card), downsample, area)
         return Findings(_finished(found, slide, model), within.result(), unreadable)
 
 
 def _kept(
-    cells: pd.DataFrame, areas: pd.DataFrame, support: pd.DataFrame, pixel_size_um: float
+    cells: pd.DataFrame, areas: pd.DataFrame, support: pd.DataFrame, card: ModelCard
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     areas = _merged(areas)
-    areas = areas[shapely.area(_shapes(areas)) * pixel_size_um**2 >= SMALLEST_AREA_UM2]
+    areas = areas[shapely.area(_shapes(areas)) * card.pixel_size_um**2 >= SMALLEST_AREA_UM2]
+    if card.traits.tidy:
+        areas = card.traits.tidy(areas, card.pixel_size_um)
     if support.empty:
         return cells, areas
     support = _merged(support)
@@ -141,7 +144,7 @@ def _finished(found: pd.DataFrame, slide: Slide, model: Model) -> Objects:
         "id": reproducible_ids(shapes, model.hash),
         "source": f"qpmihc {model.name}",
     }
-    if model.card.traits.geometry == "outlines":
+    if model.card.traits.geometry in ("outlines", "compartments"):
         columns |= _shape_measurements(scale(shapes, slide.require_pixel_size()))
     if model.card.traits.geometry == "cells":
         columns |= {"object_type": "cell", "nucleus": found["nucleus"]}

@@ -12,6 +12,7 @@ from qpmihc.inputs.images import open_inputs
 from qpmihc.inputs.labels import LabelledImage, read_labelled
 from qpmihc.inputs.settings import Settings
 from qpmihc.inputs.stain_pairs import Pair, read_pairs
+from qpmihc.inputs.strokes import read_strokes
 from qpmihc.inputs.survey import survey
 from qpmihc.slides.slide import Slide
 
@@ -46,6 +47,13 @@ class Dataset:
         if not isinstance(self.source, str | Path):
             return list(self.source)
         return read_labelled(self.path, self.pixel_size_um, self.roi_classes, self.whole_image, self.case_key)
+
+    def strokes(self, classes: Sequence[str] = ()) -> list[LabelledImage]:
+        """The images that have area annotations of these classes, or of any."""
+        if not isinstance(self.source, str | Path):
+            return list(self.source)
+        images = open_inputs(self.path, self.pixel_size_um)
+        return read_strokes(images, classes, self.roi_classes, self.whole_image, self.case_key)
 
     def pairs(self) -> list[Pair]:
         """Brightfield images, each with its registered fluorescence."""

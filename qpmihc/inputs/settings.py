@@ -30,6 +30,12 @@ class Settings(BaseModel, frozen=True):
     """Of DAB, in place of the model's."""
     gates: tuple[Gate, ...] = ()
     hot_spot_cells: int = HOT_SPOT_CELLS
+    keep_unreadable: bool = False
+    roi_model: str | None = None
+    """The name and hash of the model that divides the tissue into compartments."""
+    strokes: tuple[str, ...] = ()
+    """The keys of the annotations that taught a regions model. They are no regions, unless their class is named."""
+    margin_um: float | None = None
     method: str | None = None
     tile_size: int | None = None
     device: str = "auto"

@@ -9,6 +9,7 @@ import shapely
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import Geometry, union_of
 from qpmihc.core.objects import Objects, concat_objects
+from qpmihc.core.progress import say
 from qpmihc.core.regions import (
     IGNORE,
     automatic_region,
@@ -23,6 +24,7 @@ from qpmihc.core.regions import (
 from qpmihc.inputs.cases import case_of
 from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.settings import Settings
+from qpmihc.inputs.strokes import stroke_keys
 from qpmihc.inputs.tma import cores_with_cases, share_among_cores
 from qpmihc.slides.slide import Slide
 
@@ -124,7 +126,10 @@ def _drawn_regions(image: ImageInput, annotations: Objects, settings: Settings) 
         if image.roi:
             raise InputError("--roi gives the regions, and so do --whole-image and --tissue. Give one of them.")
         return annotations.iloc[:0]
-    drawn = select_regions(annotations, settings.roi_classes, settings.exclude_classes)
+    chosen = select_regions(annotations, settings.roi_classes, settings.exclude_classes)
+    drawn = chosen if image.roi else without_strokes(chosen, settings)
+    if strokes := len(chosen) - len(drawn):
+        say(f"{image.label}: {strokes} annotation(s) taught the regions model, so they are not taken as regions.")
     if drawn.empty and (image.project or image.roi or settings.roi_classes):
         wanted = f"of class {' or '.join(settings.roi_classes)}" if settings.roi_classes else "to analyse"
         raise NoRegion(
@@ -132,6 +137,12 @@ def _drawn_regions(image: ImageInput, annotations: Objects, settings: Settings) 
             "Draw an area annotation in QuPath and save, or give --tissue or --whole-image."
         )
     return drawn
+
+
+def without_strokes(regions: Objects, settings: Settings) -> Objects:
+    if settings.roi_classes or not settings.strokes or regions.empty:
+        return regions
+    return regions[~stroke_keys(regions).isin(settings.strokes)]
 
 
 def area_classes(annotations: Objects) -> set[str]:

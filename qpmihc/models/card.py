@@ -50,6 +50,8 @@ class Training(BaseModel):
     images: int = 0
     cases: int = 0
     dots: dict[str, int] = {}
+    strokes: list[str] = []
+    """A key of each area annotation that taught it, so that a run does not take them for regions."""
     dots_are_guessed: bool = False
     """Whether the dots came from the stains' colours, and not from anyone's judgement."""
     steps: int = 0
@@ -115,6 +117,10 @@ class ModelCard(BaseModel):
     @property
     def traits(self) -> Task:
         return task_named(self.task)
+
+    @property
+    def divides_tissue(self) -> bool:
+        return self.traits.geometry == "compartments"
 
     @property
     def methods(self) -> list[str]:

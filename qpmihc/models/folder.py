@@ -76,6 +76,10 @@ def load_model(name_or_dir: str | Path) -> Model:
     return Model(_read_card(folder / CARD), (folder / WEIGHTS).read_bytes())
 
 
+def as_model(given: str | Path | Model) -> Model:
+    return given if isinstance(given, Model) else load_model(given)
+
+
 def bundled_models() -> list[Model]:
     return [_bundled_model(folder) for folder in _bundled_folders()]
 

@@ -46,8 +46,8 @@ class Task:
     name: str
     finds: str
     """In a pathologist's words, for a list to choose from."""
-    geometry: Literal["points", "outlines", "cells"]
-    """`cells` are outlines with a `nucleus` within them."""
+    geometry: Literal["points", "outlines", "cells", "compartments"]
+    """`cells` are outlines with a `nucleus` within them. `compartments` divide the tissue among them."""
     outputs: Callable[[int], int]
     """The main network's channels, for a number of classes."""
     margin: int
@@ -60,7 +60,9 @@ class Task:
     """What `qpmihc train --help` says of it."""
     train_options: tuple[TrainOption, ...] = ()
     input_channels: int = RGB
-    learns_from: Literal["dots", "pairs"] = "dots"
+    learns_from: Literal["dots", "pairs", "strokes"] = "dots"
+    tidy: Lazy | None = None
+    """From the areas, joined across chunks and on the model's grid, and its pixel size, to their final shapes."""
     maps: Lazy | None = None
     """From a function that runs a named network, and a method, to `virtual-stain`'s channels, from 0 to 1."""
     other_methods: Callable[["ModelCard"], tuple[str, ...]] = lambda card: ()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from qpmihc.core.errors import InputError
 from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import Geometry
 from qpmihc.models.card import ModelCard
@@ -10,6 +11,7 @@ from qpmihc.slides.slide import Slide
 
 FEWEST_DOTS = 10
 LEAST_F1 = 0.5
+LEAST_DICE = 0.7
 
 # How far an image may lie beyond a virtual stain's training patches.
 _MOST_HUE_SHIFT = (0.06, 0.03)
@@ -22,6 +24,8 @@ def model_flags(card: ModelCard, slide: Slide, area: Geometry) -> list[Flag]:
     """The doubts about what this model finds in an area of a slide, besides those of `appearance.check`."""
     if card.traits.learns_from == "pairs":
         return [*_failed_channels(card), *_unlike_training(card, slide, area)]
+    if card.traits.learns_from == "strokes":
+        return _unlearned_compartments(card)
     if card.training.dots_are_guessed:
         message = (
             "This model learned from the panel's colours alone, so what it calls stained depends on the scanner and "
@@ -29,6 +33,16 @@ def model_flags(card: ModelCard, slide: Slide, area: Geometry) -> list[Flag]:
         )
         return [Flag(code="unchecked_model", message=message)]
     return _unlearned_classes(card)
+
+
+def check_pair(of_cells: ModelCard, of_regions: ModelCard) -> None:
+    """Refuse a `--model` and a `--roi-model` that are not what those options are for."""
+    if not of_regions.divides_tissue:
+        raise InputError(
+            f"--roi-model {of_regions.name} is a {of_regions.task} model. Give one that `qpmihc train regions` made."
+        )
+    if of_cells.divides_tissue:
+        raise InputError(f"--model {of_cells.name} divides tissue too. Give --model one that finds cells.")
 
 
 def _unlearned_classes(card: ModelCard) -> list[Flag]:
@@ -43,6 +57,27 @@ def _unlearned_classes(card: ModelCard) -> list[Flag]:
     if not reasons:
         return []
     message = f"The model has not learned {', '.join(reasons.values())}. Dot more such cells, and train it again."
+    return [Flag(code="unchecked_model", message=message, classes=tuple(reasons))]
+
+
+def unproven_compartments(card: ModelCard) -> dict[str, str]:
+    """The classes that held-out strokes do not vouch for, each with its name and the reason in words."""
+    reasons = {}
+    for name in card.class_names:
+        if (dice := card.validation.get(f"Dice {name}")) is None:
+            reasons[name] = f"{name} (too little to judge)"
+        elif dice < LEAST_DICE:
+            reasons[name] = f"{name} (held-out Dice {dice:.2f})"
+    return reasons
+
+
+def _unlearned_compartments(card: ModelCard) -> list[Flag]:
+    if not (reasons := unproven_compartments(card)):
+        return []
+    message = (
+        f"The model {card.name} is unproven for {', '.join(reasons.values())}. Look at its outlines, or paint strokes "
+        "in more cases and train it again."
+    )
     return [Flag(code="unchecked_model", message=message, classes=tuple(reasons))]
 
 

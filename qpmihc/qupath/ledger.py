@@ -1,8 +1,8 @@
 """What the pathologist changed in QuPath since qpmihc's objects were imported.
 
-Each import stores a ledger among the image's properties. It has three kinds of row: each object that came in, with the
-class that the model gave it; the dots that were there already; and every earlier edit, so that one whose object is
-not shown, being deleted or outside the regions of the moment, is not forgotten.
+Each import stores a ledger among the image's properties. Its rows are each object that came in, with the class that
+the model gave it; the dots that were there already; the compartments, as `redrawn` describes; and every earlier edit,
+so that one whose object is not shown, being deleted or outside the regions of the moment, is not forgotten.
 
 QuPath's undo restores the hierarchy and nothing else. So a ledger never changes, the last few are kept, and the
 hierarchy's root names the one that holds.
@@ -27,6 +27,7 @@ from qpmihc.qupath.geoparquet import read_geoparquet, write_geoparquet
 from qpmihc.qupath.hand_import import IMPORTED_RUN, read_tags
 from qpmihc.qupath.ids import among, looked_up
 from qpmihc.qupath.qpdata import ImageData, read_qpdata
+from qpmihc.qupath.redrawn import find_redrawn
 
 LEDGER = "qpmihc.ledger"
 """With an import's token after it, the image property that holds that import's ledger as GeoParquet."""
@@ -115,7 +116,8 @@ def find_differences(data: ImageData, ledger: Objects | None) -> Objects:
     changed = _changed(ours[is_listed], imported, earlier)
     unseen = earlier[~among(earlier["id"], imported["id"])]
     added = no_edits() if ledger is None else as_edits(_added(data.objects, ledger), "added", None)
-    differences = pd.concat([changed, _with_history(gone, earlier), unseen, added, by_hand], ignore_index=True)
+    edits = [changed, _with_history(gone, earlier), unseen, added, find_redrawn(data.objects, rows)]
+    differences = pd.concat([*edits, by_hand], ignore_index=True)
     return differences.assign(**{IMPORT: True}) if _ledger_keys(data) else differences
 
 

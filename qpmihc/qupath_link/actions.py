@@ -14,7 +14,8 @@ from qpmihc.inputs.formats import write_objects
 from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.object_sources import from_images
 from qpmihc.inputs.settings import Settings
-from qpmihc.inputs.survey import check_classes
+from qpmihc.inputs.survey import check_classes, without_strokes
+from qpmihc.qupath.redrawn import REDRAWN
 from qpmihc.qupath_link.delivery import make_parcel, measurements_parcel, shows_measurements
 from qpmihc.qupath_link.install import script_text
 from qpmihc.qupath_link.link import Link, entry_of
@@ -28,6 +29,7 @@ from qpmihc.qupath_link.questions import (
     accepted_flags,
     case_question,
     choose,
+    compartments_question,
     model_question,
     results_question,
     scope_question,
@@ -37,7 +39,7 @@ from qpmihc.results import corrections
 from qpmihc.results.folder import claim, image_folder, renew_tables, slug
 from qpmihc.results.record import Record, read_record
 from qpmihc.results.store import read_info, read_regions
-from qpmihc.study.choices import Choices
+from qpmihc.study.choices import Choices, read_margin
 from qpmihc.study.detecting import ModelSource
 from qpmihc.study.measuring import ObjectsSource, OthersObjects
 from qpmihc.study.runner import run_study
@@ -57,9 +59,11 @@ def run_questions(link: Link) -> list[Question]:
         Question(
             "regions", "Regions", _REGIONS | {name: f"Annotations of class {name}" for name in sorted(set(drawn))}
         ),
+        compartments_question(link),
         case_question(link.images()),
         BANDS,
         ACCEPT,
+        Question("margin"),
         Question("threshold"),
         Question("gate", repeatable=True),
         Question("out"),
@@ -84,11 +88,14 @@ def run_model(link: Link) -> Outcome:
         accept=accepted_flags(chosen["accept"]),
         cutoffs=read_cutoffs(chosen["threshold"] or None),
         gates=read_gates(chosen["gate"].split(";") if chosen["gate"] else None),
+        margin_um=read_margin(chosen["margin"] or None),
     )
-    if link.state.batch_size > 1 and _has_no_region(images[0], settings):
+    divides = chosen["roi-model"] and not model.card.divides_tissue
+    source = ModelSource(images, model, settings, find_model(chosen["roi-model"], link.home) if divides else None)
+    if link.state.batch_size > 1 and _has_no_region(images[0], source.settings):
         return Outcome([f"Skipped: {images[0].label} has no region to analyse."])
     check_classes(images, settings)
-    record = run_study(ModelSource(images, model, settings), out, partial=chosen["scope"] != "project").record
+    record = run_study(source, out, partial=chosen["scope"] != "project").record
     step = _step(f"qpmihc: run {model.name}", "run", chosen | {"regions": regions})
     outcome = deliver_run(link, out, record, images, chosen["bands"] == "yes", step)
     if earlier and (
@@ -164,6 +171,8 @@ def export_tables(link: Link) -> Outcome:
         for folder, image in pairs:
             outcome.note_result(folder, link.is_current(image))
     counted = ", ".join(f"{sum(own[kind] for own in counts):,} {kind}" for kind in corrections.KINDS)
+    if redrawn := sum(own.get(REDRAWN, 0) for own in counts):
+        counted += f", {redrawn:,} compartments redrawn"
     outcome.lines.append(f"Corrections counted: {counted}.")
     if partly:
         outcome.lines.append(f"Only some of the regions were analysed in: {', '.join(partly)}.")
@@ -244,7 +253,9 @@ def _step(name: str, action: str, chosen: dict[str, str]) -> Step:
 
 def _has_no_region(image: ImageInput, settings: Settings) -> bool:
     is_automatic = settings.tissue or settings.whole_image
-    return not is_automatic and select_regions(image.annotations(), settings.roi_classes).empty
+    return (
+        not is_automatic and without_strokes(select_regions(image.annotations(), settings.roi_classes), settings).empty
+    )
 
 
 def _with_selection(

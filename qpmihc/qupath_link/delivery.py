@@ -19,6 +19,7 @@ from qpmihc.qupath.ledger import file_ledger, find_differences, read_ledger, use
 from qpmihc.qupath.parents import is_area, parent_ids, places
 from qpmihc.qupath.project import Entry
 from qpmihc.qupath.qpdata import STAND_IN_PREFIX, ImageData, read_qpdata
+from qpmihc.qupath.redrawn import REDRAWN, Sets, as_sets, bearing_sets, listed_sets
 from qpmihc.qupath_link.parcel import REGION_PREFIX, Parcel
 from qpmihc.results import corrections
 from qpmihc.results.band_shapes import BAND_CLASS, band_objects
@@ -51,9 +52,31 @@ def make_parcel(folder: Path, entry: Entry, bands: bool = False) -> Parcel:
         others, settled = corrected.of_other_classes, corrected.settled
     shown = concat_objects([result.objects, others])
     shown[MODEL_CLASS] = looked_up(shown["id"], found["id"], found["class"])
-    parcel, records = _Delivery(folder, result, data.objects, bands).of_objects(shown, ledger, edits, settled)
-    stains = {one.name: one.stain_color for one in result.info.classes if one.stain_color}
-    return replace(parcel, ledger=file_ledger(records, data), stain_colors=stains)
+    old_sets = no_edits() if ledger is None else listed_sets(ledger)
+    is_patch, is_redrawn = is_area(shown, result.info.compartment_classes), (edits[KIND] == REDRAWN).to_numpy()
+    delivery = _Delivery(folder, result, data.objects[~among(data.objects["id"], old_sets["id"])], bands)
+    rest = None if ledger is None else ledger.drop(index=old_sets.index)
+    parcel, records = delivery.of_objects(shown[~is_patch], rest, edits[~is_redrawn], settled[~is_redrawn])
+
+    new_sets, stays = _new_sets(result, shown[is_patch], edits), among(old_sets["id"], edits["id"][is_redrawn])
+    outdated = data.objects["id"][among(data.objects["id"], old_sets["id"][~stays])]
+    return replace(
+        parcel,
+        object_count=len(data.objects),
+        remove=pd.concat([parcel.remove, outdated]),
+        add=concat_objects([parcel.add, new_sets.annotations]),
+        editable=new_sets.annotations["id"],
+        ledger=file_ledger(pd.concat([records, old_sets[stays], new_sets.ledger], ignore_index=True), data),
+        stain_colors={one.name: one.stain_color for one in result.info.classes if one.stain_color},
+    )
+
+
+def _new_sets(result: ImageResult, patches: Objects, edits: Objects) -> Sets:
+    """The model's compartments, wherever the pathologist's do not stand already."""
+    info = result.info
+    redrawn = bearing_sets(edits, info.compartment_classes, (info.z, info.t))
+    area = union_of(result.regions.geometry.to_numpy()) - union_of(redrawn.geometry.to_numpy())
+    return as_sets(patches, area, (info.z, info.t))
 
 
 def shows_measurements(folder: Path, entry: Entry) -> bool:

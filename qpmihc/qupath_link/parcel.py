@@ -23,6 +23,7 @@ from qpmihc.core.objects import Objects, make_objects, measurement_names
 from qpmihc.core.regions import is_ours
 from qpmihc.core.repair import snap
 from qpmihc.qupath.colors import class_colors, own_colors, pack
+from qpmihc.qupath.ids import among
 from qpmihc.qupath.ledger import IMPORT, Filing
 
 FORMAT_VERSION = 2
@@ -50,6 +51,8 @@ class Parcel:
     """How many objects the image must have now. QuPath reads a damaged file as empty, and must not then save it."""
     remove: pd.Series = field(default_factory=lambda: make_objects()["id"])
     add: Objects = field(default_factory=make_objects)
+    editable: pd.Series = field(default_factory=lambda: make_objects()["id"])
+    """Those of our annotations that come in unlocked."""
     measure: Sequence[Objects] = ()
     """Objects that QuPath has, with the measurements to put on them."""
     ledger: Filing | None = None
@@ -61,10 +64,11 @@ class Parcel:
 def write_parcel(parcel: Parcel, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     colors, types = class_colors(parcel.add), parcel.add["object_type"]
-    is_annotation, is_cell, ours = types == "annotation", types == "cell", is_ours(parcel.add)
+    is_annotation, is_cell = types == "annotation", types == "cell"
+    is_locked = is_ours(parcel.add) & ~among(parcel.add["id"], parcel.editable)
     kinds = {
-        "locked": is_annotation & ours,
-        "annotations": is_annotation & ~ours,
+        "locked": is_annotation & is_locked,
+        "annotations": is_annotation & ~is_locked,
         "cells": is_cell,
         "detections": ~is_annotation & ~is_cell,
     }

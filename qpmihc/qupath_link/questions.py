@@ -152,6 +152,12 @@ def model_question(link: Link, key: str = "model", label: str = "Model") -> Ques
     return Question(key, label, {name: name for name in offered_models(link.home)}, is_folder=True, required=True)
 
 
+def compartments_question(link: Link) -> Question:
+    """It is in the dialog once the project has a regions model."""
+    models = {name: name for name, model in offered_models(link.home).items() if model.card.divides_tissue}
+    return Question("roi-model", "Compartments" if models else "", {"": "None"} | models, is_folder=True)
+
+
 def results_question(link: Link) -> Question:
     """The latest result is the default."""
     records = sorted(link.home.glob(f"*/*/{RECORD}"), key=lambda path: -path.stat().st_mtime)

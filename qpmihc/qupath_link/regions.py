@@ -11,6 +11,7 @@ from qpmihc.core.objects import Objects
 from qpmihc.core.regions import drawn_areas, excluded_area, is_ignored, is_ours, select_regions, trim_regions
 from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.settings import Settings
+from qpmihc.inputs.survey import without_strokes
 from qpmihc.inputs.tma import cores_with_cases, share_among_cores
 from qpmihc.qupath_link.link import entry_of
 from qpmihc.results.corrections import is_of
@@ -75,7 +76,7 @@ def check_regions(folder: Path, image: ImageInput, settings: Settings, in_part: 
     if settings.whole_image or settings.tissue or not (ids or info.project):
         if _is_sliver(shapely.intersection(union_of(result.regions.geometry.to_numpy()), excluded)):
             return True
-    elif fits(select_regions(annotations, settings.roi_classes, settings.exclude_classes)):
+    elif fits(without_strokes(select_regions(annotations, settings.roi_classes, settings.exclude_classes), settings)):
         return True
     elif in_part and fits(as_regions(annotations, ids)):
         return False

@@ -209,7 +209,7 @@ def _thin_evidence(summaries: Summaries, header: TallyHeader) -> Iterator[Flag]:
     sources = [one.name for one in header.cell_classes if not header.is_group(one.name)]
     for region_class, summary in summaries.items():
         where = f"In {region_class}: " if len(summaries) > 1 else ""
-        if (cells := summary.totals["cell_count"]) < FEWEST_CELLS:
+        if sources and (cells := summary.totals["cell_count"]) < FEWEST_CELLS:
             message = f"{where}The regions hold only {cells:.0f} cells, so shares and medians are rough."
             yield Flag(code="few_cells", message=message)
         rows = [row for row in summary.distances if row["to_class"] == target and row["from_class"] in sources]

@@ -4,6 +4,7 @@ What QuPath shows decides. `corrections.parquet` is a copy, which serves while t
 objects that were imported by hand.
 """
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
@@ -32,6 +33,7 @@ from qpmihc.qupath.ids import among, looked_up, run_number
 from qpmihc.qupath.ledger import BY_HAND, CLEARED, IMPORT, missing, read_differences, reclassified
 from qpmihc.qupath.parents import parent_ids
 from qpmihc.qupath.project import Entry, open_project
+from qpmihc.qupath.redrawn import REDRAWN, bearing_sets, with_redrawn
 from qpmihc.results.store import DETECTIONS, ImageInfo, ImageResult, read_image, read_info, read_regions
 
 CORRECTIONS = "corrections.parquet"
@@ -68,7 +70,8 @@ def take_in(folder: Path, differences: Objects) -> Objects:
     if IMPORT not in differences:
         edits = earlier
     elif len(by_hand):
-        edits = pd.concat([edits, earlier[~among(earlier["id"], edits["id"]) & (earlier[KIND] != "added")]])
+        is_from_ledger = earlier[KIND].isin(["added", REDRAWN])
+        edits = pd.concat([edits, earlier[~among(earlier["id"], edits["id"]) & ~is_from_ledger]])
     if len(by_hand):
         edits = _with_hand_import(read_image(folder), edits.reset_index(drop=True), by_hand)
     edits = _with_known_deletions(edits, earlier)
@@ -144,7 +147,7 @@ def stored(folder: Path) -> Objects:
 
 def _bearing(result: ImageResult, edits: Objects) -> NDArray[np.bool_]:
     info, area = result.info, union_of(result.regions.geometry.to_numpy())
-    on_plane = (edits["z"] == info.z) & (edits["t"] == info.t) & (edits[KIND] != CLEARED)
+    on_plane = (edits["z"] == info.z) & (edits["t"] == info.t) & ~edits[KIND].isin([CLEARED, REDRAWN])
     return on_plane.to_numpy() & bears_on(edits, result.objects, info.classes, area)
 
 
@@ -154,7 +157,18 @@ def lay_over(folder: Path, objects: Objects) -> Corrected:
     bearing = _bearing(result, edits)
     applied = apply_edits(objects, edits[bearing], result.info.classes, result.info.pixel_size_um)
     settled = pd.concat([applied.settled.set_axis(edits.index[bearing]), edits[~bearing]])
-    return applied._replace(settled=settled.sort_index())
+    return _with_compartments(result, edits, applied._replace(settled=settled.sort_index()))
+
+
+def _with_compartments(result: ImageResult, edits: Objects, applied: Corrected) -> Corrected:
+    info = result.info
+    redrawn = bearing_sets(edits, info.compartment_classes, (info.z, info.t))
+    if redrawn.empty:
+        return applied
+    area = union_of(result.regions.geometry.to_numpy()) - union_of(list(result.unreadable.values()))
+    objects = with_redrawn(applied.objects, redrawn, info.compartment_classes, area, info.pixel_size_um)
+    count = int(redrawn[MODEL_CLASS].notna().sum())
+    return applied._replace(objects=objects, counts=applied.counts + Counter({REDRAWN: count}))
 
 
 def corrected(folder: Path, objects: Objects) -> Objects:
@@ -163,11 +177,11 @@ def corrected(folder: Path, objects: Objects) -> Objects:
 
 
 def counts(folder: Path) -> dict[str, int]:
-    """How many objects were reclassified, deleted and added."""
+    """How many objects were reclassified, deleted and added, and how many compartments redrawn if any."""
     if not (folder / CORRECTIONS).exists():
         return dict.fromkeys(KINDS, 0)
     found = lay_over(folder, read_objects(folder / DETECTIONS)).counts
-    return {kind: found[kind] for kind in KINDS}
+    return {kind: found[kind] for kind in KINDS} | dict(found)
 
 
 def write_for_qupath(folder: Path, objects: Objects, found: Objects | None) -> None:

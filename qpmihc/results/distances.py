@@ -96,6 +96,8 @@ class Distances:
 
     def _is_wanted(self, source: str, target: str) -> bool:
         arranged = self.arranged
+        if any(source == one.name for one in arranged.result.info.compartment_classes):
+            return False  # a patch of stroma is no thing to be counted
         if source in arranged.area_names and (arranged.has[source] & arranged.has[target]).any() | (source == target):
             return False
         return self.settings.all_pairs or (source != target and arranged.target in (source, target))

@@ -52,8 +52,11 @@ def main_measures(cases: Sequence[Case], table: Table) -> list[Measure]:
         return []
     measures, present = [], set(table.columns)
     for region_class in sorted({name for case in cases for name in case.summaries}):
-        chosen = list(_totals(region_class, image.header))
-        for number, group in enumerate(_by_statistic(region_class, image.header, image.info.scores_a_share)):
+        header = image.header
+        if image.info.compartments and Column("area_share", (region_class, header.target or "")) not in present:
+            header = header.model_copy(update={"target": None})  # a compartment has cells, and no distances
+        chosen = list(_totals(region_class, header))
+        for number, group in enumerate(_by_statistic(region_class, header, image.info.scores_a_share)):
             group = [measure for measure in group if measure.column in present]
             if number == 0 or len(chosen) + len(group) <= _MOST_MEASURES:
                 chosen += group
@@ -72,9 +75,11 @@ def summary_table(table: Table, measures: Sequence[Measure], key: str | None) ->
 
 def _totals(region_class: str, header: TallyHeader) -> Iterator[Measure]:
     yield Measure(Column("tissue_area_mm2", (region_class,)), "", "Tissue, mm²")
-    if header.target and header.target_is_area:
-        yield Measure(Column("area_share", (region_class, header.target)), header.target, "share of the tissue")
-    else:
+    areas = [one.name for one in header.classes if one.kind == "areas"]
+    shown = [name for name in areas if name == header.target or not header.cell_classes]
+    for name in shown:
+        yield Measure(Column("area_share", (region_class, name)), name, "share of the tissue")
+    if not shown:
         yield Measure(Column("cell_count", (region_class,)), "", "Cells")
 
 

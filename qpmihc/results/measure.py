@@ -14,6 +14,7 @@ from qpmihc.core.regions import plane_of
 from qpmihc.results import checks
 from qpmihc.results.arrangement import ArrangedRegion, Arrangement
 from qpmihc.results.association import association_tally
+from qpmihc.results.compartments import Zones
 from qpmihc.results.distances import OUR_MEASUREMENTS, Distances
 from qpmihc.results.patients import each_specimen
 from qpmihc.results.scores import score_tally
@@ -89,23 +90,32 @@ def _measure_specimen(arranged: Arrangement, rows: pd.Index, threads: int) -> _M
     to_target = [pair for pair in distances.pairs if pair[1] == arranged.target]
     for region in arranged.regions:
         tallies.append((region.label, composition(region) | _nearest(arranged, region, distances, to_target)))
-    return _Measured(pd.DataFrame(distances.columns(), index=rows), tallies, flags)
+    zones = Zones(arranged)
+    tallies += [(zone.region.label, _contents(arranged, *zone)) for zone in zones]
+    return _Measured(pd.DataFrame(distances.columns(), index=rows), tallies, [*flags, *zones.flags()])
 
 
 def _composition(arranged: Arrangement, region: ArrangedRegion) -> Tally:
-    tissue_um2, cells = arranged.area_um2(region.tissue), arranged.cells_of(region)
+    tally = _contents(arranged, region, arranged.area_um2(region.drawn), arranged.area_um2(region.tissue))
     unreadable = np.array(list(arranged.result.unreadable.values()), object)
+    tally["unreadable_um2",] = np.array([arranged.area_um2(shapely.intersection(unreadable[:, None], region.drawn))])
+    for name in arranged.area_names:
+        tally["covered_um2", name] = np.array([arranged.covered_um2(name, region)])
+    return tally
+
+
+def _contents(arranged: Arrangement, region: ArrangedRegion, drawn_um2: float, tissue_um2: float) -> Tally:
+    """A region's cells and their scores."""
+    cells = arranged.cells_of(region)
     blocks = tissue_blocks(arranged.points[cells], tissue_um2)
     tally: Tally = {
-        ("drawn_um2",): np.array([arranged.area_um2(region.drawn)]),
+        ("drawn_um2",): np.array([drawn_um2]),
         ("tissue_um2",): np.array([tissue_um2]),
-        ("unreadable_um2",): np.array([arranged.area_um2(shapely.intersection(unreadable[:, None], region.drawn))]),
+        ("unreadable_um2",): np.zeros(1),
         ("block_cells",): np.bincount(blocks).astype(float),
     }
     for name in arranged.cell_names:
         tally["block_cells", name] = np.bincount(blocks, arranged.has[name][cells]).astype(float)
-    for name in arranged.area_names:
-        tally["covered_um2", name] = np.array([arranged.covered_um2(name, region)])
     return tally | score_tally(arranged, region)
 
 

@@ -179,6 +179,11 @@ def _with_regions(picture: Picture, arranged: Arrangement, crops: list[Picture])
     ]
     legend = picture.legend if picture.kind == "map" else {}
     legend = legend | {"Region": _REGION_COLOR}
+    compartments = arranged.result.info.compartment_classes if picture.kind == "overview" else []
+    for one in sorted(compartments, key=lambda one: one.name == arranged.target):  # a shared line is the tumour's
+        for case, shapes in _covers_by_case(arranged, one.name):
+            marks.append(Mark(color=one.color, path=svg_path(shapely.boundary(shapes), picture), case=case))
+        legend[one.name] = one.color
     if unreadable := list(arranged.result.unreadable.values()):
         marks.append(Mark(color=_UNREADABLE_COLOR, path=svg_path(shapely.boundary(unreadable), picture)))
         legend["Unreadable"] = _UNREADABLE_COLOR
@@ -188,6 +193,12 @@ def _with_regions(picture: Picture, arranged: Arrangement, crops: list[Picture])
         path = f"M{left:.0f} {top:.0f}H{right:.0f}V{bottom:.0f}H{left:.0f}Z"
         marks.append(Mark(color=_FLAG_COLOR if crop.flag else "#000000", path=path, case=crop.case))
     return picture.model_copy(update={"marks": marks, "legend": legend})
+
+
+def _covers_by_case(arranged: Arrangement, name: str) -> Iterator[tuple[str, Shapes]]:
+    for case in dict.fromkeys(pool.label.case for pool in arranged.pools):
+        rows = [arranged.rows_of(name, pool) for pool in arranged.pools if pool.label.case == case]
+        yield case, arranged.shapes[np.unique(np.concatenate(rows))]
 
 
 def _as_rgb(pixels: NDArray, slide: Slide) -> NDArray:

@@ -77,9 +77,10 @@ def _composition(pool: Pool, header: TallyHeader) -> Iterator[Row]:
     numbers = {origin: number for number, origin in enumerate(dict.fromkeys(origins))}
     snapshots = [numbers[origin] if origin.is_snapshot else NO_SNAPSHOT for origin in origins]
     for one in header.classes:
-        if one.kind == "areas":
+        if ("covered_um2", one.name) in pool:
             area = pool.total("covered_um2", one.name) / _UM2_IN_A_MM2
             yield {"class": one.name, "area_mm2": _seen(area, tissue_mm2), "area_share": _ratio(area, tissue_mm2)}
+        if one.kind == "areas":
             continue
         count = pool.total("block_cells", one.name)
         share = pooled_share(pool["block_cells", one.name], pool["block_cells",], snapshots)

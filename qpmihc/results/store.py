@@ -32,6 +32,17 @@ IMPORTED = "imported"
 INFO, DETECTIONS, REGIONS = "image.json", "detections.parquet", "regions.parquet"
 
 
+class Compartments(BaseModel):
+    """Which of an image's classes of areas divide its tissue among them."""
+
+    classes: list[str]
+    tumour: str | None = None
+    margin_um: float | None = None
+    """The width of the invasive margin round the tumour."""
+    doubts: list[Flag] = []
+    """Each about some of the classes. Measuring extends it to the cells in them."""
+
+
 class ImageInfo(BaseModel):
     """The contents of `image.json`."""
 
@@ -58,6 +69,7 @@ class ImageInfo(BaseModel):
     """The class that distances and bands are measured to."""
     margin: tuple[str, float] | None = None
     """If an invasive margin was added: the class of the outlines that it lies round, and its width in µm."""
+    compartments: Compartments | None = None
     model: str = ""
     model_hash: str = ""
     denominator: str | None = None
@@ -89,6 +101,10 @@ class ImageInfo(BaseModel):
     def reported_name(self, name: str) -> str:
         """What the tables call a class of the objects."""
         return CD3_ONLY if name == CD3 and self.t_cells else name
+
+    @property
+    def compartment_classes(self) -> list[ObjectClass]:
+        return [one for one in self.classes if self.compartments and one.name in self.compartments.classes]
 
     @property
     def counts_stained_cells_only(self) -> bool:

@@ -126,7 +126,8 @@ def _provenance(images: Sequence[MeasuredImage]) -> Row:
         "model_hash": _joined(image.info.model_hash for image in images),
         "denominator": _joined(image.info.shares_of for image in images),
     }
-    for kind in ("reclassified", "deleted", "added") if images else ():
+    redrawn = ["redrawn"] if any(image.info.compartments for image in images) else []
+    for kind in ("reclassified", "deleted", "added", *redrawn) if images else ():
         row[f"{kind}_count"] = sum(image.header.corrected.get(kind, 0) for image in images)
     return row
 

@@ -14,13 +14,13 @@ from qpmihc.inputs.images import open_inputs
 from qpmihc.inputs.object_sources import from_path
 from qpmihc.inputs.settings import Names, Settings, as_names
 from qpmihc.inputs.survey import check_classes
-from qpmihc.models.folder import Model, load_model
+from qpmihc.models.folder import Model, as_model
 from qpmihc.results import corrections
 from qpmihc.results.folder import claim, image_folder, renew_tables
 from qpmihc.results.record import RECORD
 from qpmihc.results.result import Result
 from qpmihc.spatial.settings import HOT_SPOT_CELLS, SpatialSettings
-from qpmihc.study.choices import Choices, Lengths, read_bands, read_count, read_groups, read_lengths
+from qpmihc.study.choices import Choices, Lengths, read_bands, read_count, read_groups, read_lengths, read_margin
 from qpmihc.study.detecting import ModelSource
 from qpmihc.study.measuring import ObjectsSource, OthersObjects
 from qpmihc.study.runner import run_study
@@ -42,9 +42,12 @@ def run(
     entries: Names = None,
     accept: Names = None,
     compare: str | None = None,
+    roi_model: str | Path | Model | None = None,
+    margin_um: float | None = None,
     threshold: float | Sequence[float] | str | None = None,
     gates: Names = None,
     hot_spot_cells: int = HOT_SPOT_CELLS,
+    keep_unreadable: bool = False,
     method: str | None = None,
     tile_size: int | None = None,
     device: str = "auto",
@@ -81,12 +84,18 @@ def run(
         Flags that you have checked, whose numbers are then not withheld.
     compare : str, optional
         A metadata key whose groups of cases are compared.
+    roi_model : str, path or Model, optional
+        A regions model. The cells are then counted in each of its compartments too, and measured to its tumour.
+    margin_um : float, optional
+        The width of an invasive margin, centred on the edge of that tumour.
     threshold : float or list of float, optional
         The optical density of DAB from which a cell is positive, or the three from which it is 1+, 2+ and 3+.
     gates : str or list of str, optional
         Classes of cells in place of the model's, each as `"CD8 = Membrane: DAB OD mean > 0.2"`.
     hot_spot_cells : int
         How many cells the hot spot holds, for a model that grades DAB.
+    keep_unreadable : bool
+        Analyse what looks like ink, blur or a fold too.
     method : str, optional
         One of a multiplex model's other methods.
     tile_size : int, optional
@@ -114,15 +123,17 @@ def run(
         cutoffs=read_cutoffs(threshold),
         gates=read_gates(gates),
         hot_spot_cells=_read_hot_spot_cells(hot_spot_cells),
+        keep_unreadable=keep_unreadable,
+        margin_um=read_margin(margin_um),
         method=method,
         tile_size=tile_size,
         device=device,
     )
-    model = model if isinstance(model, Model) else load_model(model)
+    model, roi_model = as_model(model), as_model(roi_model) if roi_model else None
     images = open_inputs(Path(input), pixel_size_um, Path(roi) if roi else None, as_names(entries))
     check_classes(images, settings)
     is_whole_input = not entries and (images[0].project or Path(input).is_dir())
-    source = ModelSource(images, model, settings)
+    source = ModelSource(images, model, settings, roi_model)
     return run_study(source, Path(out), partial=not is_whole_input, workers=workers, scheduler=scheduler)
 
 
@@ -254,7 +265,7 @@ def measure(
         drawn_target=bool(drawn_target),
         classes=as_names(classes),
         area_classes=as_names(area_classes),
-        margin_um=None if margin_um is None else read_lengths(margin_um, "--margin", 1, 10_000)[0],
+        margin_um=read_margin(margin_um),
         margin_around=margin_around,
         band_polygons=band_polygons,
         anndata=anndata,

@@ -1,5 +1,6 @@
 """The objects of finished chunks, kept on disk so that a run can go on within a slide, or redo only an edited part."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,10 +47,6 @@ class Checkpoints:
         columns = {name: _from_arrow(table[name]) for name in table.column_names}
         return make_objects(columns.pop("geometry"), columns)
 
-    def keep_only(self, keys: list[str]) -> None:
-        for path in set(self.folder.glob("*.arrow")) - set(map(self.path, keys)):
-            remove(path)
-
     @staticmethod
     def _read(path: Path) -> pa.Table:
         try:
@@ -57,6 +54,11 @@ class Checkpoints:
         except (FileNotFoundError, pa.ArrowException) as error:
             remove(path)
             raise InputError(f"{path} was lost or damaged. Run the same command again to redo it.") from error
+
+
+def keep_only(folder: Path, wanted: Iterable[Path]) -> None:
+    for path in set(folder.glob("*.arrow")) - set(wanted):
+        remove(path)
 
 
 def _to_arrow(column: gpd.GeoSeries) -> pa.Array:

@@ -58,6 +58,10 @@ def read_bands(given: Lengths) -> tuple[float, ...]:
     return edges
 
 
+def read_margin(given: float | str | None) -> float | None:
+    return None if given is None else read_lengths(given, "--margin", 1, 10_000)[0]
+
+
 def read_count(value: int, option: str, lowest: int, highest: int) -> int:
     if value not in range(lowest, highest + 1):
         raise InputError(f"{option} {value!r} is out of range. Give a whole number from {lowest} to {highest}.")

@@ -34,9 +34,10 @@ def describe_inputs(survey: Survey, model: Model, precision: str, staining: Stai
     given_pixels = image.pixels and (getattr(image.pixels, "fingerprint", None) or uuid.uuid4())
     return {
         "classes": digest([settings.cutoffs, settings.gates, settings.hot_spot_cells]),
+        "compartments": digest([settings.roi_model, settings.margin_um]),
         "file": file_digest(image),
         "image": digest([given_pixels, slide.size, slide.pixel_size_um, survey.plane]),
-        "model": digest([model.hash, settings.method]),
+        "model": digest([model.hash, settings.method, settings.keep_unreadable]),
         "precision": precision,
         "qpmihc version": VERSION,
         "regions": digest([automatic, _shapes(survey.drawn), _shapes(survey.cores), survey.excluded.wkb_hex]),

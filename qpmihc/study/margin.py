@@ -12,13 +12,12 @@ from qpmihc.core.objects import Objects, concat_objects, make_objects, reproduci
 from qpmihc.core.regions import CASE_ID
 from qpmihc.core.units import PixelSize
 from qpmihc.inputs.tma import CORE, specimens
+from qpmihc.results.compartments import MARGIN, WHOLLY_ANALYSED
 from qpmihc.results.store import ImageResult
-
-MARGIN = "Invasive margin"
 
 _SMOOTHING = 0.001
 """As a share of the margin's width."""
-_LEAST_ANALYSED, _WHOLLY_ANALYSED = 0.5, 0.9
+_LEAST_ANALYSED = 0.5
 
 
 def with_margin(result: ImageResult, outlines: Shapes, name: str, width_um: float) -> ImageResult:
@@ -45,7 +44,7 @@ def with_margin(result: ImageResult, outlines: Shapes, name: str, width_um: floa
         added.append(_within(own, {MARGIN: outer - centre, centre_name: centre}, metadata))
         beyond = outer - tumour
         own_analysed, own_missed = (union_of(own["tissue"].to_numpy()) & beyond).area, (result.unanalysed & beyond).area
-        if own_analysed < _WHOLLY_ANALYSED * (own_analysed + own_missed):
+        if own_analysed < WHOLLY_ANALYSED * (own_analysed + own_missed):
             message = _partial(name, own_analysed / (own_analysed + own_missed))
             flags.append(Flag(code="partial_margin", message=message, region_classes=(MARGIN,), cases=cases))
         analysed, missed = analysed + own_analysed, missed + own_missed

@@ -65,7 +65,7 @@ def read_cutouts(
         raise InputError(
             f"The labelled areas span {pixels * mm2_a_pixel:.0f} mm², and training takes at most "
             f"{_MOST_LABELLED * mm2_a_pixel:g}. Draw Region* rectangles round only the parts "
-            "in which every cell has a dot."
+            "in which every cell has a dot, or keep to smaller strokes."
         )
     for image in images:
         require_readable(image.slide, pixel_size_um)

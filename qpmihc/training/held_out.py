@@ -54,6 +54,7 @@ class Trial:
     counts: NDArray
     """(images, classes, 3) true positives, false positives and false negatives: one to one for cells, and by the
     multiplex paper's discs for areas."""
+    score_name = "macro F1"
 
     @property
     def scores(self) -> NDArray:
@@ -61,8 +62,15 @@ class Trial:
         return precision_recall_f1(self.counts.sum(axis=0))
 
     @property
-    def macro_f1(self) -> float:
+    def score(self) -> float:
         return _macro_f1(self.counts.sum(axis=0))
+
+    @property
+    def scored_card(self) -> ModelCard:
+        of_classes = zip(self.card.class_names, self.scores[:, 2], strict=True)
+        scores = {self.score_name: self.score} | {f"F1 {name}": f1 for name, f1 in of_classes}
+        validation = {name: round(float(value), 4) for name, value in scores.items() if np.isfinite(value)}
+        return self.card.model_copy(update={"validation": validation})
 
 
 def try_model(model: Model, images: Sequence[LabelledImage], device: str) -> Trial:

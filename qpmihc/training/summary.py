@@ -39,7 +39,7 @@ def summarise(model: Model, curve: Curve, held_out: Sequence[LabelledImage], tri
     lines = [
         f"On {len(held_out)} held-out images, {method}:",
         scores.to_string(index=False, float_format="%.3f", na_rep="-"),
-        f"Macro F1: {trial.macro_f1:.3f}. These images chose the weights and thresholds, so expect a bit less.",
+        f"Macro F1: {trial.score:.3f}. These images chose the weights and thresholds, so expect a bit less.",
         f"Worst images: {', '.join(worst)}.",
         *_too_few_to_learn(card),
         *_too_few_to_judge(card, scores),

@@ -27,7 +27,7 @@ from qpmihc.models.folder import Model
 from qpmihc.models.network import Network
 from qpmihc.models.weights import build, pack, unpack
 from qpmihc.slides.tissue import default_area, is_snapshot
-from qpmihc.training.held_out import Trial, dot_counts, hold_out, try_model
+from qpmihc.training.held_out import dot_counts, hold_out, try_model
 from qpmihc.training.job import GENTLER, LAST_SHARE, TrainingJob, TrainingResult
 from qpmihc.training.loop import Learner, fit
 from qpmihc.training.summary import summarise
@@ -40,6 +40,18 @@ _FINE_TUNING = 0.1
 
 class Cropper(Protocol):
     def batches(self, examples: Sequence[Any], rng: Generator) -> Iterator[Sequence[NDArray]]: ...
+
+
+class Trial(Protocol):
+    """How a model did on the held-out images."""
+
+    score_name: str
+
+    @property
+    def score(self) -> float: ...
+
+    @property
+    def scored_card(self) -> ModelCard: ...
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,9 @@ class Lesson:
     uses_muon: bool = False
     prepare: Callable[[Sequence[Any], float, torch.device, Generator], None] = lambda *_: None
     """Called before each stage with its examples, and its strength: 1 for the first, less for the last."""
+    try_model: Callable[[Model, Sequence[LabelledImage], str], Trial] = try_model
+    summarise: Callable[..., TrainingResult] = summarise
+    """Takes the model, the curve, the held-out images and the best of `try_model`'s trials, if any."""
 
     def learner(self, network: Network, is_fine_tuned: bool = False, gentler: float = 1.0) -> Learner:
         rate = self.learning_rate * gentler * (_FINE_TUNING if is_fine_tuned else 1)
@@ -72,7 +87,7 @@ def dotted_classes(images: Sequence[LabelledImage], start: Model | None) -> list
     if colors.empty:
         raise InputError("None of the dots has a class. In QuPath, give each set of points a class, and save.")
     if (twins := colors.index[colors.index.str.casefold().duplicated(keep=False)]).size:
-        raise InputError(f"The classes {' and '.join(twins)} differ only in letter case. Give their dots one class.")
+        raise InputError(f"The classes {' and '.join(twins)} differ only in letter case. Make them one class.")
     if start is None:
         spare = (to_hex(colormaps["tab10"](index % 10)) for index in range(len(colors)))
         return [
@@ -82,7 +97,7 @@ def dotted_classes(images: Sequence[LabelledImage], start: Model | None) -> list
     if unknown := sorted(set(colors.index) - set(start.card.class_names)):
         raise InputError(
             f"The model {start.name} has no class {', '.join(unknown)}; it has {', '.join(start.card.class_names)}. "
-            "Rename the dots' classes, or train without --from."
+            "Rename your classes, or train without --from."
         )
     return start.card.classes
 
@@ -114,16 +129,17 @@ def teach(
     best_card = card
 
     def score(weights: Network) -> float:
-        trials.append(try_model(pack(card, {MAIN: weights}), held_out, job.device))
-        say(f"Held-out macro F1: {trials[-1].macro_f1:.3f}")
-        return trials[-1].macro_f1
+        trials.append(lesson.try_model(pack(card, {MAIN: weights}), held_out, job.device))
+        say(f"Held-out {trials[-1].score_name}: {trials[-1].score:.3f}")
+        return trials[-1].score
 
     def best_trial() -> Trial | None:
-        return max(reversed(trials), key=lambda trial: trial.macro_f1, default=None)
+        return max(reversed(trials), key=lambda trial: trial.score, default=None)
 
     def keep(weights: Network, step: int) -> None:
         nonlocal best_card
-        best_card = _with_scores(card, best_trial()).after_steps(step)
+        trial = best_trial()
+        best_card = (trial.scored_card if trial else card).after_steps(step)
         job.keep(pack(best_card, {MAIN: weights}))
 
     is_fine_tuned = job.start is not None
@@ -139,14 +155,16 @@ def teach(
         learner = lesson.learner(network, is_fine_tuned, GENTLER)
         fit([learner], everything, last_steps, device, label="Training on all images")
         best_card = best_card.after_steps(best_card.training.steps + last_steps)
-    return summarise(pack(best_card, {MAIN: network}), curve, held_out, best_trial())
+    return lesson.summarise(pack(best_card, {MAIN: network}), curve, held_out, best_trial())
 
 
 def _with_provenance(card: ModelCard, images: Sequence[LabelledImage], steps: int, job: TrainingJob) -> ModelCard:
+    dots = dict(zip(card.class_names, dot_counts(images, card.class_names).tolist(), strict=True))
     training = Training(
         images=len(images),
         cases=len({image.case for image in images}),
-        dots=dict(zip(card.class_names, dot_counts(images, card.class_names).tolist(), strict=True)),
+        dots=dots if card.traits.learns_from == "dots" else {},
+        strokes=card.training.strokes,
         planned_steps=steps,
         seed=job.seed,
         dots_are_guessed=job.dots_are_guessed,
@@ -155,16 +173,6 @@ def _with_provenance(card: ModelCard, images: Sequence[LabelledImage], steps: in
     appearance = describe([(image.slide, _surroundings(image)) for image in images], card.pixel_size_um)
     changes = {"name": job.name, "description": job.description, "training": training, "appearance": appearance}
     return card.model_copy(update=changes | {"validation": {}, "networks": {MAIN: card.networks[MAIN]}})
-
-
-def _with_scores(card: ModelCard, trial: Trial | None) -> ModelCard:
-    if trial is None:
-        return card
-    scores = {"macro F1": trial.macro_f1} | {
-        f"F1 {name}": f1 for name, f1 in zip(card.class_names, trial.scores[:, 2], strict=True)
-    }
-    validation = {name: round(float(value), 4) for name, value in scores.items() if np.isfinite(value)}
-    return trial.card.model_copy(update={"validation": validation})
 
 
 def _surroundings(image: LabelledImage) -> Geometry:

@@ -24,6 +24,8 @@ class Catalog:
         models = list(dict.fromkeys([*map(load_model, own_models), *bundled]))
         if stain := next((model for model in models if model.card.traits.learns_from == "pairs"), None):
             raise InputError(f"{stain.name} makes virtual stains and finds no cells. Use it with qpmihc virtual-stain.")
+        if divider := next((model for model in models if model.card.divides_tissue), None):
+            raise InputError(f"{divider.name} divides tissue and finds no cells. Use it with qpmihc run --roi-model.")
         names = [model.name for model in models]
         self.models = {
             model.name if model in bundled or names.count(model.name) == 1 else f"{model.name}-{model.hash[:6]}": model
