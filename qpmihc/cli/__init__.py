@@ -11,6 +11,7 @@ import typer
 from qpmihc.cli.options import Flag
 from qpmihc.cli.windows import arguments
 from qpmihc.core.errors import InputError, explain_os_error
+from qpmihc.core.machine import keep_freed_memory
 from qpmihc.core.progress import say
 
 COMMANDS = (
@@ -53,6 +54,7 @@ def main() -> None:
     """Run a command. Exit status: 0 all done, 1 some images failed, 2 bad input."""
     # By default the collector walks all of torch's objects again for every few thousand shapes that are made.
     gc.set_threshold(200_000)
+    keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows could not take every name, or even µ
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -12,7 +12,7 @@ class Network(nn.Module):
     stride: int
     """Tiles must start at multiples of this."""
     reach: int
-    """How far beyond an output pixel its inputs lie, in input pixels."""
+    """How far beyond a tile that starts and ends on the stride its inputs lie, in input pixels."""
     output_stride: int = 1
     """Input pixels along the side of an output pixel."""
 

@@ -36,7 +36,8 @@ class FastUNet(Network):
         self.head = nn.Conv2d(widths[0], outputs, 1)
 
         self.stride = 2 ** len(widths)
-        self.reach = 5 + sum(2**level * (2 * depth + 2) for level in range(1, len(widths)))
+        # Within a tile that lies on the stride, each halving of the way up rounds the last one's extra pixel away.
+        self.reach = 3 + 2 ** len(widths) + sum(2 ** (level + 1) * depth for level in range(1, len(widths)))
 
     def forward(self, image: Tensor) -> Tensor:
         skips = [self.stem(image)]

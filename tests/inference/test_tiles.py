@@ -23,7 +23,14 @@ CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize(
-    "build", [lambda: FastUNet(1), lambda: FastUNet(1, (8, 8, 8, 8), 1), lambda: ColorAE(1), lambda: VggUNet(1)]
+    "build",
+    [
+        lambda: FastUNet(1),
+        lambda: FastUNet(1, (8, 8, 8, 8), 1),
+        lambda: FastUNet(1, (4,) * 4),
+        lambda: ColorAE(1),
+        lambda: VggUNet(1),
+    ],
 )
 def test_no_output_depends_on_pixels_beyond_the_stated_reach(build):
     """NaN spreads through every weight, however small. A column of it at each place in the stride shows the reach."""
@@ -35,7 +42,9 @@ def test_no_output_depends_on_pixels_beyond_the_stated_reach(build):
     with torch.no_grad():
         reached = network(images).isnan()[:, 0, 0].repeat_interleave(network.output_stride, dim=1)
     shift, column = reached.nonzero().T
-    assert 0.8 * network.reach < (column - width // 2 - shift).abs().max() <= network.reach + network.output_stride - 1
+    tile_start = column // network.stride * network.stride - width // 2
+    beyond = torch.maximum(tile_start - shift, shift - (tile_start + network.stride - 1))
+    assert 0.6 * network.reach < beyond.max() <= network.reach
 
 
 @pytest.mark.parametrize("int8", [False, True])
