@@ -66,8 +66,9 @@ class Detector:
     def plan(self, slide: Slide, area: Geometry) -> list[Chunk]:
         card = self.model.card
         require_readable(slide, card.pixel_size_um, card.traits.input_channels)
-        staining = (self.staining or Staining()).on(slide) if card.traits.measures_stains else None
-        planned = chunks.plan(_cleaned(slide), area, card, self.keep_unreadable)
+        slide = _cleaned(slide)
+        staining = self._staining_on(slide)
+        planned = chunks.plan(slide, area, card, self.keep_unreadable)
         return [replace(chunk, staining=staining) for chunk in planned]
 
     def process(self, slide: Slide, chunk: Chunk, cores: int = 1) -> Objects:
@@ -98,7 +99,12 @@ class Detector:
         card, slide = self.model.card, _cleaned(slide)
         # A virtual stain's cells have no confidence.
         second_opinion = None if card.traits.learns_from == "pairs" else partial(self._surer_at, slide, hidden)
-        return [*check(card.appearance, slide, area, hidden, second_opinion), *model_flags(card, slide, area)]
+        of_staining = staining.flags if (staining := self._staining_on(slide)) else []
+        of_look = check(card.appearance, slide, area, hidden, second_opinion)
+        return [*of_look, *model_flags(card, slide, area), *of_staining]
+
+    def _staining_on(self, slide: Slide) -> Staining | None:
+        return (self.staining or Staining()).on(slide) if self.model.card.traits.measures_stains else None
 
     def _surer_at(self, slide: Slide, hidden: Geometry | None, windows: list[Window], factor: float) -> float:
         """The gain in the cells' mean confidence, if the pixels were `factor` times the size that they are said to be.

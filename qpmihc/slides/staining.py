@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from qpmihc.core.errors import InputError
+from qpmihc.core.flags import Flag
 from qpmihc.slides.slide import Slide
 from qpmihc.slides.views import overview
 
@@ -25,8 +26,10 @@ DAB: Color = (0.269, 0.568, 0.778)
 WHITE: Color = (255, 255, 255)
 
 _OVERVIEW_SIDE = 768
-_BRIGHTEST_SHARE = 0.02
+_BRIGHTEST_SHARE = 0.005
 _CELL_UM = 10.0
+_LEAST_BLUE = 0.85
+"""Of a background, as a share of its red. Less would hide about a faint stain's worth of DAB."""
 _LEAST_SINE = 0.1
 """Vectors under 6° apart would unmix into noise."""
 
@@ -53,6 +56,18 @@ class Staining(BaseModel, frozen=True):
         density_of_level = np.log10(self.background / levels).astype(np.float32)
         densities = cv2.LUT(pixels.reshape(1, -1, 3), density_of_level)[0]
         return (np.linalg.inv(vectors).T.astype(np.float32) @ densities.T).reshape(3, *pixels.shape[:-1])
+
+    @property
+    def flags(self) -> list[Flag]:
+        """No pixel tells a warm lamp from DAB that lies over everything."""
+        red, _, blue = self.background
+        if self.background_is_set or blue >= _LEAST_BLUE * red:
+            return []
+        message = (
+            "Its palest parts are brownish, and were taken as unstained. That is right under a warm lamp. If they are "
+            "stained, all its DAB reads too low: take in some glass, or set the background in QuPath."
+        )
+        return [Flag(code="brown_background", message=message)]
 
     @property
     def description(self) -> str:
@@ -82,7 +97,7 @@ def staining_as_set(vectors: Mapping[str, Color], background: Color | None, imag
 
 
 def estimate_background(slide: Slide) -> Color:
-    """The colour of the brightest fiftieth of a slide: its glass or, with none, the gaps between its cells.
+    """The colour of a slide's brightest half per cent: its glass or, with none, the gaps between its cells.
 
     Pure white counts only where it lies between the cells. Elsewhere it may be a margin, a scale bar, or a scanner's
     filling for what it skipped; and if it is overexposed glass, the next brightest pixels are nearly white too.

@@ -64,7 +64,7 @@ def test_cutoffs_change_the_scores_and_keep_the_cells(looked, tmp_path):
     assert scores(result) == pytest.approx((0.6, 120)) and set(cells["object_type"]) == {"cell"}
     assert_allclose(cells["Nucleus: DAB OD mean"], DAB, atol=0.03)
     assert measurement_names(cells) == [*measurements.names(), GRADE]
-    assert "all nuclei" in result.cases["denominator"][0]
+    assert "all nuclei" in result.cases["denominator"][0] and "brown_background" in result.cases["flags"][0]
     assert json.loads((result.folder / "images/a/image.json").read_bytes())["staining"]["background"] == [*DIM_AND_WARM]
 
     assert scores(run(threshold="0.35,0.7,0.9")) == pytest.approx((0.4, 60))
