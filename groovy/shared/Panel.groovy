@@ -7,6 +7,8 @@ import javafx.scene.layout.FlowPane
 import javafx.scene.layout.HBox
 import javafx.scene.layout.Priority
 import javafx.scene.layout.VBox
+import org.slf4j.LoggerFactory
+import qupath.lib.objects.hierarchy.events.PathObjectHierarchyListener
 import qupath.lib.objects.hierarchy.events.PathObjectSelectionListener
 
 import java.util.concurrent.Executors
@@ -31,6 +33,7 @@ class Panel extends Window {
     final VBox options = new VBox(4)
     final Results results = new Results(this)
     final PathObjectSelectionListener onSelection = { now, before, all -> Platform.runLater { nameRun() } }
+    final PathObjectHierarchyListener onEdit = { event -> Platform.runLater { results.stale.visible |= !busy.get() } }
     Map<String, Map> questions = [:]
     Map<String, ComboBox> boxes = [:]
     Map<String, String> purposes = [:]
@@ -96,6 +99,8 @@ class Panel extends Window {
     void opened(before, now) {
         before?.getHierarchy()?.getSelectionModel()?.removePathObjectSelectionListener(onSelection)
         now?.getHierarchy()?.getSelectionModel()?.addPathObjectSelectionListener(onSelection)
+        before?.getHierarchy()?.removeListener(onEdit)
+        now?.getHierarchy()?.addListener(onEdit)
         results.show([:])
         isDescribed = false
         nameRun()
@@ -159,6 +164,8 @@ class Panel extends Window {
     void order(String action, List args, Closure then = this.&tell) {
         def image = gui.getImageData()
         def session = new Session(python: python, window: this, project: gui.getProject(), current: image, args: args)
+        session.say = { String line -> LoggerFactory.getLogger('qpmihc').info(line) }
+        gui.getViewer()?.getView()?.requestFocus()  // or else the space bar, with which one pans, would press a button
         busy.set(true)
         worker.execute {
             cancelled = false

@@ -19,19 +19,26 @@ class Results {
     final panel
     final VBox box = new VBox(8)
     final List<KeyCombination> keys = []
+    final Label stale = text('The objects have changed since these were counted.', '-fx-font-style: italic')
+    Map about = [:]
     def preview
 
     Results(panel) {
         this.panel = panel
+        stale.managedProperty().bind(stale.visibleProperty())
     }
 
     void show(Map outcome) {
-        Map about = outcome.panel ?: [:]
+        // After a failure, what could be done before still can.
+        about = outcome.panel ?: outcome ? about.subMap(['results', 'classes', 'scoring', 'again', 'accepted']) : [:]
+        stale.visible = false
         endPreview()
         keys.each { panel.gui.getStage().scene.accelerators.remove(it) }
         keys.clear()
         List<Node> parts = (outcome.failures ?: []).collect { text(it, '-fx-text-fill: -qp-script-error-color') }
         parts += (about.counts ?: []).collect { table(it) }
+        if (about.counts)
+            parts << stale
         if (about.scoring)
             parts << slider(about)
         List notices = (outcome.notices ?: []).sort(false) { !it.withholds }, lines = outcome.lines ?: []
@@ -115,11 +122,10 @@ class Results {
         names.eachWithIndex { String name, int index ->
             int color = PathClass.fromString(name).getColor()
             def swatch = new Rectangle(10, 10, Color.rgb(ColorTools.red(color), ColorTools.green(color), ColorTools.blue(color)))
-            def button = new Button(text: name, graphic: swatch, mnemonicParsing: false, onAction: { reclassify(name) })
+            def button = new Button(text: index < 9 ? "${name}  F${index + 1}" : name, graphic: swatch, mnemonicParsing: false, onAction: { reclassify(name) })
             if (index < 9) {
-                keys << KeyCombination.valueOf("Alt+${index + 1}")
+                keys << KeyCombination.valueOf("F${index + 1}")  // the digits choose QuPath's channels
                 panel.gui.getStage().scene.accelerators.put(keys.last(), { button.fire() } as Runnable)
-                button.tooltip = new Tooltip(keys.last().displayText)
             }
             pane.children << button
         }

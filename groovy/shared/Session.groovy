@@ -114,7 +114,7 @@ class Session {
             }
             return call
         } finally {
-            if (call?.get('call') != 'done')  // it is in the middle of something
+            if (call?.get('call') != 'done' || call.isBroken)  // it is in the middle of something, or not to be trusted
                 python.stop()
         }
     }

@@ -32,6 +32,7 @@ from qpmihc.qupath.ledger import read_differences
 from qpmihc.qupath.reviewed import REVIEWED, reviewed_as_labels
 from qpmihc.slides.slide import Slide
 
+_LARGEST_CELL_UM2 = 1000.0
 _POINT_TYPES = (shapely.GeometryType.POINT, shapely.GeometryType.MULTIPOINT)
 
 
@@ -115,6 +116,8 @@ def label_image(
         _refuse_undotted(area, inside, on_plane(select_regions(annotations, [LABELLED]), plane), image.name)
     if unclassified := int(inside["class"].isna().sum()):
         say(f"{image.name}: {unclassified} dots have no class, and count as undecided.")
+    if unnamed := _unclassified_outlines(on_plane(annotations, plane), area, slide):
+        say(f"{image.name}: {unnamed} small outlines have no class, so they are not learned as cells. Give them one.")
     # A tumour region drawn round the labelled area is no cell's outline.
     shapes = outlines.geometry.to_numpy()
     outlines = outlines[shapely.intersects(area, shapes) & ~shapely.covers(shapes, area)].reset_index(drop=True)
@@ -154,6 +157,13 @@ def dots_in(annotations: Objects) -> Objects:
     columns = {name: sets[name].iloc[rows] for name in ("class", "color", "z", "t")}
     dots = make_objects(shapely.points(xy), {"object_type": "annotation", **columns})
     return dots[~dots[["class", "z", "t"]].assign(x=xy[:, 0].round(1), y=xy[:, 1].round(1)).duplicated()]
+
+
+def _unclassified_outlines(annotations: Objects, area: Geometry, slide: Slide) -> int:
+    """How many lie in the labelled area and are small enough for a cell."""
+    drawn, (width, height) = drawn_areas(annotations), slide.pixel_size_um or (1, 1)
+    shapes = drawn.geometry.to_numpy()[has_class(drawn, [UNCLASSIFIED])]
+    return int((shapely.intersects(area, shapes) & (shapely.area(shapes) * width * height < _LARGEST_CELL_UM2)).sum())
 
 
 def _outlines(annotations: Objects, roi_classes: Sequence[str]) -> Objects:

@@ -9,8 +9,8 @@ from qpmihc.core.classes import ObjectClass, to_rgb
 from qpmihc.core.objects import TEXT, Objects
 from qpmihc.models.card import ModelCard
 
-_BRIGHT = ("#00e000", "#ff0000", "#ffd000", "#0040ff", "#ff00ff", "#00e5ff", "#ff8000", "#9000ff")
-"""More saturated than any chromogen, and unlike each other."""
+_BRIGHT = ("#00e000", "#ff0000", "#0040ff", "#ff00ff", "#00e5ff", "#ff8000", "#9000ff")
+"""More saturated than any chromogen, unlike each other, and not the yellow of QuPath's selection."""
 _NEAR = 80.0
 """The distance in RGB under which an outline is lost on a stain. `groovy/shared/Importer.groovy` has it too."""
 

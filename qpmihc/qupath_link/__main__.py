@@ -51,6 +51,7 @@ def main() -> None:
 
 def _carry_out(action: str, link: Link) -> dict[str, Any]:
     """In the window, "Run for project" tells of all its images at once, after the last."""
+    is_broken = False
     try:
         outcome = ACTIONS[action](link)
     except Cancelled:
@@ -61,14 +62,15 @@ def _carry_out(action: str, link: Link) -> dict[str, Any]:
         outcome = Outcome(failures=[explain_os_error(error)])
     except Exception as error:
         say(traceback.format_exc())
-        outcome = Outcome(failures=[f"qpmihc met an error of its own ({type(error).__name__}: {error})."])
+        failure = f"qpmihc met an error of its own ({type(error).__name__}: {error}). QuPath's log has the details."
+        outcome, is_broken = Outcome(failures=[failure]), True
     if link.state.gui:
         link.batch.outcomes.append(outcome)
         if not link.state.is_last:
             return {}
         outcome = joined(link.batch.outcomes)
     outcome = outcome.reworded(lambda text: in_qupaths_words(text, link.state.gui))
-    return {"outcome": asdict(outcome) | {"text": outcome.text}}
+    return {"outcome": asdict(outcome) | {"text": outcome.text}, "isBroken": is_broken}
 
 
 def _end_with(pid: int) -> None:

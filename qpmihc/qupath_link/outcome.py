@@ -52,9 +52,11 @@ class Outcome:
         self.notices += dict.fromkeys(_notice(doubt, case) for doubt, case in doubts)
         if not is_current:
             return
-        self.lines += class_notes(image)
+        notes = list(class_notes(image))
         if info.t_cells:
-            self.lines.append(f"In QuPath, the cells of {CD3_ONLY} have the class {CD3}.")
+            notes.append(f"In QuPath, {CD3_ONLY} is the class {CD3}.")
+        if notes:
+            self.lines.append(" ".join(notes))
         self.panel["classes"] = [] if info.is_imported else [one.name for one in info.classes if one.kind == "cells"]
         self.panel["accepted"] = info.accepted
         self.panel["counts"] = _counts(cases[0], info.counts_stained_cells_only) if len(cases) == 1 else []
