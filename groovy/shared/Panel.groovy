@@ -19,7 +19,7 @@ class Panel extends Window {
             'Run a model...': 'run', 'Train a model...': 'train', 'Evaluate a model...': 'evaluate',
             'Measure distances...': 'measure', 'Import results...': 'import', 'Export tables...': 'export',
             'Carry annotations...': 'carry']
-    static final List<String> MORE = ['regions', 'case-key', 'bands']
+    static final List<String> NO_OPTIONS = ['model', 'scope', 'accept']
 
     final python
     final Python app
@@ -137,9 +137,12 @@ class Panel extends Window {
             return
         questions = described.questions.collectEntries { [it.key, it] }
         purposes = described.purposes
-        boxes = MORE.collectEntries { [it, boxFor(questions[it]).tap { prefWidth = 150 }] }
-        options.children.setAll(MORE.collectMany { [new Label(questions[it].label), boxes[it]] })
-        options.children.add(4, preview(questions['case-key'], boxes['case-key']).tap { prefRowCount = 3; prefWidth = 150 })
+        boxes = questions.findAll { key, question -> question.label && !(key in NO_OPTIONS) }
+                .collectEntries { key, question -> [key, boxFor(question).tap { prefWidth = 150 }] }
+        options.children.setAll(boxes.collectMany { key, box ->
+            def parts = [new Label(questions[key].label), box]
+            questions[key].previews ? parts + preview(questions[key], box).tap { prefRowCount = 3; prefWidth = 150 } : parts
+        })
         model.items.setAll(purposes.keySet())
         model.value = [chosen, questions.model.value].find { it in purposes.keySet() }
         chose(model.value)
@@ -157,7 +160,7 @@ class Panel extends Window {
     }
 
     List runArguments() {
-        ["model=${model.value}", "scope=${scope()}"] + MORE.collect { "${it}=${valueOf(questions[it], boxes[it])}" }
+        ["model=${model.value}", "scope=${scope()}"] + boxes.collect { key, box -> "${key}=${valueOf(questions[key], box)}" }
     }
 
     /** With no arguments, the action asks in a dialog. What comes of it is shown only if its image still is. */

@@ -39,7 +39,7 @@ class Results {
         parts += (about.counts ?: []).collect { table(it) }
         if (about.counts)
             parts << stale
-        if (about.scoring)
+        if (about.scoring && about.again)
             parts << slider(about)
         List notices = (outcome.notices ?: []).sort(false) { !it.withholds }, lines = outcome.lines ?: []
         parts += notices.take(MOST_NOTICES).collect { notice(it, about.results) }

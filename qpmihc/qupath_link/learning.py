@@ -94,7 +94,7 @@ def _in_view(link: Link, image: ImageInput) -> ImageInput:
     *bounds, z, t = link.state.view
     view, regions = shapely.box(*bounds), on_plane(select_regions(image.annotations()), (int(z), int(t)))
     is_cut = ~regions.covered_by(view)
-    regions = regions.assign(id=regions["id"].mask(is_cut), name=regions["name"].mask(is_cut, "Preview"))
+    regions = regions.assign(id=regions["id"].mask(is_cut))
     regions = regions.set_geometry([union_of(shape) for shape in regions.intersection(view)])
     if regions.is_empty.all():
         raise InputError("The view shows none of the regions. Move to one, and try again.")

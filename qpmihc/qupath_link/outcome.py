@@ -1,5 +1,6 @@
 """How an action ends: what was done, what is doubtful and what failed, for the closing box and for the panel."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import isnan
@@ -13,6 +14,10 @@ from qpmihc.results.export import up_to_date
 from qpmihc.results.methods import class_notes
 from qpmihc.results.record import Record
 from qpmihc.results.store import read_info
+
+
+LAST_RUN = "work/qupath-arguments.json"
+"""In a result folder, the choices of its last run from QuPath, with which the slider runs it again."""
 
 
 @dataclass(frozen=True)
@@ -67,11 +72,8 @@ class Outcome:
         held = f"The tables hold {len(record.having('done'))} of the {image_count} images"
         self.where = [f"{held}: {out / 'cases.csv'}", f"Report: {out / 'report.html'}"]
         self.panel |= {"results": str(out), "held": f"{held}."}
-        settings = record.settings
-        regions = "tissue" if settings.tissue else "whole-image" if settings.whole_image else "annotations"
-        again = {"model": record.model, "out": out, "case-key": settings.case_key or "", "scope": "again"}
-        again["regions"] = settings.roi_classes[0] if settings.roi_classes else regions
-        self.panel["again"] = [f"{key}={value}" for key, value in again.items()]
+        if (out / LAST_RUN).exists():
+            self.panel["again"] = [*json.loads((out / LAST_RUN).read_bytes()), f"out={out}", "scope=again"]
 
 
 def _notice(doubt: Doubt, case: str) -> Notice:
