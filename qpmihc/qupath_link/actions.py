@@ -1,10 +1,11 @@
 """Running, measuring, importing and exporting, as the scripts and the panel ask for them."""
 
-from collections.abc import Sequence
+import json
 from dataclasses import replace
 from pathlib import Path
 
 from qpmihc.core.errors import InputError
+from qpmihc.core.files import write_text
 from qpmihc.core.gates import read_gates
 from qpmihc.core.progress import say
 from qpmihc.core.regions import select_regions
@@ -20,7 +21,7 @@ from qpmihc.qupath_link.delivery import make_parcel, measurements_parcel, shows_
 from qpmihc.qupath_link.install import script_text
 from qpmihc.qupath_link.link import Link, entry_of
 from qpmihc.qupath_link.models import find_model, results_of
-from qpmihc.qupath_link.outcome import Outcome
+from qpmihc.qupath_link.outcome import LAST_RUN, Outcome
 from qpmihc.qupath_link.parcel import Step
 from qpmihc.qupath_link.questions import (
     ACCEPT,
@@ -41,6 +42,7 @@ from qpmihc.results.record import Record, read_record
 from qpmihc.results.store import read_info, read_regions
 from qpmihc.study.choices import Choices, read_margin
 from qpmihc.study.detecting import ModelSource
+from qpmihc.study.jobs import Source
 from qpmihc.study.measuring import ObjectsSource, OthersObjects
 from qpmihc.study.runner import run_study
 
@@ -95,12 +97,10 @@ def run_model(link: Link) -> Outcome:
     if link.state.batch_size > 1 and _has_no_region(images[0], source.settings):
         return Outcome([f"Skipped: {images[0].label} has no region to analyse."])
     check_classes(images, settings)
-    record = run_study(source, out, partial=chosen["scope"] != "project").record
-    step = _step(f"qpmihc: run {model.name}", "run", chosen | {"regions": regions})
-    outcome = deliver_run(link, out, record, images, chosen["bands"] == "yes", step)
-    if earlier and (
-        dropped := {row.name for row in earlier.having("done")} & {r.name for r in record.having("outdated")}
-    ):
+    chosen = chosen | {"regions": regions}
+    outcome, record = run_and_deliver(link, source, out, chosen, _step(f"qpmihc: run {model.name}", "run", chosen))
+    were_done = {row.name for row in earlier.having("done")} if earlier else set()
+    if dropped := were_done & {row.name for row in record.having("outdated")}:
         outcome.lines.append(
             f"Left out of the tables, being gone or run with other choices: {', '.join(sorted(dropped))}. "
             "Run the whole project to have them all alike."
@@ -128,9 +128,8 @@ def measure_distances(link: Link) -> Outcome:
     source = ObjectsSource(
         [OthersObjects(one) for one in from_images(images)], Choices(settings, target=chosen["target"])
     )
-    record = run_study(source, out, partial=chosen["scope"] != "project").record
     step = _step(f"qpmihc: distances to {chosen['target']}", "measure", chosen)
-    return deliver_run(link, out, record, images, chosen["bands"] == "yes", step)
+    return run_and_deliver(link, source, out, chosen, step)[0]
 
 
 def import_results(link: Link) -> Outcome:
@@ -203,18 +202,15 @@ def _renew_measurements(link: Link, folder: Path, image: ImageInput) -> bool:
     return link.deliver(image, lambda current: measurements_parcel(folder, entry_of(current))) is not None
 
 
-def deliver_run(
-    link: Link,
-    out: Path,
-    record: Record,
-    images: Sequence[ImageInput],
-    bands: bool,
-    step: Step | None,
-) -> Outcome:
-    """Bring the objects of a run into QuPath. An image that fails does not stop the others."""
-    rows, outcome = {row.key: row for row in record.images}, Outcome()
-    with claim(out):
-        for image in images:
+def run_and_deliver(
+    link: Link, source: Source, out: Path, chosen: dict[str, str], step: Step | None
+) -> tuple[Outcome, Record]:
+    """The objects come into QuPath before the tables are written. An image that fails does not stop the others."""
+    outcome = Outcome()
+
+    def deliver_all(record: Record) -> None:
+        rows = {row.key: row for row in record.images}
+        for image in source.images:
             row = rows[image.key]
             if row.status != "done":
                 (outcome.lines if row.status == "skipped" else outcome.failures).append(row.message)
@@ -222,11 +218,16 @@ def deliver_run(
             try:
                 if step and record.model and entry_of(image).entry_id in link.state.open:
                     check_regions(image_folder(out, row), link.as_it_stands(image), record.settings, in_part=True)
-                _deliver(link, outcome, image_folder(out, row), image, bands, step)
+                _deliver(link, outcome, image_folder(out, row), image, chosen.get("bands") == "yes", step)
             except InputError as error:
                 outcome.failures.append(f"{image.label} was analysed, but its objects are not in QuPath. {error}")
+        say("Writing the tables and the report.")
+
+    record = run_study(source, out, partial=chosen.get("scope") != "project", before_tables=deliver_all).record
+    kept = [f"{key}={value}" for key, value in chosen.items() if key not in ("accept", "threshold")]
+    write_text(out / LAST_RUN, json.dumps(kept))
     outcome.note_tables(out, record, len(link.state.images))
-    return outcome
+    return outcome, record
 
 
 def _deliver(

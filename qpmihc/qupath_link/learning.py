@@ -16,14 +16,13 @@ from qpmihc.inputs.labels import LabelledImage, label_images
 from qpmihc.inputs.settings import Settings
 from qpmihc.models.folder import Model, bundled_models
 from qpmihc.qupath.reviewed import REVIEWED
-from qpmihc.qupath_link.actions import deliver_run
+from qpmihc.qupath_link.actions import run_and_deliver
 from qpmihc.qupath_link.link import Link
 from qpmihc.qupath_link.models import find_model
 from qpmihc.qupath_link.outcome import Outcome
 from qpmihc.qupath_link.questions import Question, case_question, choose, model_question
 from qpmihc.results.folder import slug
 from qpmihc.study.detecting import ModelSource
-from qpmihc.study.runner import run_study
 from qpmihc.tasks import TASKS
 
 _TASKS = {name: task.finds for name, task in TASKS.items() if task.learns_from == "dots"}
@@ -75,8 +74,7 @@ def learn_from_reviewed(link: Link) -> Outcome:
     steps = int(chosen["steps"] or _QUICK_STEPS)
     model = train(task, _labelled(link, chosen), out, start=first, steps=steps, description=about).model
     previews = link.home / "models" / ".previews" / out.name
-    record = run_study(ModelSource([in_view], model, Settings()), previews).record
-    outcome = deliver_run(link, previews, record, [image], bands=False, step=None)
+    outcome, _ = run_and_deliver(link, ModelSource([in_view], model, Settings()), previews, {}, step=None)
     outcome.lines = [f"The view now shows {out.name}, with your corrections. Press Run to use it, and to get tables."]
     panel = {"model": out.name, "classes": outcome.panel.get("classes")}
     return Outcome(outcome.lines, failures=outcome.failures, panel=panel)

@@ -15,7 +15,6 @@ from qpmihc.results.methods import class_notes
 from qpmihc.results.record import Record
 from qpmihc.results.store import read_info
 
-
 LAST_RUN = "work/qupath-arguments.json"
 """In a result folder, the choices of its last run from QuPath, with which the slider runs it again."""
 

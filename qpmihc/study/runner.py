@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
@@ -24,12 +25,19 @@ _REASONS_SHOWN = 5
 
 
 def run_study(
-    source: Source, out: Path, *, partial: bool = False, workers: int | None = None, scheduler: str | None = None
+    source: Source,
+    out: Path,
+    *,
+    partial: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    before_tables: Callable[[Record], None] = lambda record: None,
 ) -> Result:
     """Bring `out` up to date with a source, doing only what it does not hold yet, and write its tables and report.
 
     An image that fails does not stop the others. If none can be done, `out` keeps what it had. With `partial`, the
     source has only some of a project's or folder's images, and the others' results may stay in the tables.
+    `before_tables` is called once the images are done, while the folder is still claimed.
     """
     started, out = time.perf_counter(), out.absolute()
     with folder.claim(out, source.origin) as earlier:
@@ -42,6 +50,7 @@ def run_study(
                 _Runner(source, pool, out, record, earlier if partial else None).run()
         except CancelledError:
             raise InputError("The workers were lost. Run the same command again to go on from here.") from None
+        before_tables(record)
         record.seconds["images"] = time.perf_counter() - started - record.seconds["start"]
         result = folder.write_tables(out, record)
         record.seconds["tables"] = time.perf_counter() - started - sum(record.seconds.values())
