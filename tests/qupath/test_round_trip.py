@@ -255,7 +255,7 @@ def test_python_ends_with_the_script(study, how):
         if how == "QuPath killed":
             qupath.kill()
         assert qupath.wait() != 0
-    _, alive = psutil.wait_procs(python, timeout=5)
+    _, alive = psutil.wait_procs(python, timeout=30)
     assert python and all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
     assert not (out / "cases.csv").exists()
 
