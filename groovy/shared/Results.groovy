@@ -103,11 +103,9 @@ class Results {
 
     void paint(Map scoring, double cutoff) {
         List<Integer> colors = scoring.classes.collect { PathClass.fromString(it).getColor() }
-        def map = ColorMaps.createColorMap('qpmihc', colors.collect { ColorTools.red(it) } as int[],
-                colors.collect { ColorTools.green(it) } as int[], colors.collect { ColorTools.blue(it) } as int[])
+        def map = [getName : { 'qpmihc' },
+                   getColor: { double value, double least, double most -> colors[value < cutoff ? 0 : 1] }] as ColorMaps.ColorMap
         preview = new MeasurementMapper(map, scoring.measurement, panel.gui.getImageData().getHierarchy().getCellObjects())
-        preview.setDisplayMinValue(cutoff - 1e-9d)
-        preview.setDisplayMaxValue(cutoff)
         panel.gui.getOverlayOptions().setMeasurementMapper(preview)
     }
 

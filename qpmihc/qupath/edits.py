@@ -18,7 +18,7 @@ from qpmihc.core.objects import COLUMNS, TEXT, Objects, concat_objects, make_obj
 from qpmihc.core.regions import has_class
 from qpmihc.core.units import PixelSize
 from qpmihc.qupath.ids import among, rows_of, run_number
-from qpmihc.qupath.parents import is_area
+from qpmihc.qupath.parents import cores, is_area
 
 KIND, KINDS = "Correction", ("reclassified", "deleted", "added")
 MODEL_CLASS = "Model class"
@@ -80,7 +80,7 @@ def bears_on(edits: Objects, objects: Objects, classes: Sequence[ObjectClass], a
         [is_known & ~is_area(now, classes), was_known],
         (is_known | was_known) & ~only_refines(edits, classes),
     ).astype(bool)
-    shapes = edits.geometry.to_numpy()
+    shapes = cores(edits)
     shapely.prepare(area)
     inside = shapely.intersects(area, np.where(is_area(edits, classes, MODEL_CLASS), shapes, shapely.centroid(shapes)))
     return about_classes & (inside | among(edits["id"], objects["id"]))
@@ -127,12 +127,6 @@ def apply_edits(objects: Objects, edits: Objects, classes: Sequence[ObjectClass]
         settled,
         Counter(kinds[~confirms].tolist()),
     )
-
-
-def cores(objects: Objects) -> Shapes:
-    """A cell is known by its nucleus where it has one: expanded cells leave no gap in which to add a missed one."""
-    nuclei = objects["nucleus"].to_numpy()
-    return np.where(shapely.is_missing(nuclei), objects.geometry.to_numpy(), nuclei)
 
 
 def match_cells(seekers: Objects, objects: Objects, free: NDArray, pixel_size: PixelSize) -> NDArray:

@@ -16,9 +16,15 @@ def is_area(objects: Objects, classes: Sequence[ObjectClass], column: str = "cla
     return objects[column].isin([one.name for one in classes if one.kind == "areas"]).to_numpy()
 
 
+def cores(objects: Objects) -> Shapes:
+    """A cell is known by its nucleus where it has one: expanded cells leave no gap in which to add a missed one."""
+    nuclei = objects["nucleus"].to_numpy()
+    return np.where(shapely.is_missing(nuclei), objects.geometry.to_numpy(), nuclei)
+
+
 def places(objects: Objects, are_areas: NDArray[np.bool_]) -> Shapes:
-    """A cell belongs where its centroid is. A nest's centroid may lie outside it, and outside its region."""
-    points = shapely.centroid(objects.geometry.to_numpy())
+    """A cell belongs where its core's centroid is. A nest's centroid may lie outside it, and outside its region."""
+    points = shapely.centroid(cores(objects))
     points[are_areas] = shapely.point_on_surface(objects.geometry.to_numpy()[are_areas])
     return points
 

@@ -7,8 +7,9 @@ from qpmihc.core.geometry import union_of
 from qpmihc.core.objects import Objects, concat_objects, make_objects
 from qpmihc.core.regions import LABELLED, drawn_areas, has_class, on_plane
 from qpmihc.core.units import PixelSize
-from qpmihc.qupath.edits import cores, match_cells
+from qpmihc.qupath.edits import match_cells
 from qpmihc.qupath.ledger import our_detections, users_dots
+from qpmihc.qupath.parents import cores
 
 REVIEWED = "Reviewed*"
 """The class of an annotation in which the pathologist has checked every cell."""

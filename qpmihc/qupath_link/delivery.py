@@ -13,10 +13,10 @@ from qpmihc.core.geometry import Geometry, polygons_of, union_of
 from qpmihc.core.objects import Objects, concat_objects, make_objects, measurement_names, reproducible_ids
 from qpmihc.core.regions import is_ignored, is_ours, on_plane
 from qpmihc.core.units import PixelSize
-from qpmihc.qupath.edits import KIND, MODEL_CLASS, as_edits, cores, no_edits
+from qpmihc.qupath.edits import KIND, MODEL_CLASS, as_edits, no_edits
 from qpmihc.qupath.ids import among, looked_up, rows_of
 from qpmihc.qupath.ledger import file_ledger, find_differences, read_ledger, users_dots
-from qpmihc.qupath.parents import is_area, parent_ids, places
+from qpmihc.qupath.parents import cores, is_area, parent_ids, places
 from qpmihc.qupath.project import Entry
 from qpmihc.qupath.qpdata import STAND_IN_PREFIX, ImageData, read_qpdata
 from qpmihc.qupath.redrawn import REDRAWN, Sets, as_sets, bearing_sets, listed_sets

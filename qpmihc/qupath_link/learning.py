@@ -14,7 +14,9 @@ from qpmihc.inputs.formats import write_objects
 from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.labels import LabelledImage, label_images
 from qpmihc.inputs.settings import Settings
+from qpmihc.inputs.strokes import read_strokes
 from qpmihc.models.folder import Model, bundled_models
+from qpmihc.models.task import Task
 from qpmihc.qupath.reviewed import REVIEWED
 from qpmihc.qupath_link.actions import run_and_deliver
 from qpmihc.qupath_link.link import Link
@@ -25,7 +27,7 @@ from qpmihc.results.folder import slug
 from qpmihc.study.detecting import ModelSource
 from qpmihc.tasks import TASKS
 
-_TASKS = {name: task.finds for name, task in TASKS.items() if task.learns_from == "dots"}
+_TASKS = {name: task.finds for name, task in TASKS.items() if task.learns_from != "pairs"}
 _QUICK_STEPS = 100
 _TUNED = "-tuned-"
 
@@ -51,7 +53,7 @@ def train_model(link: Link) -> Outcome:
         raise InputError(f"There is a model named {out.name} already, and none is ever overwritten. Give a new name.")
     first = find_model(chosen["start"], link.home) if chosen["start"] else None
     steps = int(chosen["steps"] or 0) or None
-    result = train(chosen["task"], _labelled(link, chosen), out, start=first, steps=steps)
+    result = train(chosen["task"], _labelled(link, chosen, TASKS[chosen["task"]]), out, start=first, steps=steps)
     offered = f"Run a model now offers {out.name}. It is in {out}."
     return Outcome(where=[offered], lines=[result.summary], panel={"model": out.name, "isTable": True})
 
@@ -62,17 +64,19 @@ def learn_from_reviewed(link: Link) -> Outcome:
 
     chosen = choose(link, "Learn", [model_question(link), case_question(link.images()), Question("steps")])
     start, (image,) = find_model(chosen["model"], link.home), link.in_scope("image")
+    if start.card.traits.learns_from != "dots":
+        raise InputError(f"{start.name} does not learn from checked cells. Fine-tune it with Train a model.")
     if not has_class(image.annotations(), [REVIEWED]).any():
         raise InputError(
             f"Correct every cell in a small area, draw an annotation round it, and give that the class {REVIEWED}. "
             "The model learns from what lies inside."
         )
     in_view, out = _in_view(link, image), _free_folder(link.home / "models", start)
-    # A model that classes its cells by a cutoff cannot learn a class, so a model of the task `cells` takes over.
-    task, first = ("cells", None) if start.card.scoring else (start.card.task, start)
+    # The task `nuclei` learns outlines alone, so the classes of such a model are learned by the task `cells`.
+    task = "cells" if start.card.scoring or start.card.has_class_maps else start.card.task
     about = f"{start.name}, fine-tuned briefly on this project's {REVIEWED} areas."
     steps = int(chosen["steps"] or _QUICK_STEPS)
-    model = train(task, _labelled(link, chosen), out, start=first, steps=steps, description=about).model
+    model = train(task, _labelled(link, chosen, TASKS[task]), out, start=start, steps=steps, description=about).model
     previews = link.home / "models" / ".previews" / out.name
     outcome, _ = run_and_deliver(link, ModelSource([in_view], model, Settings()), previews, {}, step=None)
     outcome.lines = [f"The view now shows {out.name}, with your corrections. Press Run to use it, and to get tables."]
@@ -106,9 +110,10 @@ def evaluate_model(link: Link) -> Outcome:
     chosen = choose(link, "Evaluate a model", [model_question(link), case_question(link.images())])
     model = find_model(chosen["model"], link.home)
     out = link.home / "evaluations" / slug(model.name)
-    evaluation = evaluate(_labelled(link, chosen), model, out=out)
+    evaluation = evaluate(_labelled(link, chosen, model.card.traits), model, out=out)
     return Outcome([str(evaluation)], where=[f"Tables and pictures: {out}"], panel={"isTable": True})
 
 
-def _labelled(link: Link, chosen: dict[str, str]) -> list[LabelledImage]:
-    return label_images(link.in_scope("project"), case_key=chosen["case-key"] or None)
+def _labelled(link: Link, chosen: dict[str, str], task: Task) -> list[LabelledImage]:
+    read = read_strokes if task.learns_from == "strokes" else label_images
+    return read(link.in_scope("project"), case_key=chosen["case-key"] or None)

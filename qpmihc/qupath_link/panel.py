@@ -3,8 +3,6 @@
 import numpy as np
 import shapely
 
-from qpmihc.core.errors import InputError
-from qpmihc.models.folder import CARD
 from qpmihc.qupath_link.actions import run_questions
 from qpmihc.qupath_link.link import Link
 from qpmihc.qupath_link.models import find_model, model_for, offered_models, results_of
@@ -49,9 +47,8 @@ def serve_snapshots(link: Link) -> Outcome:
     """Runs until QuPath ends, in a Python of its own. The panel opens the address that it says."""
     from qpmihc.web.server import serve
 
-    try:
-        own_models = [str(card.parent) for card in sorted(link.home.glob(f"models/*/{CARD}"))]
-    except InputError:  # no image is open
-        own_models = []
+    models = offered_models(link.home).items() if link.state.images else ()
+    folders = [link.home / "models" / name for name, model in models if model.card.traits.learns_from == "dots"]
+    own_models = [str(folder) for folder in folders if folder.is_dir()]
     serve("127.0.0.1", 0, own_models, "auto")
     return Outcome()

@@ -217,6 +217,13 @@ def test_cells_with_nuclei_are_corrected_by_their_nuclei(bare, viewer):
     assert shapely.area(shown["nucleus"].to_numpy()) == pytest.approx([np.pi * 9] * 3, rel=0.01)
 
 
+def test_a_cell_belongs_to_the_region_that_holds_its_nucleus(bare):
+    columns = {"class": "A", "object_type": "cell", "nucleus": [shapely.Point(499, 50).buffer(3)]}
+    outlines = [shapely.Point(502, 50).buffer(9)]
+    bare.run(objects=make_objects(outlines, columns | {"id": reproducible_ids(outlines, "cells")}))
+    assert our_detections(bare.objects)["parent_id"].tolist() == [bare.left]
+
+
 def test_unreadable_tissue_is_shown_once_and_is_no_region(bare):
     ink = shapely.MultiPolygon([shapely.box(10, 210, 60, 260), shapely.box(900, 210, 950, 260)])
     for _ in range(2):
