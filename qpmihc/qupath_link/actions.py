@@ -242,7 +242,8 @@ def _deliver(
     parcel = link.deliver(image, lambda now: replace(make_parcel(folder, entry_of(now), bands), step=step))
     assert parcel is not None
     count = (parcel.add["object_type"] != "annotation").sum() if parcel.ledger else max(map(len, parcel.measure))
-    outcome.lines.append(f"{image.label}: {count:,} objects.")
+    model = read_info(folder).model
+    outcome.lines.append(f"{image.label}: {count:,} objects" + (f", by {model}." if model else "."))
     outcome.note_result(folder, link.is_current(image))
 
 

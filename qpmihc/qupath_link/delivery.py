@@ -95,7 +95,7 @@ def measurements_parcel(folder: Path, entry: Entry) -> Parcel | None:
     """The numbers of the annotations and the cells, as corrected. None if QuPath shows other objects, or none."""
     present, result = read_data(entry).objects, read_image(folder)
     result = measure(replace(result, objects=corrections.corrected(folder, result.objects)))
-    counted = result.objects[~is_area(result.objects, result.info.classes)]
+    counted = result.objects[~is_area(result.objects, [*result.info.classes, *result.info.compartment_classes])]
     if not among(counted["id"], pd.concat([present["id"], users_dots(present)["id"]])).all():
         return None
     delivery = _Delivery(folder, result, present, False)
