@@ -134,13 +134,14 @@ class _Delivery:
         ]
         drawings = [self.regions[is_ours(self.regions)], self._bands(), self._unreadable()]
         add = concat_objects([*drawings, shown.drop(columns=MODEL_CLASS), remnants])
-        parcel = Parcel(len(self.present), replaced["id"], add, [self._drawn])
+        parcel = Parcel(len(self.present), remove=replaced["id"], add=add, measure=[self._drawn])
         return parcel, pd.concat([no_edits(), *records], ignore_index=True)
 
     def of_measurements(self) -> Parcel:
         """For detections that were QuPath's to begin with."""
         old_bands = self.present[is_ours(self.present) & (self.present["class"] == BAND_CLASS)]
-        return Parcel(len(self.present), old_bands["id"], self._bands(), [self._drawn, self.distances()])
+        measured = [self._drawn, self.distances()]
+        return Parcel(len(self.present), remove=old_bands["id"], add=self._bands(), measure=measured)
 
     def distances(self) -> Objects:
         """Those of the result's objects that QuPath has."""

@@ -8,7 +8,7 @@ Numbers are big-endian, as Java reads them.
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -49,6 +49,7 @@ class Step(NamedTuple):
 class Parcel:
     object_count: int
     """How many objects the image must have now. QuPath reads a damaged file as empty, and must not then save it."""
+    _: KW_ONLY
     remove: pd.Series = field(default_factory=lambda: make_objects()["id"])
     add: Objects = field(default_factory=make_objects)
     editable: pd.Series = field(default_factory=lambda: make_objects()["id"])

@@ -52,6 +52,7 @@ def test_edits_are_counted_and_outlive_two_other_models(desk, viewer, monkeypatc
         desk.run(model)
         assert desk.table() == (46, 3, 2, 2, 1)
         assert [desk.classes_at(x) for x in (10, 30, 70, 90)] == [["B"], ["Artefact"], [], ["B"]]
+        assert desk.objects.set_index("id").loc[desk.left, "qpmihc: Num B"] == 3
     monkeypatch.setattr("qpmihc.results.export.write_report", lambda *_, **__: None)
     export(desk.folder.parents[1])
     case = pd.read_csv(desk.folder.parents[1] / "cases.csv").iloc[0]

@@ -190,7 +190,7 @@ def test_a_parcels_bytes(tmp_path):
     objects = make_objects(
         shapes, {"id": reproducible_ids(shapes, ""), "class": ["A", None, "A"], "z": 2, "m": [7, 8, 9]}
     )
-    write_parcel(Parcel(5, objects["id"][:1], objects), tmp_path)
+    write_parcel(Parcel(5, remove=objects["id"][:1], add=objects), tmp_path)
     records, stored = (
         io.BytesIO((tmp_path / "objects.bin").read_bytes()),
         io.BytesIO((tmp_path / "shapes.bin").read_bytes()),

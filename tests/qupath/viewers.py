@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from qpmihc import read_objects, write_objects
-from qpmihc.core.objects import concat_objects, make_objects
+from qpmihc.core.objects import concat_objects, make_objects, measurement_names
 from qpmihc.qupath.ledger import IMPORT
 from qpmihc.qupath.qpdata import ImageData, read_qpdata
 from qpmihc.qupath_link.install import SHARED
@@ -53,11 +53,14 @@ class StandIn:
     def apply(self, parcel):
         objects, ledger = self.data().objects, parcel.ledger
         assert len(objects) == parcel.object_count
+        objects = objects[~objects["id"].isin(parcel.remove)].copy()
+        for measured in parcel.measure:
+            for name in measurement_names(measured):
+                objects[name] = objects["id"].map(measured.set_index("id")[name])
         kept = {key: value for key, value in self.properties.items() if key not in ledger.outdated}
         self.properties = kept | {ledger.key: ledger.content}
-        self._change(
-            concat_objects([objects[~objects["id"].isin(parcel.remove)], parcel.add]), {IMPORT: ledger.imports}
-        )
+        added = parcel.add.astype(dict.fromkeys(parcel.add.select_dtypes("float32"), float))
+        self._change(concat_objects([objects, added]), {IMPORT: ledger.imports})
 
 
 class RealQuPath:
