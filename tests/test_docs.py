@@ -15,7 +15,6 @@ import pandas as pd
 import pytest
 import shapely
 from fastapi.testclient import TestClient
-from safetensors.torch import save_file
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -24,7 +23,6 @@ from docs import make_reference
 from qpmihc.cli import app
 from qpmihc.core.objects import concat_objects, make_objects
 from qpmihc.inputs.images import ImageInput
-from qpmihc.models.resnet import ResUNet
 from qpmihc.web.app import create_app
 from qpmihc.web.catalog import Catalog
 from tests.alignment import sections, test_stitch
@@ -113,10 +111,6 @@ def make_snapshots():
         save_image(Path(f"snapshots/{seed}.jpg"), pixels=marrow(seed=seed))
 
 
-def make_weights():
-    save_file(ResUNet(3, 1).encoder.state_dict(), "model.safetensors")
-
-
 FILES = {
     "columns.md": [make_project, make_result],
     "gates.md": [make_project, make_intensities],
@@ -124,7 +118,6 @@ FILES = {
     "snapshots.md": [make_snapshots],
     "spatial.md": [make_project, make_result, make_imports],
     "stitch.md": [make_fields],
-    "training.md": [make_project, make_weights],
     "virtual-stain.md": [make_project, make_pairs],
 }
 LANDMARKS = {

@@ -61,7 +61,7 @@ class Scorer:
         return objects.assign(**{"class": objects["class"].map(renamed)})
 
     def count(self, image: LabelledImage, found: Objects) -> ImageCounts:
-        size, found = image.slide.require_pixel_size(), self.respelled(_as_nuclei(found))
+        size, found = image.slide.require_pixel_size(), self.respelled(as_nuclei(found))
         dots, outlines = self.respelled(image.dots), self.respelled(image.outlines)
         # A region of the class Tumor is no outline of a Tumor cell.
         outlines = outlines[~outlines["class"].isin(self.cell_names) | (outlines.area * np.prod(size) < _CELL_UM2)]
@@ -103,7 +103,7 @@ class Scorer:
         return with_intervals(names, score, cases, seed)
 
 
-def _as_nuclei(found: Objects) -> Objects:
+def as_nuclei(found: Objects) -> Objects:
     """A cell is dotted and outlined at its nucleus, where it has one, and not at the cytoplasm grown round that."""
     nuclei = found["nucleus"].to_numpy()
     return found.assign(geometry=np.where(shapely.is_geometry(nuclei), nuclei, found.geometry.to_numpy()))

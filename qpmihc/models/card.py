@@ -61,6 +61,8 @@ class Training(BaseModel):
     """False if the training was stopped, or still runs."""
     seed: int = 0
     started_from: str | None = None
+    pretrained_as: str | None = None
+    """The general model whose weights it began with, which knew none of its classes."""
 
 
 class ModelCard(BaseModel):
@@ -98,7 +100,9 @@ class ModelCard(BaseModel):
             raise ValueError(f"{unknown.pop()} is none of the classes {', '.join(self.class_names)}")
         if MAIN not in self.networks:
             raise ValueError(f"there is no network named {MAIN}")
-        if self.networks[MAIN].options.get("outputs") != self.traits.outputs(len(self.classes)):
+        usual = self.traits.outputs(len(self.classes))
+        most = usual + len(self.classes) if self.traits.can_learn_classes else usual
+        if self.networks[MAIN].options.get("outputs") not in (usual, most):
             raise ValueError(f"the network's outputs are not those of {len(self.classes)} classes")
         return self
 
@@ -113,6 +117,11 @@ class ModelCard(BaseModel):
     @property
     def class_names(self) -> list[str]:
         return [each.name for each in self.classes]
+
+    @property
+    def has_class_maps(self) -> bool:
+        """Whether a task that need not learn classes has done so."""
+        return bool(self.networks[MAIN].options["outputs"] > self.traits.outputs(len(self.classes)))
 
     @property
     def traits(self) -> Task:

@@ -59,6 +59,8 @@ class Task:
     train_help: str
     """What `qpmihc train --help` says of it."""
     train_options: tuple[TrainOption, ...] = ()
+    can_learn_classes: bool = False
+    """Whether the main network may have a further channel for each class."""
     input_channels: int = RGB
     learns_from: Literal["dots", "pairs", "strokes"] = "dots"
     tidy: Lazy | None = None

@@ -109,10 +109,10 @@ def _crop(example: Example, maps: NDArray, place: NDArray, crops: Crops, rng: Ge
         hidden, bare = (cover > 0.1) & on_cell & (cover < 0.97), (cover > 0.5) & ~on_cell | (cover >= 0.97)
         heat[bare], known[bare], labels[bare] = 0, 1, crops.background
         known[hidden], labels[hidden] = 0, UNKNOWN
-    return Batch(rescanned(_restain(pixels, cutout.glass, crops.hue, rng), rng), heat, known, labels)
+    return Batch(rescanned(recoloured(pixels, cutout.glass, crops.hue, rng), rng), heat, known, labels)
 
 
-def _restain(pixels: NDArray, glass: NDArray, hue: float, rng: Generator) -> NDArray:
+def recoloured(pixels: NDArray, glass: NDArray, hue: float, rng: Generator) -> NDArray:
     """Change each stain's strength and colour in optical density, then the contrast and the light."""
     density = cv2.LUT(pixels, -np.log((_LEVELS + 1) / (glass + 1)).astype(np.float32))
     strength = np.exp(rng.uniform(-0.25, 0.25) + hue * rng.uniform(-0.3, 0.3, 3))

@@ -12,6 +12,7 @@ from scipy.ndimage import gaussian_filter1d
 from qpmihc.core.geometry import centroids
 from qpmihc.core.objects import Objects, concat_objects, make_objects
 from qpmihc.evaluation.matching import class_codes, class_counts, confusion, disc_counts, precision_recall_f1
+from qpmihc.evaluation.scorer import as_nuclei
 from qpmihc.inference.engine import Detector
 from qpmihc.inputs.labels import LabelledImage
 from qpmihc.models.card import ModelCard
@@ -75,15 +76,18 @@ class Trial:
 
 def try_model(model: Model, images: Sequence[LabelledImage], device: str) -> Trial:
     """Run the model as `qpmihc run` would, but keep faint cells too, and choose the thresholds by macro F1."""
-    card = model.card
-    lenient = Model(
-        card.model_copy(update={"thresholds": dict.fromkeys(card.class_names, float(_THRESHOLDS[0]))}), model.weights
-    )
-    found = [Detector(lenient, device).find(image.slide, image.area).objects for image in images]
+    card, lenient = model.card, with_threshold(model, float(_THRESHOLDS[0]))
+    found = [as_nuclei(Detector(lenient, device).find(image.slide, image.area).objects) for image in images]
     card = card.model_copy(update={"thresholds": _choose_thresholds(card, images, found)})
     return Trial(
         card, np.array([_counts(card, image, _sure(card, each)) for image, each in zip(images, found, strict=True)])
     )
+
+
+def with_threshold(model: Model, least: float) -> Model:
+    """The model with one threshold of confidence for every class."""
+    thresholds = dict.fromkeys(model.card.class_names, least)
+    return Model(model.card.model_copy(update={"thresholds": thresholds}), model.weights)
 
 
 def _macro_f1(counts: NDArray) -> float:

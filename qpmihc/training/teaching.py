@@ -66,8 +66,6 @@ class Lesson:
     learning_rate: float = 6e-3
     weight_decay: float = 0.05
     uses_muon: bool = False
-    prepare: Callable[[Sequence[Any], float, torch.device, Generator], None] = lambda *_: None
-    """Called before each stage with its examples, and its strength: 1 for the first, less for the last."""
     try_model: Callable[[Model, Sequence[LabelledImage], str], Trial] = try_model
     summarise: Callable[..., TrainingResult] = summarise
     """Takes the model, the curve, the held-out images and the best of `try_model`'s trials, if any."""
@@ -144,13 +142,11 @@ def teach(
 
     is_fine_tuned = job.start is not None
     last_steps = round(lesson.steps * LAST_SHARE) if held_out else 0
-    lesson.prepare(seen, 1.0, device, rng)
     learner, crops = lesson.learner(network, is_fine_tuned), lesson.crops.batches(seen, rng)
     curve = fit([learner], crops, lesson.steps - last_steps, device, score=score if held_out else None, keep=keep)
     if job.start and not best_card.training.steps:
         say(f"Nothing scored better than {job.start.name} itself, so only its thresholds were adapted.")
     elif last_steps:
-        lesson.prepare(lesson.examples, GENTLER, device, rng)
         everything = lesson.crops.batches(lesson.examples, rng)
         learner = lesson.learner(network, is_fine_tuned, GENTLER)
         fit([learner], everything, last_steps, device, label="Training on all images")
@@ -169,6 +165,7 @@ def _with_provenance(card: ModelCard, images: Sequence[LabelledImage], steps: in
         seed=job.seed,
         dots_are_guessed=job.dots_are_guessed,
         started_from=f"{job.start.name} {job.start.hash}" if job.start else None,
+        pretrained_as=card.training.pretrained_as,
     )
     appearance = describe([(image.slide, _surroundings(image)) for image in images], card.pixel_size_um)
     changes = {"name": job.name, "description": job.description, "training": training, "appearance": appearance}

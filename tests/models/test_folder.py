@@ -60,7 +60,7 @@ def test_truncated_weights_are_refused(folder):
 
 
 def test_an_unknown_name_lists_the_bundled_models():
-    with pytest.raises(qpmihc.InputError, match="cd138, .*pdac-6plex"):
+    with pytest.raises(qpmihc.InputError, match=r"cd138, .*pdac-6plex"):
         qpmihc.load_model("cd20")
 
 

@@ -58,7 +58,7 @@ def unseen_f1(out, stains):
 
 
 def test_cells_are_learned_and_the_summary_is_honest(cells_data, tmp_path):
-    said = train("cells", cells_data, tmp_path / "lab", "--steps", 200, "--denominator", "T cells")
+    said = train("cells", cells_data, tmp_path / "lab", "--points", "--steps", 200, "--denominator", "T cells")
     assert unseen_f1(tmp_path / "lab", STAINS[1:])[0] > 0.75
     assert "1 held-out images" in said and "Worst images" in said and "Too few held-out dots" in said
     card = qpmihc.load_model(tmp_path / "lab").card
@@ -87,7 +87,7 @@ def test_an_interrupted_training_leaves_its_best_model(cells_data, tmp_path, mon
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Crops, "batches", two_batches)
-    assert "best model so far" in train("cells", cells_data, tmp_path / "lab", "--steps", 16)
+    assert "best model so far" in train("cells", cells_data, tmp_path / "lab", "--points", "--steps", 16)
     card = qpmihc.load_model(tmp_path / "lab").card
     assert "macro F1" in card.validation and card.training.steps in (1, 2) and card.training.planned_steps == 16
 
@@ -132,6 +132,10 @@ def test_colours_alone_teach_every_method_and_claim_no_score(multiplex_data, tmp
     [
         ("cells", ["--from", "cd138"], "no class CD4, CD8"),
         ("cells", ["--from", "pdac-6plex"], "multiplex model"),
+        ("cells", ["--encoder-weights", "model.safetensors"], "is for --paper"),
+        ("cells", ["--points", "--grade", "nuclear"], "needs outlines"),
+        ("nuclei", ["--from", "cd138"], "cells model"),
+        ("nuclei", ["--from", "nuclei", "--from-scratch"], "starts from no model"),
         ("multiplex", ["--no-dots"], "--panel"),
     ],
 )

@@ -1,7 +1,6 @@
-"""`train cells`: a map of cell centres, and a class at each."""
+"""`train cells`: which network learns, and the lessons of those that give a classified point a cell."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from qpmihc.models.card import MAIN, ModelCard, NetworkSpec
 from qpmihc.models.network import Network, as_input
 from qpmihc.models.vgg import VggUNet
 from qpmihc.tasks.cells import TASK
-from qpmihc.tasks.cells.teachers import Teachers
+from qpmihc.tasks.cells.outlined import AUTO, train_outlined
 from qpmihc.training.augment import Crops
 from qpmihc.training.cutouts import Cutout, read_cutouts
 from qpmihc.training.held_out import dot_counts
@@ -38,24 +37,37 @@ STEPS, FINE_TUNING_STEPS = 4500, 800
 _CENTRE_SIGMA_UM, _CLASS_RADIUS_UM = 2.1, 4.0
 _PAPER_DOT_RADIUS_UM = 1.75
 _CLASS_LOSS_WEIGHT = 0.5
-FAST = {"widths": [16, 32, 64], "depth": 2}
-TAUGHT, _TAUGHT_DECAY = {"widths": [16, 48, 96], "depth": 2}, 0.02
-"""Dots alone are too few to fill a wider network, but teachers' maps never run out."""
+_FAST = {"widths": [16, 32, 64], "depth": 2}
 
 
 def train_cells(
     data: Dataset,
     job: TrainingJob,
+    points: bool = False,
+    grade: str = AUTO,
     paper: bool = False,
     encoder_weights: Path | None = None,
     denominator: str = "",
 ) -> TrainingResult:
-    card = starting_card(TASK.name, job)
-    if card and paper:
+    """By default the model is the general nucleus network with classes, and so one of the `nuclei` task."""
+    if encoder_weights and not paper:
+        raise InputError(
+            "--encoder-weights is for --paper. Leave it out: training starts from the bundled nuclei model, which "
+            "does more for few dots."
+        )
+    if job.start and paper:
         raise InputError("--from keeps the network of the model that it starts from. Leave out --paper.")
-    images = data.labelled()
+    if not (points or paper or (job.start and job.start.card.task == TASK.name)):
+        return train_outlined(data.labelled(), job, grade, denominator)
+    if grade != AUTO:
+        raise InputError(
+            f"--grade {grade} needs outlines, and this model would give points. Leave out --grade, or else --points, "
+            "--paper and --from."
+        )
+
+    card, images = starting_card(TASK.name, job), data.labelled()
     classes = dotted_classes(images, job.start)
-    card = card or _new_card(classes, paper, TAUGHT if encoder_weights else FAST)
+    card = card or _new_card(classes, paper)
     card = card.model_copy(update={"denominator": denominator or card.denominator})
     network = starting_network(card, MAIN, job)
     cutouts, counts = read_cutouts(images, card.class_names, card.pixel_size_um), dot_counts(images, card.class_names)
@@ -67,18 +79,15 @@ def train_cells(
     else:
         examples = [_example(cutout) for cutout in cutouts]
         lesson = Lesson(examples, Crops(hue=0.6, artefacts=0.03), partial(_loss, class_weights(counts)), steps)
-        if encoder_weights:
-            teachers = Teachers(encoder_weights, TASK.outputs(len(classes)), lesson)
-            lesson = replace(lesson, loss=teachers.loss, prepare=teachers.learn, weight_decay=_TAUGHT_DECAY)
     return teach(card, network, lesson, images, job)
 
 
-def _new_card(classes: list[ObjectClass], paper: bool, sizes: dict = FAST) -> ModelCard:
+def _new_card(classes: list[ObjectClass], paper: bool) -> ModelCard:
     outputs = {"outputs": TASK.outputs(len(classes))}
     if paper:
         spec, pixel_size_um, apart_um = NetworkSpec(architecture="vgg-unet", options=outputs), 0.25, 2.5
     else:
-        spec, pixel_size_um, apart_um = NetworkSpec(architecture="fast-unet", options=outputs | sizes), 0.5, 3.0
+        spec, pixel_size_um, apart_um = NetworkSpec(architecture="fast-unet", options=outputs | _FAST), 0.5, 3.0
     return ModelCard(
         name="",
         task=TASK.name,

@@ -11,6 +11,7 @@ from qpmihc.core.geometry import Shapes
 from qpmihc.evaluation.matching import UNDECIDED
 from qpmihc.tasks.nuclei.restain import Exposure, exposure_of
 from qpmihc.training.cutouts import Cutout
+from qpmihc.training.targets import UNKNOWN
 
 HEAT_KNOWN, COVER_KNOWN, OFFSET_KNOWN = 1, 2, 4
 GAP_LEVELS = 8
@@ -34,7 +35,8 @@ class NucleusExample(NamedTuple):
     centres: NDArray[np.float32]
     weights: NDArray[np.float32]
     """Of each nucleus's offsets, so that small ones count as much as large ones."""
-    codes: NDArray[np.intp]
+    labels: NDArray[np.uint8]
+    """The code of each nucleus's class, or `UNKNOWN`."""
     exposure: Exposure
     is_outlined: bool
     """Whether most nuclei have an outline, so that stains can be drawn in and round them."""
@@ -69,7 +71,7 @@ def nucleus_example(cutout: Cutout, outlines: Shapes) -> NucleusExample:
         owner,
         centres.astype(np.float32),
         weights.astype(np.float32),
-        codes,
+        np.where(codes == UNDECIDED, UNKNOWN, codes).astype(np.uint8),
         exposure_of(pixels[::2, ::2].reshape(-1, 3), pixels[cover > 0.5]),
         bool(has_outline.mean() > 0.5),
     )

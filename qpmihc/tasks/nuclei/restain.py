@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 # Optical densities in red, green and blue. Haematoxylin and DAB are from Ruifrok and Johnston (2001).
 _HAEMATOXYLIN, _SKY_BLUE, _GREY_BLUE = np.array([[0.65, 0.70, 0.29], [0.87, 0.46, 0.12], [0.66, 0.62, 0.43]])
-_DAB, _DARK_DAB = np.array([[0.25, 0.57, 0.78], [0.45, 0.60, 0.66]])
-_GREY, _STRAW = np.array([[0.62, 0.63, 0.47], [0.45, 0.55, 0.70]])
+_DAB, _DARK_DAB, _ORANGE_DAB = np.array([[0.25, 0.57, 0.78], [0.45, 0.60, 0.66], [0.18, 0.45, 0.88]])
+_GREY, _STRAW = np.array([[0.63, 0.65, 0.43], [0.52, 0.58, 0.62]])
 """Of red blood cells, which take up little of any stain."""
 _OTHER_CHROMOGENS = np.array(
     [[0.15, 0.85, 0.50], [0.48, 0.83, 0.27], [0.85, 0.38, 0.36], [0.20, 0.26, 0.94], [0.58, 0.58, 0.58]]
@@ -75,7 +75,7 @@ def _as_ihc(
     counterstain, layers = strength * _counterstain(chromatin, tissue, anatomy, rng), []
     if rng.random() < 0.3:
         layers.append((_haze(tissue, rng), _chromogen(rng)))
-    if anatomy and rng.random() < 0.25:
+    if anatomy and rng.random() < 0.3:
         red_cells = _discs(anatomy, 24, (4, 7), rng)
         counterstain *= 1 - 0.8 * red_cells
         rim = rng.uniform(0, 1) * (red_cells - _blurred(red_cells, 1.5)).clip(0)
@@ -115,6 +115,8 @@ def _in_nuclei(chromatin: NDArray, anatomy: Anatomy, rng: Generator) -> tuple[ND
     strengths = _log_uniform(0.4, 4, rng) * np.exp(rng.normal(0, rng.uniform(0.3, 0.9), 64))
     grain = rng.uniform(0, 0.45) * _noise(shape, rng.uniform(2, 4), rng) + rng.uniform(0, 0.45) * _noise(shape, 8, rng)
     texture = (chromatin.clip(0, 2) + 0.1) ** rng.uniform(0.2, 1.2) * np.exp(grain)
+    if rng.random() < 0.4:  # dark nucleoli, as Ki-67 shows them
+        texture *= 1 + rng.uniform(1, 4) * (_noise(shape, rng.uniform(2, 4), rng) - 1).clip(0, 1)
     amount = _blurred(_for_each(anatomy, strengths.clip(0.2)) * is_positive * texture, _log_uniform(0.5, 1.5, rng))
     return amount + rng.uniform(0, 0.3) * _blurred(amount, 2.5), _blurred(is_positive, 1.0)
 
@@ -158,7 +160,7 @@ def _haze(tissue: NDArray, rng: Generator) -> NDArray:
 
 def _chromogen(rng: Generator) -> NDArray:
     if rng.random() < 0.75:
-        return _between(_DAB, _DARK_DAB, rng)
+        return _between(rng.choice([_DAB, _ORANGE_DAB]), _DARK_DAB, rng)
     return _between(rng.choice(_OTHER_CHROMOGENS), _DARK_DAB, rng, most=0.3)
 
 
