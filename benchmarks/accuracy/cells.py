@@ -18,7 +18,6 @@ from qpmihc.inputs.labels import LabelledImage, read_labelled
 from qpmihc.models.folder import Model, load_model
 from qpmihc.slides.array import ArraySlide
 from qpmihc.slides.slide import Slide
-from qpmihc.tasks.cells.train import STEPS
 
 SUBJECT = r"138-(\d+)"
 
@@ -90,35 +89,30 @@ def precision() -> None:
     print_table("Precision", ["Model", "F1, float32", "F1, default", "Cells, float32", "Cells, default"], rows)
 
 
-def _short_and_long(label: str, taught: Sequence[LabelledImage], unseen: Sequence[LabelledImage]) -> None:
-    runs = {steps: time_call(trained, "cells", taught, steps=steps) for steps in (STEPS, 4 * STEPS)}
-    rows = [[steps, run.wall_s, run.cpu_s, macro_f1(run.value, unseen)] for steps, run in runs.items()]
-    print_table(
-        f"The default training and four times as much: {label}", ["Steps", "Seconds", "CPU seconds", "Macro F1"], rows
-    )
-
-
 def endonuke() -> None:
     taught, unseen = (read_labelled(shared() / "data" / "endonuke" / folder, 0.5) for folder in ("train", "test"))
-    _short_and_long("endonuke, scored on its test folder", taught, unseen)
+    run = time_call(trained, "cells", taught)
+    rows = [[run.cpu_s, macro_f1(run.value, unseen)]]
+    print_table("endonuke, scored on its test folder", ["CPU seconds", "Macro F1"], rows)
 
 
-def _tiles(count: int) -> list[LabelledImage]:
-    images = cd138("train")
-    return [images[index] for index in np.random.default_rng(0).permutation(len(images))[:count]]
+def _on_tiles(*counts: int) -> None:
+    images, unseen, rows = cd138("train"), cd138("test"), []
+    for count in counts:
+        tiles = [images[index] for index in np.random.default_rng(0).permutation(len(images))[:count]]
+        run = time_call(trained, "cells", tiles)
+        rows.append([count, *run.value.card.training.dots.values(), run.cpu_s, macro_f1(run.value, unseen)])
+    header = ["Tiles", "Negative", "Positive", "CPU seconds", "Macro F1"]
+    print_table("F1 on cd138/test by the number of dots", header, rows)
 
 
-def ten_tiles() -> None:
-    _short_and_long("10 random CD138 tiles, scored on the test folder", _tiles(10), cd138("test"))
+def few_tiles() -> None:
+    _on_tiles(3, 10)
 
 
-def dots_needed() -> None:
-    rows, unseen = [], cd138("test")
-    for count in (3, 30, 101):
-        model = trained("cells", _tiles(count))
-        rows.append([count, *model.card.training.dots.values(), macro_f1(model, unseen)])
-    print_table("F1 on cd138/test by the number of dots", ["Tiles", "Negative", "Positive", "Macro F1"], rows)
+def many_tiles() -> None:
+    _on_tiles(30, 101)
 
 
 if __name__ == "__main__":
-    run_parts(robustness, precision, endonuke, ten_tiles, dots_needed)
+    run_parts(robustness, precision, endonuke, few_tiles, many_tiles)

@@ -71,7 +71,9 @@ def test_perfect_maps_of_a_turned_crop_give_back_the_outlines_even_where_they_to
     left, right = (shapely.Point(x, 80).buffer(9) for x in (72, 88))
     drawn = np.array([left - shapely.box(80, 0, 160, 160), right - shapely.box(0, 0, 80, 160)])
     example = nucleus_lesson([one_dot_each(labelled(drawn))], 1).examples[0]
-    crop = NucleusCrops(size=192, zoom=0, enlarged=0, artefacts=0)._crop(example, np.array([80, 80]), np.random.default_rng(seed))
+    crop = NucleusCrops(size=192, zoom=0, enlarged=0, artefacts=0)._crop(
+        example, np.array([80, 80]), np.random.default_rng(seed)
+    )
     cover = torch.pixel_unshuffle(torch.tensor(8 * crop.cover - 4.2)[None], 2)
     maps = torch.cat([torch.tensor(crop.heat).logit(1e-4)[None], torch.tensor(crop.offsets), cover])
 

@@ -19,7 +19,7 @@ TASK = Task(
             "grade",
             str,
             "auto",
-            "Whose DAB gives each class an H-score. By default, the dotted cells' staining decides.",
+            "Which DAB gives each class an H-score. By default the nucleus's, if the dotted cells have any.",
             choices=("auto", "nuclear", "membrane", "none"),
         ),
         TrainOption("paper", bool, False, "Train the paper's VGG U-Net, which is far slower, instead."),

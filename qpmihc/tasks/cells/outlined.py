@@ -18,7 +18,7 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import centroids
 from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.core.progress import say
-from qpmihc.core.scoring import MEMBRANE_SCORE, NUCLEAR_SCORE, Scoring, is_classed_by_grade
+from qpmihc.core.scoring import NUCLEAR_SCORE, Scoring, is_classed_by_grade
 from qpmihc.evaluation.matching import match_points
 from qpmihc.evaluation.scorer import as_nuclei
 from qpmihc.inference.engine import detect
@@ -40,8 +40,9 @@ AUTO, _UNGRADED = "auto", "none"
 _FEWEST_STEPS, _MOST_STEPS, _DOTS_A_STEP = 500, 2500, 2
 _FAINTEST, _THRESHOLD = 0.15, 0.4
 _MATCH_UM = 3.0
-_PLAINLY_STAINED, _FEWEST_STAINED = 0.3, 0.02
-"""An optical density of DAB, and a share of the cells."""
+_HEAD_SPREAD = 0.3
+_PLAINLY_STAINED, _FEWEST_STAINED, _MOST_BEYOND = 0.3, 0.02, 0.75
+"""An optical density of DAB, a share of the cells, and a ratio of densities."""
 
 
 def train_outlined(images: Sequence[LabelledImage], job: TrainingJob, grade: str, denominator: str) -> TrainingResult:
@@ -72,8 +73,11 @@ def with_classes(general: Model, classes: Sequence[ObjectClass]) -> tuple[ModelC
     known = spec.options["outputs"]
     spec = NetworkSpec(architecture=spec.architecture, options=spec.options | {"outputs": known + len(classes)})
     weights = unpack(general).state_dict()
-    for name in ("head.weight", "head.bias"):
-        weights[name] = torch.cat([weights[name], weights[name].new_zeros(len(classes), *weights[name].shape[1:])])
+    # From zeros, no gradient would reach the features, which have learned to disregard the stain.
+    seeded = torch.Generator().manual_seed(0)
+    fresh = _HEAD_SPREAD * torch.randn(len(classes), *weights["head.weight"].shape[1:], generator=seeded)
+    weights["head.weight"] = torch.cat([weights["head.weight"], fresh])
+    weights["head.bias"] = torch.cat([weights["head.bias"], torch.zeros(len(classes))])
     network = build(spec)
     network.load_state_dict(weights)
     card = ModelCard(
@@ -112,25 +116,24 @@ def outlined_lesson(examples: Sequence[NucleusExample], counts: NDArray, steps: 
     steps = steps or int(np.clip(counts.sum() // _DOTS_A_STEP, _FEWEST_STEPS, _MOST_STEPS))
     loss = partial(nucleus_loss, class_weights=class_weights(counts))
     crops = NucleusCrops(count=8, zoom=0.2, enlarged=0, artefacts=0.03, hue=0.6)
-    return Lesson(examples, crops, loss, steps, learning_rate=2e-3, uses_muon=True)
-
-
-def grade_for(cells: Objects) -> str:
-    """Where these cells' DAB mostly lies: `nuclear`, `membrane`, or `none` if hardly any have some."""
-    if cells.empty:
-        return _UNGRADED
-    nuclear, membrane = cells[NUCLEAR_SCORE].to_numpy(), cells[MEMBRANE_SCORE].to_numpy()
-    is_stained = np.maximum(nuclear, membrane) >= _PLAINLY_STAINED
-    if is_stained.mean() < _FEWEST_STAINED:
-        return _UNGRADED
-    return "nuclear" if np.mean(nuclear[is_stained] > membrane[is_stained]) > 0.5 else "membrane"
+    return Lesson(examples, crops, loss, steps, learning_rate=4e-3, uses_muon=True)
 
 
 def _scoring(grade: str, card: ModelCard, dotted: Objects) -> Scoring | None:
-    if grade == AUTO:
-        # The dots, and no cutoff, say which cells are positive.
-        grade = _UNGRADED if is_classed_by_grade(card.classes) else grade_for(dotted)
-    if grade == _UNGRADED:
-        return None
-    say(f"Each class gets an H-score of its {grade} DAB. If that is not the marker's place, give --grade.")
-    return load_model(f"dab-{grade}").card.scoring
+    if grade == AUTO and is_classed_by_grade(card.classes):
+        return None  # the dots, and no cutoff, say which cells are positive
+    if grade == AUTO and _has_nuclear_dab(dotted):
+        say("The dotted cells have DAB in their nuclei, so each class gets an H-score of it. --grade changes that.")
+        grade = "nuclear"
+    elif grade == AUTO:
+        say("The dotted cells have no plainly nuclear DAB, so the model gives no H-score. For one, give --grade.")
+    return None if grade in (AUTO, _UNGRADED) else load_model(f"dab-{grade}").card.scoring
+
+
+def _has_nuclear_dab(cells: Objects) -> bool:
+    """A dark membrane browns a small cell's nucleus too, but is then nearly as dark beyond the outline as within."""
+    if cells.empty:
+        return False
+    stained = cells[cells[NUCLEAR_SCORE] >= _PLAINLY_STAINED]
+    beyond = stained["Membrane: DAB OD mean"] / stained[NUCLEAR_SCORE]
+    return len(stained) >= _FEWEST_STAINED * len(cells) and bool(beyond.median() < _MOST_BEYOND)
