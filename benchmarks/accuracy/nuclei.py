@@ -18,6 +18,7 @@ from qpmihc.evaluation.matching import class_counts, confusion, precision_recall
 from qpmihc.evaluation.scorer import as_nuclei
 from qpmihc.inference.device import choose_device
 from qpmihc.inputs.labels import LabelledImage, read_labelled
+from qpmihc.models.appearance import Appearance
 from qpmihc.models.card import MAIN, Training
 from qpmihc.models.folder import Model, save_model
 from qpmihc.models.network import Network
@@ -93,7 +94,9 @@ def weights() -> None:
 
 def as_bundled(network: Network, images: int, nuclei: int) -> Model:
     training = Training(images=images, dots={NUCLEUS.name: nuclei}, steps=STEPS, planned_steps=STEPS)
-    card = new_card().model_copy(update={"name": "nuclei", "description": DESCRIPTION, "training": training})
+    any_tissue = Appearance(pixel_size_um=0.5)
+    changes = {"name": "nuclei", "description": DESCRIPTION, "training": training, "appearance": any_tissue}
+    card = new_card().model_copy(update=changes)
     return pack(card, {MAIN: network.half()})
 
 

@@ -50,9 +50,11 @@ def train_nuclei(data: Dataset, job: TrainingJob, from_scratch: bool = False) ->
 
 
 def _graded_like(first: ModelCard, model: Model) -> Model:
-    """A model that started from one that grades DAB does so too."""
+    """A model that started from one that grades DAB does so too, and one for any tissue stays so."""
     thresholds = dict.fromkeys(first.class_names, model.card.thresholds[NUCLEUS.name])
-    changes = {"classes": first.classes, "scoring": first.scoring, "thresholds": thresholds}
+    changes: dict[str, object] = {"classes": first.classes, "scoring": first.scoring, "thresholds": thresholds}
+    if first.appearance and first.appearance.look is None:
+        changes["appearance"] = first.appearance
     return Model(model.card.model_copy(update=changes), model.weights)
 
 
