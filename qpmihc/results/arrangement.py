@@ -79,10 +79,9 @@ class Arrangement:
     def cells_of(self, region: ArrangedRegion) -> NDArray[np.intp]:
         return region.rows[self.is_cell[region.rows]]
 
-    @property
-    def target_is_drawn(self) -> bool:
-        assert self.target is not None
-        return bool((self.result.objects["object_type"][self.has[self.target]] == "annotation").any())
+    def is_drawn(self, name: str) -> bool:
+        """Whether a class is the user's own annotations."""
+        return bool((self.result.objects["object_type"][self.has[name]] == "annotation").any())
 
     def any_of(self, names: list[str]) -> NDArray[np.bool_]:
         return np.any([np.zeros(len(self.shapes), bool), *(self.has[name] for name in names)], axis=0)
@@ -126,7 +125,7 @@ class Arrangement:
         if self.target in self.cell_names:
             return Outline.of_points(self.points[self.has[self.target]])
         whole = self.outline(self.cover(self.target)).divided(_EDGE_STEP_UM)
-        if self.target_is_drawn:
+        if self.is_drawn(self.target):
             return whole
         cutting = [*merged(self.result.regions.geometry.to_numpy()), *self.result.unreadable.values()]
         border = shapely.boundary(scale(np.array(cutting, object), self.pixel_size_um))

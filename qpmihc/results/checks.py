@@ -136,11 +136,17 @@ def _unknown_area(whole: Arrangement) -> Iterator[Flag]:
         )
 
 
-def of_target(arranged: Arrangement, tissue_um2: float) -> Iterator[Flag]:
+def of_targets(arranged: Arrangement, tissue_um2: float) -> Iterator[Flag]:
     """In a tumour that lacks the marker, a few false specks would give every cell a distance."""
-    target = arranged.target
-    if target not in arranged.area_names or arranged.result.info.is_imported or arranged.target_is_drawn:
+    if arranged.result.info.is_imported:
         return
+    for name in arranged.area_names:
+        is_measured_to = arranged.settings.all_pairs or name == arranged.target
+        if is_measured_to and not arranged.is_drawn(name):
+            yield from _specks(arranged, name, tissue_um2)
+
+
+def _specks(arranged: Arrangement, target: str, tissue_um2: float) -> Iterator[Flag]:
     sizes_um2 = shapely.area(arranged.cover(target)) * arranged.pixel_um2
     if not (len(sizes_um2) and arranged.regions):
         return

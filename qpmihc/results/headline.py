@@ -92,16 +92,18 @@ def _by_statistic(region_class: str, header: TallyHeader, scores_a_share: bool) 
     def of_each(statistic: str, what: str, *relation: str) -> list[Measure]:
         return [Measure(Column(statistic, (region_class, name, *relation)), name, what) for name in names]
 
-    if scores_a_share and len(names) == 2:
+    is_score = scores_a_share and len(names) == 2
+    if is_score:
         name = featured_class(names)
         yield [Measure(Column(statistic, (region_class, name)), name, what) for statistic, what in _SCORES.items()]
         names = [name]
     elif not header.target_is_area:
         yield of_each("density_per_mm2", "cells a mm²")
-        yield of_each("share", "share") if len(names) > 1 else []
         yield of_each("h_score", _SCORES["h_score"])
     if target and header.target_is_area:
         inside, outside = (of_each("density_per_mm2", f"cells a mm² {side} {target}", side, target) for side in _SIDES)
         yield inside + outside
     if target:
         yield of_each("median_um", f"median µm to {target}", "to", target)
+    if not (is_score or header.target_is_area) and len(names) > 1:
+        yield of_each("share", "share")

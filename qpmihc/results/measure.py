@@ -68,7 +68,7 @@ def measure(result: ImageResult, settings: SpatialSettings | None = None, thread
 def _measure_specimen(arranged: Arrangement, rows: pd.Index, threads: int) -> _Measured:
     distances = Distances(arranged, threads)
     composition = cache(partial(_composition, arranged))
-    flags = list(checks.of_target(arranged, sum(composition(pool)["tissue_um2",][0] for pool in arranged.pools)))
+    flags = list(checks.of_targets(arranged, sum(composition(pool)["tissue_um2",][0] for pool in arranged.pools)))
     pools = []
     with ThreadPoolExecutor(threads) as beside:
         associations = beside.map(partial(association_tally, arranged, signed=distances.signed), arranged.pools)

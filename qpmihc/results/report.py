@@ -3,10 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from qpmihc.core.files import atomic
 from qpmihc.results import charts
@@ -48,12 +50,41 @@ def write_report(
     path: Path, cases: Sequence[Case], table: Table, measures: Sequence[Measure], comparison: Comparison | None
 ) -> None:
     """`table` is that of the cases, and `measures` are its columns that lead the report."""
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
     images = list(dict.fromkeys(image for case in cases for image in case.images))
     header = images[0].header if images else None
     common = _common_doubts(cases)
     pictured = min(max(_PICTURED_IMAGES // max(len(cases), 1), _FEWEST_PICTURED), _MOST_PICTURED)
+    page = (
+        _environment()
+        .get_template("report.html")
+        .stream(
+            name=path.absolute().parent.name,
+            cases=cases,
+            views=list(_views(cases, table, measures, common)),
+            common_doubts=list(common.values()),
+            images=images,
+            header=header,
+            measures=measures,
+            comparison=comparison,
+            colors={one.name: one.color for one in header.classes} if header else {},
+            featured=featured_class([one.name for one in header.cell_classes] or [""]) if header else "",
+            region_classes=sorted({name for case in cases for name in case.summaries}),
+            start_open=len(cases) <= _OPEN_CASES,
+            notes=list(class_notes(images[0])) if images else [],
+            methods=methods_text(cases, comparison) if images else "",
+            pictures_of=partial(_pictures, most=pictured),
+            case_charts=case_charts,
+            histogram=histogram,
+            cohort_charts=cohort_charts,
+            comparison_chart=comparison_chart,
+        )
+    )
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.writelines(page)
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("qpmihc.results"),
         autoescape=True,
@@ -64,29 +95,7 @@ def write_report(
     environment.filters |= {"number": format_number, "percent": _percent, "in_pages": _in_pages}
     environment.filters |= {"as_measure": _as_measure, "p_value": _p_value, "main_pages": _main_pages}
     environment.globals |= {"frame": charts}
-    page = environment.get_template("report.html").stream(
-        name=path.absolute().parent.name,
-        cases=cases,
-        views=list(_views(cases, table, measures, common)),
-        common_doubts=list(common.values()),
-        images=images,
-        header=header,
-        measures=measures,
-        comparison=comparison,
-        colors={one.name: one.color for one in header.classes} if header else {},
-        featured=featured_class([one.name for one in header.cell_classes] or [""]) if header else "",
-        region_classes=sorted({name for case in cases for name in case.summaries}),
-        start_open=len(cases) <= _OPEN_CASES,
-        notes=list(class_notes(images[0])) if images else [],
-        methods=methods_text(cases, comparison) if images else "",
-        pictures_of=partial(_pictures, most=pictured),
-        case_charts=case_charts,
-        histogram=histogram,
-        cohort_charts=cohort_charts,
-        comparison_chart=comparison_chart,
-    )
-    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
-        file.writelines(page)
+    return environment
 
 
 def _common_doubts(cases: Sequence[Case]) -> dict[str, list[Doubt]]:

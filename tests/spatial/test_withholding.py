@@ -50,7 +50,7 @@ def test_a_doubted_image_empties_its_case_in_the_same_columns_until_it_is_accept
     for name, statistic in (("distances", "median_um"), ("bands", "count"), ("curves", "g"), ("tests", "observed")):
         assert table(out, name, level="case")[statistic].isna().all()
         assert table(out, name, level="image")[statistic].notna().any()
-    assert region_measurements(out / "images/0").isna().all(axis=None)
+    assert region_measurements(out / "images/0").filter(regex="^(?!Withheld)").isna().all(axis=None)
     assert [doubt.flag.code for doubt in image_doubts(out / "images/0") if doubt.is_unsettled] == [code]
 
 
@@ -112,6 +112,12 @@ def test_distances_to_specks_are_withheld_and_the_densities_stay(tmp_path):
     assert case["Tissue_CD8_outside_K17_density_per_mm2"] == pytest.approx(4 / 1.8, rel=1e-3)
     assert image_doubts(out / "images/0")[0].flag.places_um[0] == (504, 504)
     assert row(out, "cases", case="z")["Tissue_CD8_to_K17_median_um"] == pytest.approx(np.hypot(355, 470), abs=0.1)
+
+
+def test_distances_to_specks_are_withheld_when_another_class_is_the_target(tmp_path):
+    out = exported(tmp_path, field(nests=[SPECK], target="CD4"), settings=SpatialSettings(all_pairs=True))
+    medians = row(out, "cases")[["Tissue_CD8_to_K17_median_um", "Tissue_CD8_to_CD4_median_um"]]
+    np.testing.assert_equal(medians.tolist(), [np.nan, 65])
 
 
 def test_unreadable_tissue_is_an_area_of_its_own_that_censors_and_is_drawn(tmp_path):
