@@ -45,7 +45,8 @@ function snapshotCard(snapshot) {
   const numbers = detection && state.numbers?.rows?.get(snapshot.id);
   const again = link("again", "Analyse again", async () => (await mayAnalyseAgain([snapshot])) && analyse(snapshot));
   const isOutdated = detection && detection.snapshot.model_hash !== model().hash;
-  const onchange = ({ target }) => (target.checked ? include(snapshot, numbers) : update(snapshot, { included: false }));
+  const leaveOut = () => update(snapshot, { included: false });
+  const onchange = ({ target }) => (target.checked ? include(snapshot, numbers) : leaveOut());
   const box = numbers && element("input", { type: "checkbox", id: "included", checked: numbers.included, onchange });
   const setScale = link("set-scale", scale ? "Change" : "Give the scale", () => chooseScale(snapshot));
   return [

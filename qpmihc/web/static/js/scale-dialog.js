@@ -59,7 +59,7 @@ function measure() {
 
 function faultOf(pixels, um) {
   const typed = inputs.bar.value.trim();
-  if (isAmbiguous(inputs.bar.value)) return `${typed} can be read in two ways. Type it with no comma or point, as in 1000.`;
+  if (isAmbiguous(inputs.bar.value)) return `${typed} can be read in two ways. Type it with no comma or point.`;
   if (inputs.bar.value && !(um > 0)) return "Give the length as a number, such as 50, 50 µm or 0.05 mm.";
   return ends.length === 2 && pixels < SHORTEST_BAR_PIXELS ? "That line is too short to measure. Click both ends." : "";
 }
