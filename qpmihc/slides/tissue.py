@@ -58,7 +58,10 @@ def glass_in(patch: Patch) -> NDArray:
     if is_white.mean() > 0.01 and glass.min() < max(0.96 * glass.max(), 200):
         return np.full(len(glass), 255.0)
     is_pink = len(glass) == 3 and glass[1] < 0.96 * min(glass[0], glass[2])
-    is_stained = is_pink or glass.min() < max(0.75 * glass.max(), 100)
+    # A halogen lamp makes glass as yellow as pale DAB, but no stain is so even.
+    is_even = (np.abs(pixels - glass).max(axis=1) <= 4).mean() > 0.08
+    palest_stain = 0.55 if is_even and glass.argmin() == 2 else 0.75
+    is_stained = is_pink or glass.min() < max(palest_stain * glass.max(), 100)
     return np.full(len(glass), max(glass.max(), 220.0)) if is_stained else glass
 
 

@@ -35,6 +35,8 @@ _MARGIN = 2
 
 _FAINT_INK, _FAINTEST_INK, _THICK_EOSIN = 0.27, 0.2, 1.35
 """Floors, as natural logarithms: the least of ink in a stain's hue, of any ink, and of H&E in several layers."""
+_MOST_SHADING = 0.9
+"""Darker corners are a black filling or a frame, and say nothing of the rest."""
 _FLAT = 0.035
 """The texture under which a brown floor has no cells in it, and so is no DAB."""
 
@@ -162,7 +164,8 @@ def _shading(density: NDArray[np.float32], imaged: NDArray[np.bool_]) -> float:
     grey = density.min(axis=2)[imaged]
     corners = [(quadrant == each) & (radius >= 0.85 * radius.max()) for each in range(4)]
     floors = sorted(np.percentile(grey[corner], 10) if corner.any() else 0.0 for corner in corners)
-    return max(0.0, float(floors[1]))
+    shading = float(floors[1])
+    return shading if 0 < shading < _MOST_SHADING else 0.0
 
 
 def optical_density(pixels: NDArray[np.uint8], clear: ArrayLike) -> NDArray[np.float32]:

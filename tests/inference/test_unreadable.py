@@ -72,6 +72,12 @@ def test_clean_tissue_dark_dab_and_a_cameras_dark_corners_are_readable(section):
         assert findings.unreadable == {}
 
 
+def test_black_corners_do_not_hide_ink(section):
+    pixels = inked(section, STROKE, 1.0)
+    pixels[np.hypot(*np.indices((SIDE, SIDE)) - SIDE / 2) > 0.58 * SIDE] = 0
+    assert (kinds_of(pixels)[:, 21:39] == INK).all()
+
+
 def test_a_chromogen_that_the_model_knows_in_sheets_is_no_ink():
     teal = sheet((40, 150, 160), nuclei=(25, 95, 130))
     assert kinds_of(teal).any() and not kinds_of(teal, sheet_colors=[(45, 150, 165)]).any()

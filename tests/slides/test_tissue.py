@@ -90,6 +90,13 @@ def test_a_slide_keeps_blue_marrow_and_a_small_clot_but_not_pen_dust_or_coversli
     assert (tissue ^ expected).area < 0.01 * expected.area
 
 
+def test_glass_under_a_halogen_lamp_is_no_tissue():
+    pixels = glass(200, 200)
+    pixels[:, :100] = textured(200, 100, (190, 190, 205), 0.3)
+    lit = (pixels * (1, 0.88, 0.62)).astype(np.uint8)
+    assert mask_of(lit).mean() == pytest.approx(0.5, abs=0.02)
+
+
 def test_an_empty_slide_has_no_tissue():
     assert detect_tissue(ArraySlide(glass(100, 100), 0.5)).is_empty
     assert detect_tissue(ArraySlide(glass(100, 100), 0.5, imaged=np.zeros((100, 100), bool))).is_empty
