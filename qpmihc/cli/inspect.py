@@ -64,7 +64,7 @@ def _describe(image: "Inspection") -> str:
         "Metadata": [f"{key} = {value}" for key, value in image.metadata.items()],
         "Annotations": [f"{name} ({count})" for name, count in image.annotations.items()],
         "Dots": [f"{name} ({count})" for name, count in image.dots.items()],
-        "Regions": regions or ["all of the tissue"] * (image.status == "ready"),
+        "Regions": ["all of the tissue"] if image.status == "ready" and not regions else regions,
     }
     lines = [(label, ", ".join(values)) for label, values in facts.items() if values]
     lines += [("Problem", problem) for problem in image.problems]

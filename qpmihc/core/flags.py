@@ -33,10 +33,11 @@ EFFECTS = {
     "other_stain": _LEAVES_OUT,
     "other_scale": _LEAVES_OUT,
     "blurred": _LEAVES_OUT,
+    "poor_light": _LEAVES_OUT,
     "few_stains": _HARMLESS,
     "nuclear_stain": Effect(EVERYTHING),
     "no_tissue": _HARMLESS,
-    "brown_background": _HARMLESS,
+    "brown_background": Effect(("densities",)),  # tinted glass passes for tissue
     "much_unreadable": _HARMLESS,
     # The model, and the classes
     "unchecked_model": Effect(EVERYTHING),

@@ -51,7 +51,8 @@ class Inspection:
             yield
         except (InputError, OSError) as error:
             self.status = "skipped" if isinstance(error, NoRegion) else "failed"
-            self.problems += [str(error)] * (str(error) not in self.problems)
+            if str(error) not in self.problems:
+                self.problems.append(str(error))
 
 
 def inspect_image(image: ImageInput, settings: Settings) -> Inspection:

@@ -14,6 +14,7 @@ from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import Geometry
 from qpmihc.models.sample import DIRECTIONS, Dab, Sample, take_sample
 from qpmihc.slides.slide import Slide, Window
+from qpmihc.slides.staining import estimate_background
 
 SecondOpinion = Callable[[list[Window], float], float]
 """From a sample's windows and a factor on their pixel size, to how much surer the model then is of its cells."""
@@ -28,11 +29,18 @@ _NUCLEAR, _ENOUGH_DAB_UM2 = 0.1, 1000
 _BLURRED = 0.68
 """Of the training images' sharpness. It is a Gaussian blur of about 0.75 µm, past which cells are lost fast."""
 _USUAL_SHARPNESS = 0.6
+_DIM, _TINTED = 180, 0.8
+"""A background's brightest channel, and the weaker of its red and blue over that. Below them, 5% of cells are lost."""
 
 BLURRED = Flag(
     code="blurred",
     message="Most of the image is blurred, so cells are missed. Refocus or rescan it. "
     "If it looks sharp, check its pixel size.",
+)
+_POOR_LIGHT = Flag(
+    code="poor_light",
+    message="The background is dim or tinted, so cells are missed. Set the camera's exposure and white balance on "
+    "bare glass and take the picture again, or train a model on pictures like this.",
 )
 
 
@@ -49,6 +57,8 @@ class Look(BaseModel, frozen=True):
     sharpness: float
     nuclear_share: float = 1.0
     """Of all their DAB together. It is 1 where there was too little to tell."""
+    in_poor_light: bool = False
+    """Whether a good part of them was taken under a dim or tinted lamp."""
 
     @property
     def is_panel(self) -> bool:
@@ -90,6 +100,7 @@ def describe(images: Sequence[tuple[Slide, Geometry]], pixel_size_um: float) -> 
         diameters_um=np.median(diameters, axis=0).round(2).tolist() if diameters else None,
         sharpness=np.median([sample.sharpness for sample in samples]).round(3),
         nuclear_share=round(dab.in_nuclei_um2 / dab.area_um2, 3) if dab.area_um2 >= _ENOUGH_DAB_UM2 else 1.0,
+        in_poor_light=bool(np.mean([_is_poorly_lit(slide) for slide, _ in chosen if slide.is_rgb]) > 0.1),
     )
     return Appearance(pixel_size_um=size, look=look)
 
@@ -115,6 +126,8 @@ def check(
     flags = [_other_stain(unlike)] if unlike else []
     if sample.sharpness < _BLURRED * (look.sharpness if look else _USUAL_SHARPNESS):
         flags.append(BLURRED)
+    if look and not look.in_poor_light and _is_poorly_lit(slide):
+        flags.append(_POOR_LIGHT)
     if flags:  # Shapes and sizes mean little in another stain, or through a blur.
         return flags
     if _wants_no_nuclear_dab(appearance, sample) and _is_nuclear(sample.dab):
@@ -160,6 +173,13 @@ def _unlike_dab(sample: Sample) -> str | None:
     if sample.breadth > _TWO_STAINS + 0.1:
         return "It has more stains than DAB and haematoxylin"
     return None
+
+
+def _is_poorly_lit(slide: Slide) -> bool:
+    """Green is left out, since tissue with eosin all over lacks it under any lamp."""
+    red, green, blue = estimate_background(slide)
+    brightest = max(red, green, blue)
+    return brightest < _DIM or min(red, blue) < _TINTED * brightest
 
 
 def _other_stain(seen: str) -> Flag:

@@ -12,7 +12,7 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import Geometry, centroids, union_of
 from qpmihc.core.objects import Objects, concat_objects, reproducible_ids
-from qpmihc.core.regions import UNCLASSIFIED, automatic_region, drawn_areas, on_plane, plane_of
+from qpmihc.core.regions import CASE_ID, UNCLASSIFIED, automatic_region, drawn_areas, on_plane, plane_of
 from qpmihc.core.units import PixelSize
 from qpmihc.inputs.cell_tables import REGION
 from qpmihc.inputs.detections import of_kind
@@ -180,7 +180,18 @@ def _searched(regions: Objects, detections: Objects) -> tuple[Objects, list[Flag
     passed_over = (counts == 0) & (areas * counts.sum() / areas[counts > 0].sum() >= _TOO_MANY_TO_MISS)
     if not passed_over.any():
         return regions, []
-    listed = ", ".join(regions["name"].fillna(regions["class"])[passed_over][:10])
-    message = f"These regions hold no detections at all, and are taken as not analysed: {listed}."
+    empty = regions[passed_over]
+    flags = [
+        Flag(
+            code="empty_region",
+            message=f"The region {name} holds no detections at all, and is taken as not analysed. If it was searched "
+            "and truly holds none, the densities are too high without it.",
+            region_classes=(region_class,),
+            cases=(metadata[CASE_ID],) if metadata and CASE_ID in metadata else (),
+        )
+        for name, region_class, metadata in zip(
+            empty["name"].fillna(empty["class"]), empty["class"], empty["metadata"], strict=True
+        )
+    ]
     emptied = gpd.GeoSeries(np.where(passed_over, shapely.MultiPolygon(), shapes), index=regions.index)
-    return regions.set_geometry(emptied), [Flag(code="empty_region", message=message)]
+    return regions.set_geometry(emptied), list(dict.fromkeys(flags))

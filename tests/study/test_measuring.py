@@ -9,7 +9,7 @@ import shapely
 import qpmihc
 from qpmihc.core.objects import concat_objects, make_objects
 from qpmihc.study import measuring
-from tests.study.helpers import drawn, painted, save_image, statuses, table, tables
+from tests.study.helpers import core, drawn, painted, save_image, statuses, table, tables
 
 
 def save_cells(path, *xs):
@@ -62,3 +62,11 @@ def test_run_returns_what_it_wrote(model, tmp_path):
     numbers = table(result.folder, "cases").filter(like="Tissue_")
     pd.testing.assert_frame_equal(result.cases[numbers.columns].astype(float), numbers.astype(float), rtol=1e-6)
     assert list(result.objects("=1+1.png")["class"]) == ["Red", "Red", "Blue"]
+
+
+def test_a_core_with_no_detections_withholds_nothing_from_the_others(tmp_path):
+    cells = make_objects(shapely.points([(x, y) for x in range(5, 100, 10) for y in range(5, 100, 10)]), {"class": "T"})
+    cores = core("A-1", (0, 0, 100, 100), **{"Case ID": "P1"}), core("A-2", (200, 0, 300, 100), **{"Case ID": "P2"})
+    qpmihc.write_objects(concat_objects([cells, *cores]), tmp_path / "tma.parquet")
+    cases = qpmihc.measure(tmp_path / "tma.parquet", tmp_path / "out", pixel_size_um=1, shifts=0).cases
+    assert list(cases["TMA core_T_density_per_mm2"].fillna(-1)) == [10_000, -1]
