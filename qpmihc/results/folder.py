@@ -147,7 +147,8 @@ def renew_tables(out: Path, record: Record, accept: Sequence[str] = (), compare:
 
 
 def remove_tables(out: Path) -> None:
-    for name in EXPORTED:
+    """The likeliest to be open in Excel go first, so that a refusal leaves the others."""
+    for name in ("cases.csv", "measurements.xlsx", *EXPORTED):
         remove(out / name)
 
 

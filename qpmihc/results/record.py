@@ -17,10 +17,9 @@ from qpmihc.inputs.cases import case_of
 from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.settings import Settings
 from qpmihc.inputs.tma import cases_of_cores, cores_with_cases
-from qpmihc.results.store import Failure
+from qpmihc.results.store import FORMAT_VERSION, Failure
 
 RECORD = "run.json"
-FORMAT_VERSION = 1
 
 Status = Literal["pending", "done", "failed", "skipped", "outdated"]
 """An `outdated` image has left the input, or was analysed with another model or settings. It is in no table."""
@@ -113,7 +112,7 @@ def read_record(out: Path) -> Record | None:
     try:
         fields = json.loads(path.read_bytes())
         if "qpmihc" in fields["versions"] and (found := fields["format_version"]) > FORMAT_VERSION:
-            raise InputError(f"{path} has format version {found}; this qpmihc reads version 1. Upgrade qpmihc.")
+            raise InputError(f"{path} has format version {found}, from a newer qpmihc. Upgrade qpmihc.")
         return Record.model_validate(fields)
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged, or is not qpmihc's. Give --out a new or empty folder.") from None

@@ -27,7 +27,8 @@ from qpmihc.results.tallies import TALLIES, ImageTallies, write_tallies
 from qpmihc.slides.staining import Staining
 from qpmihc.slides.tissue import is_snapshot
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Of a result folder. Format 1 lacks unreadable areas and some fields, and opens as it is."""
 IMPORTED = "imported"
 INFO, DETECTIONS, REGIONS = "image.json", "detections.parquet", "regions.parquet"
 
@@ -221,8 +222,10 @@ def read_info(folder: Path) -> ImageInfo:
     path = folder / INFO
     try:
         fields = json.loads(path.read_bytes())
-        if isinstance(fields, dict) and (version := fields.get("format_version", 1)) != FORMAT_VERSION:
-            raise InputError(f"{path} has format version {version}; this qpmihc reads version 1. Upgrade qpmihc.")
+        if isinstance(fields, dict) and (version := fields.get("format_version", 1)) not in range(
+            1, FORMAT_VERSION + 1
+        ):
+            raise InputError(f"{path} has format version {version}, from a newer qpmihc. Upgrade qpmihc.")
         return ImageInfo.model_validate(fields)
     except (FileNotFoundError, ValidationError, ValueError):
         raise InputError(f"{path} is missing or damaged. Delete {folder} and run again.") from None

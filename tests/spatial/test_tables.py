@@ -169,8 +169,8 @@ def test_lost_tallies_are_measured_again_and_a_newer_format_is_refused(tmp_path)
     (folder / "tallies.parquet").write_bytes(b"PAR1")
     export(tmp_path)
     assert (tmp_path / "cases.csv").read_text() == before
-    (folder / "image.json").write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match="format version 2"):
+    (folder / "image.json").write_text('{"format_version": 3}')
+    with pytest.raises(InputError, match="format version 3"):
         export(tmp_path)
 
 

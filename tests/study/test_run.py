@@ -210,7 +210,7 @@ def test_a_run_that_can_do_nothing_says_why_and_loses_nothing(run, qpmihc, model
         ("cases.csv", "mine", "holds something other"),
         ("work/notes.txt", "mine", "holds something other"),
         ("run.json", '{"format_version": 1}', "not qpmihc's"),
-        ("run.json", '{"format_version": 2, "versions": {"qpmihc": "9"}}', "format version 2"),
+        ("run.json", '{"format_version": 3, "versions": {"qpmihc": "9"}}', "format version 3"),
     ],
 )
 def test_an_out_folder_that_holds_something_else_is_left_alone(run, qpmihc, tmp_path, name, text, complaint):
