@@ -26,6 +26,7 @@ from qpmihc.inputs.images import ImageInput
 from qpmihc.web.app import create_app
 from qpmihc.web.catalog import Catalog
 from tests.alignment import sections, test_stitch
+from tests.regions.synthetic import section
 from tests.slides.files import write_svs
 from tests.stain.pairs import draw_pair, write_pair
 from tests.study.helpers import drawn, save_image, save_project
@@ -111,8 +112,17 @@ def make_snapshots():
         save_image(Path(f"snapshots/{seed}.jpg"), pixels=marrow(seed=seed))
 
 
+def make_strokes():
+    strokes = [drawn("Region*", (0, 0, 300, 200)), drawn("Tumor", (0, 0, 100, 200))]
+    for folder in map(Path, ("my-project", "checked-project")):
+        folder.mkdir()
+        write_svs(folder / "Case 1.svs", section((300, 200), [(0, 0, 100, 200)]), 0.5)
+        qpmihc.write_objects(concat_objects(strokes), folder / "Case 1.geojson")
+
+
 FILES = {
     "columns.md": [make_project, make_result],
+    "compartments.md": [make_strokes],
     "gates.md": [make_project, make_intensities],
     "register.md": [make_sections],
     "snapshots.md": [make_snapshots],

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from qpmihc.core.geometry import union_of
-from qpmihc.core.objects import Objects
+from qpmihc.core.objects import Objects, concat_objects
 from qpmihc.core.progress import say
 from qpmihc.inputs.formats import read_objects, write_objects
 from qpmihc.qupath.edits import (
@@ -31,7 +31,7 @@ from qpmihc.qupath.geojson_writer import FEATURES_IN_A_PART, write_parts
 from qpmihc.qupath.hand_import import IMPORTED_RUN, with_tags
 from qpmihc.qupath.ids import among, looked_up, run_number
 from qpmihc.qupath.ledger import BY_HAND, CLEARED, IMPORT, missing, read_differences, reclassified
-from qpmihc.qupath.parents import parent_ids
+from qpmihc.qupath.parents import is_area, parent_ids
 from qpmihc.qupath.project import Entry, open_project
 from qpmihc.qupath.redrawn import REDRAWN, bearing_sets, with_redrawn
 from qpmihc.results.store import DETECTIONS, ImageInfo, ImageResult, read_image, read_info, read_regions
@@ -99,7 +99,7 @@ def _with_hand_import(result: ImageResult, edits: Objects, by_hand: Objects) -> 
     fresh = [reclassified(by_hand[is_known], model_classes[is_known])]
     if (by_hand[IMPORTED_RUN] == run_number(found["id"])).any():
         bearing = _bearing(result, edits)
-        settled = apply_edits(found, edits[bearing], info.classes, info.pixel_size_um).settled
+        settled = _applied(found, edits[bearing], info).settled
         is_shown = (settled[KIND] != "reclassified") | among(settled["id"], by_hand["id"])
         edits = pd.concat([edits[~bearing & (edits[KIND] != CLEARED)], settled[is_shown]])
         gone = _missing_from_hand_import(result, by_hand)
@@ -155,9 +155,27 @@ def lay_over(folder: Path, objects: Objects) -> Corrected:
     """The stored edits applied to the model's objects. Those with no bearing on them are `settled` as they were."""
     result, edits = replace(read_regions(folder), objects=objects), stored(folder)
     bearing = _bearing(result, edits)
-    applied = apply_edits(objects, edits[bearing], result.info.classes, result.info.pixel_size_um)
+    applied = _applied(objects, edits[bearing], result.info)
     settled = pd.concat([applied.settled.set_axis(edits.index[bearing]), edits[~bearing]])
     return _with_compartments(result, edits, applied._replace(settled=settled.sort_index()))
+
+
+def _applied(objects: Objects, edits: Objects, info: ImageInfo) -> Corrected:
+    """Compartments are corrected apart: a cell that is called Tumor is no tumour, and a deleted nest cuts none."""
+    compartments, edits = info.compartment_classes, edits.reset_index(drop=True)
+    if not compartments:
+        return apply_edits(objects, edits, info.classes, info.pixel_size_um)
+    is_patch, of_patch = is_area(objects, compartments), is_area(edits, compartments, MODEL_CLASS)
+    others = [one for one in info.classes if one not in compartments]
+    cells = apply_edits(objects[~is_patch], edits[~of_patch], others, info.pixel_size_um)
+    patches = apply_edits(objects[is_patch], edits[of_patch], compartments, info.pixel_size_um)
+    settled = [cells.settled.set_axis(edits.index[~of_patch]), patches.settled.set_axis(edits.index[of_patch])]
+    return Corrected(
+        concat_objects([cells.objects, patches.objects]),
+        concat_objects([cells.of_other_classes, patches.of_other_classes]),
+        pd.concat(settled).sort_index(),
+        cells.counts + patches.counts,
+    )
 
 
 def _with_compartments(result: ImageResult, edits: Objects, applied: Corrected) -> Corrected:

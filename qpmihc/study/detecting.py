@@ -123,7 +123,7 @@ class DetectionJob:
         assert self.roi_model and self.info.compartments
         search, about = self.searches[1], self.info.compartments
         patches = search.join(done, self.survey.area - union_of(list(of_cells.unreadable.values()))).objects
-        flags = search.detector.flags(self.survey.slide, of_cells) if len(patches) else []
+        flags = search.detector.flags(self.survey.slide, of_cells)
         return renamed(patches, self.roi_model, about), with_doubts(about, self.roi_model, flags)
 
 

@@ -109,6 +109,14 @@ def test_a_region_added_after_an_edit_is_predicted(desk, viewer):  # noqa: F811
     assert len(read_image(desk.folder).objects) == 52
 
 
+def test_a_cell_that_is_called_tumor_is_no_compartment(desk, viewer):  # noqa: F811
+    viewer.set_class(desk.at(510), "Tumor")
+    desk.predict(200)
+    counted = desk.counted()
+    assert counted[counted["class"] == "Tumor"].area.tolist() == [200 * 300]
+    assert desk.cells() == {"Stroma": 39, "Tumor": 10} and desk.classes_at(510) == ["Tumor"]
+
+
 def margin(tumour, bed=FRAME, **options):
     tallies = measure(divided(tumour, drawn("Bed", bed), margin_um=200, **options)).tallies
     return zones(tallies.header.labels, tallies.values), [flag.code for flag in tallies.header.flags]

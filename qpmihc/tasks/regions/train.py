@@ -131,7 +131,7 @@ def _say_labels(card: ModelCard, images: Sequence[LabelledImage]) -> None:
 
 
 def _take_features(network: Network, general: Model) -> None:
-    """All but the last layer. Nuclei are much smaller at this scale, but the filters for spots and edges still serve."""
+    """All but the last layer. Nuclei are smaller at this scale, but its filters for spots and edges serve."""
     weights = unpack(general).state_dict()
     network.load_state_dict({key: value for key, value in weights.items() if not key.startswith("head.")}, False)
 
