@@ -27,7 +27,7 @@ class Gallery(NamedTuple):
 
     pixels: NDArray[np.uint8]
     outlines: Shapes
-    labels: list[tuple[str, tuple[float, float]]]
+    labels: list[tuple[str, tuple[int, int]]]
     """Each cell's density, and where to write it."""
 
 
@@ -53,7 +53,7 @@ def gallery(arranged: Arrangement, cells: NDArray[np.intp], slide: Slide, scorin
         for column, at in enumerate(np.flatnonzero(side)[_nearest(densities[side], cutoff * multiples)]):
             corner = (arranged.xy[cells[at]] / downsample - _SIDE / 2).astype(int)
             place = Window(column * _SIDE, row * _SIDE, _SIDE, _SIDE)
-            seen = slide.read_scaled(Window(*corner.tolist(), _SIDE - 2, _SIDE - 2), downsample)
+            seen = slide.read_scaled(Window(0, 0, _SIDE - 2, _SIDE - 2).moved(*corner.tolist()), downsample)
             pixels[place.y : place.y + _SIDE - 2, place.x : place.x + _SIDE - 2] = seen.pixels
             outline = shapely.get_coordinates(nuclei[cells[at]]) / downsample - corner
             outlines.append(shapely.LineString(outline.clip(0, _SIDE - 2) + place[:2]))

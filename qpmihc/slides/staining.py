@@ -46,8 +46,8 @@ class Staining(BaseModel, frozen=True):
         """With this slide's own background, unless one is set."""
         return self if self.background_is_set else self.model_copy(update={"background": estimate_background(slide)})
 
-    def unmixed(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """From (..., 3) colours to (3, ...) densities: haematoxylin, DAB, and what neither explains.
+    def unmixed(self, pixels: NDArray) -> NDArray[np.float32]:
+        """From (..., 3) 8-bit colours to (3, ...) densities: haematoxylin, DAB, and what neither explains.
 
         That remainder is above 0 for what is too pink to be a mixture of the two, as eosin is.
         """
