@@ -105,3 +105,19 @@ def test_a_region_holds_the_cells_whose_nuclei_it_holds(looked):
     # The first cell is free to its left, so its centroid lies left of its nucleus's.
     cells = qpmihc.detect(ArraySlide(field(), 0.5), qpmihc.load_model("nuclei"), shapely.box(39.5, 0, 70, 100))
     assert_allclose(cells["nucleus"].centroid.x, [40, 64])
+
+
+def test_pale_nuclei_in_a_stained_sheet_count_once_and_gaps_do_not(looked):
+    y, x = np.indices((100, CHUNK + 100)) + 0.5
+    seen, unseen, on_seam, gap, notch = (
+        np.hypot(x - across, y - down) < 6 for across, down in [(40, 50), (80, 50), (CHUNK, 50), (120, 50), (160, 23)]
+    )
+    nuclei, sheet = seen | unseen | on_seam | notch, abs(y - 50) < 30
+    pixels = stained(0.3 * nuclei, 0.9 * (sheet & ~nuclei & ~gap), (240, 240, 240))
+    looked.places, slide = np.array([(40.0, 50)]), ArraySlide(pixels, 0.5)
+    slide.is_pyramid = True
+    cells = qpmihc.detect(slide, qpmihc.load_model("dab-membrane"), shapely.box(0, 0, *slide.size))
+    cells = cells.iloc[np.argsort(cells["nucleus"].centroid.x)]
+    assert_allclose(cells["nucleus"].centroid.x, [40, 80, CHUNK], atol=1)
+    assert_allclose(cells["Nucleus: Max diameter µm"][1:], 6, atol=1.2)
+    assert list(cells["Confidence"]) == [1, 0, 0] and set(cells["class"]) == {"Positive"}
