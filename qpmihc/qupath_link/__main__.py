@@ -42,9 +42,11 @@ def main() -> None:
     threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
     batch = Batch()
     while order := pipes.receive():
-        link = Link(pipes, Path(order["scratch"]), batch)
-        if link.state.batch_index == 0:
-            batch = link.batch = Batch()
+        link = Link(pipes, Path(order["scratch"]))
+        if link.state.batch_index > 0:
+            link.batch = batch
+        elif link.state.batch_size > 1:  # the panel may ask for something else between two images
+            batch = link.batch
         pipes.has_window = link.state.gui
         pipes.send("done", **_carry_out(order["action"], link))
 

@@ -37,8 +37,8 @@ from qpmihc.qupath_link.questions import (
 )
 from qpmihc.qupath_link.regions import as_regions, check_regions, drawn_ids, pair_results, require_record
 from qpmihc.results import corrections
-from qpmihc.results.folder import claim, image_folder, renew_tables, slug
-from qpmihc.results.record import Record, read_record
+from qpmihc.results.folder import claim, image_folder, remove_tables, renew_tables, slug, write_tables
+from qpmihc.results.record import Record, read_record, write_record
 from qpmihc.results.store import read_info, read_regions
 from qpmihc.study.choices import Choices, read_margin
 from qpmihc.study.detecting import ModelSource
@@ -95,7 +95,7 @@ def run_model(link: Link) -> Outcome:
     divides = chosen["roi-model"] and not model.card.divides_tissue
     source = ModelSource(images, model, settings, find_model(chosen["roi-model"], link.home) if divides else None)
     if link.state.batch_size > 1 and _has_no_region(images[0], source.settings):
-        return Outcome([f"Skipped: {images[0].label} has no region to analyse."])
+        return _skip(link, images[0], out, f"{images[0].label} has no region to analyse.")
     check_classes(images, settings)
     chosen = chosen | {"regions": regions}
     outcome, record = run_and_deliver(link, source, out, chosen, _step(f"qpmihc: run {model.name}", "run", chosen))
@@ -123,7 +123,7 @@ def measure_distances(link: Link) -> Outcome:
     images = link.in_scope(chosen["scope"])
     out = Path(chosen["out"] or link.home / "distances" / slug(chosen["target"])).absolute()
     if link.state.batch_size > 1 and objects is not None and detections_of(objects).empty:
-        return Outcome([f"Skipped: {images[0].label} has no detections."])
+        return _skip(link, images[0], out, f"{images[0].label} has no detections.")
     settings = Settings(case_key=chosen["case-key"] or None, accept=accepted_flags(chosen["accept"]))
     source = ObjectsSource(
         [OthersObjects(one) for one in from_images(images)], Choices(settings, target=chosen["target"])
@@ -245,6 +245,23 @@ def _deliver(
     model = read_info(folder).model
     outcome.lines.append(f"{image.label}: {count:,} objects" + (f", by {model}." if model else "."))
     outcome.note_result(folder, link.is_current(image))
+
+
+def _skip(link: Link, image: ImageInput, out: Path, reason: str) -> Outcome:
+    """An image of a batch that has nothing to analyse. Its earlier result, if any, leaves the tables."""
+    outcome = Outcome([f"Skipped: {reason}"])
+    if read_record(out):
+        with claim(out) as record:
+            assert record is not None
+            for row in (row for row in record.having("done") if row.key == image.key):
+                row.status, row.message = "skipped", reason
+                remove_tables(out)
+                write_record(out, record)
+                outcome.lines.append(f"The earlier result of {image.label} has left the tables.")
+                if record.having("done"):
+                    write_tables(out, record)
+                    outcome.note_tables(out, record, len(link.state.images))
+    return outcome
 
 
 def _step(name: str, action: str, chosen: dict[str, str]) -> Step:

@@ -86,7 +86,8 @@ def shows_measurements(folder: Path, entry: Entry) -> bool:
     wanted = _Delivery(folder, read_regions(folder), annotations, False).regions
     rows = rows_of(wanted["id"], annotations["id"])
     names = sorted({name for own in (wanted, annotations) for name in own if name.startswith(REGION_PREFIX)})
-    if (rows < 0).any():
+    has_numbers = pd.DataFrame(annotations).reindex(columns=names).notna().any(axis=1)
+    if (rows < 0).any() or has_numbers.sum() > len(rows):  # another result may lie over this one
         return False
     now, due = (pd.DataFrame(own).reindex(columns=names).to_numpy(float) for own in (annotations.iloc[rows], wanted))
     return np.allclose(now, due, rtol=1e-6, equal_nan=True)

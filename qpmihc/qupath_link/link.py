@@ -99,8 +99,8 @@ class Pipes(io.TextIOBase):
 class Link:
     """One action's view of QuPath."""
 
-    def __init__(self, pipes: Pipes, scratch: Path, batch: Batch) -> None:
-        self.call, self.batch = pipes.call, batch
+    def __init__(self, pipes: Pipes, scratch: Path) -> None:
+        self.call, self.batch = pipes.call, Batch()
         self.scratch = scratch
         """A folder that QuPath removes afterwards, however Python ends."""
         self.state = State.model_validate(self.call("state"))

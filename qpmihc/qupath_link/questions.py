@@ -55,7 +55,7 @@ def choose(link: Link, title: str, questions: Sequence[Question], once: bool = F
     if state.args or not state.gui:
         answers = _defaults(questions) | from_arguments(state.args, questions)
     elif state.batch_index > 0 and not once:
-        return link.batch.answers
+        return link.batch.answers or last_answers(link, questions)
     else:
         answers = link.batch.answers = _ask(link, title, questions)
     if state.gui:
