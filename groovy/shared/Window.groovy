@@ -58,7 +58,8 @@ class Window {
     void showInBox(String text, boolean isError, boolean isTable) {
         Platform.runLater {
             def alert = new Alert(isError ? Alert.AlertType.ERROR : Alert.AlertType.INFORMATION)
-            def area = new TextArea(text: text, editable: false, wrapText: !isTable, prefRowCount: 14, prefColumnCount: 56)
+            def area = new TextArea(text: text, editable: false, wrapText: !isTable, prefRowCount: 20,
+                    prefColumnCount: isTable ? 100 : 56)
             if (isTable)
                 area.style = '-fx-font-family: monospace'
             alert.title = 'qpmihc'

@@ -110,7 +110,7 @@ def evaluate_model(link: Link) -> Outcome:
     chosen = choose(link, "Evaluate a model", [model_question(link), case_question(link.images())])
     model = find_model(chosen["model"], link.home)
     out = link.home / "evaluations" / slug(model.name)
-    evaluation = evaluate(_labelled(link, chosen, model.card.traits), model, out=out)
+    evaluation = evaluate(_labelled(link, chosen, model.card.traits), model, out=out, methods=model.card.methods[0])
     return Outcome([str(evaluation)], where=[f"Tables and pictures: {out}"], panel={"isTable": True})
 
 
