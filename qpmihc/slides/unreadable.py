@@ -134,7 +134,7 @@ def _ink_and_folds(pixels: NDArray[np.uint8], imaged: NDArray[np.bool_], backdro
     return _spread(seeds & ~is_fold, is_dim, _INK_SPREAD), _spread(seeds & is_fold, is_dim, _INK_SPREAD)
 
 
-def _blur(grey: NDArray[np.uint8], imaged: NDArray[np.bool_], coarseness: float) -> Mask:
+def _blur(grey: NDArray, imaged: NDArray[np.bool_], coarseness: float) -> Mask:
     """Compare detail two octaves apart: 1 with 4 µm, and, for a blur that leaves neither, 2 with 8 µm."""
     # The edge of what was imaged is sharp, whatever the focus.
     levels = [grey.astype(np.float32)]
@@ -174,7 +174,7 @@ def optical_density(pixels: NDArray[np.uint8], clear: ArrayLike) -> NDArray[np.f
     return np.asarray(cv2.LUT(pixels, table[None]), np.float32)
 
 
-def _depth_and_hue(density: NDArray[np.float32]) -> tuple[NDArray, NDArray, NDArray]:
+def _depth_and_hue(density: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """The greatest of three densities; then, from -1 to 1, how blue (not brown) and how pink (not green) they are."""
     red, green, blue = np.moveaxis(density, -1, 0)
     depth = np.maximum(np.maximum(red, green), np.maximum(blue, 1e-3))
