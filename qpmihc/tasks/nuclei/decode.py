@@ -8,16 +8,17 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import logit
 from torch import Tensor
 
-from qpmihc.inference.peaks import centres, refine
+from qpmihc.inference.peaks import centres, refine, values_at
 from qpmihc.inference.view import ChunkView
 from qpmihc.tasks.nuclei.maps import CLASSES, COVER, HEAT, OFFSET_UNIT, OFFSETS
 from qpmihc.tasks.nuclei.stars import RAYS, Nuclei
 
 SMALLEST_UM2 = 4.0
-_EDGE = -0.2
-"""The logit of cover at an outline. At 0 the outlines of faint nuclei come out too small."""
+_EDGE, _LEAST_SURE = 0.46, 0.5
+"""An outline lies where cover falls to this share of the nucleus's own, so that a faint one does not shrink."""
 _MISS, _MISS_A_PIXEL = 4.5, 0.4
 """How many pixels off a peak a pixel may land, and how many more for each that it travels."""
 _FARTHEST = 40
@@ -49,7 +50,7 @@ def stars_at(maps: Tensor, peaks: NDArray) -> tuple[NDArray, NDArray, NDArray]:
 def _pixels_of(maps: Tensor, peaks: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray]:
     """The x and y of each nuclear pixel's centre, how much of it is nuclear, and its peak's index."""
     cover = torch.pixel_shuffle(maps[COVER], 2)[0].cpu().numpy()
-    places = np.flatnonzero(cover > _EDGE - 1)
+    places = np.flatnonzero(cover > logit(_EDGE * _LEAST_SURE) - 1)
     y, x = (each.astype(np.float32) + 0.5 for each in np.divmod(places.astype(np.int32), cover.shape[1]))
     dx, dy = (OFFSET_UNIT * cv2.resize(each, cover.shape[::-1]).take(places) for each in maps[OFFSETS].cpu().numpy())
 
@@ -58,8 +59,9 @@ def _pixels_of(maps: Tensor, peaks: NDArray) -> tuple[NDArray, NDArray, NDArray,
     allowed = _MISS + _MISS_A_PIXEL * np.sqrt(dx**2 + dy**2)
     lands = (x + dx - peak_x) ** 2 + (y + dy - peak_y) ** 2 < allowed**2
     joins = np.flatnonzero(lands & ((x - peak_x) ** 2 + (y - peak_y) ** 2 < _FARTHEST**2))
-    share = ((cover.take(places[joins]) - _EDGE + 1) / 2).clip(max=1)
-    return x[joins], y[joins], share, owner[joins]
+    sureness = values_at(maps[COVER], peaks).mean(dim=0).sigmoid().clamp(min=_LEAST_SURE).cpu().numpy()
+    beyond_edge = cover.take(places[joins]) - logit(_EDGE * sureness).take(owner[joins])
+    return x[joins], y[joins], ((beyond_edge + 1) / 2).clip(0, 1), owner[joins]
 
 
 def _nearest_peak(peaks: NDArray, shape: tuple[int, ...], x: NDArray, y: NDArray) -> NDArray[np.intp]:
