@@ -28,7 +28,7 @@ NUCLEUS = ObjectClass(name="Nucleus", color="#00b050")
 WIDTHS = [24, 48, 96, 128]
 STEPS, FINE_TUNING_STEPS = 4000, 600
 LARGEST_UM2 = 1000.0
-_THRESHOLD = 0.35
+_THRESHOLD = 0.4
 
 
 def train_nuclei(data: Dataset, job: TrainingJob, from_scratch: bool = False) -> TrainingResult:
