@@ -50,10 +50,16 @@ def scanners() -> None:
     )
 
 
+def cd138() -> None:
+    """The defaults were chosen on `cd138/train`."""
+    evaluation = qpmihc.evaluate(shared() / "data/cd138/test", "dab-membrane", pixel_size_um=0.25, radius_um=3.75)
+    print(evaluation)
+
+
 def no_dab() -> None:
     """Each H&E image's share of cells that either model would call positive."""
     data, model, rows = shared() / "data", qpmihc.load_model("dab-nuclear"), []
-    for pattern, pixel_size_um in (("slides/cmu-1*.svs", None), ("brca-m2c/*/*.jpg", 0.5), ("glands/*/*.jpg", 1.24)):
+    for pattern, pixel_size_um in (("slides/cmu-1*.svs", None), ("brca-m2c/test/*.jpg", 0.5), ("glands/test/*.jpg", 1.24)):
         slides = (qpmihc.open_slide(path, pixel_size_um) for path in sorted(data.glob(pattern)))
         scores = [qpmihc.detect(slide, model)[[NUCLEAR_SCORE, MEMBRANE_SCORE]].to_numpy() for slide in slides]
         cutoffs = [qpmihc.load_model(name).card.scoring.cutoffs[0] for name in ("dab-nuclear", "dab-membrane")]
@@ -76,4 +82,4 @@ def _lit(path: Path, light: tuple[float, float, float]) -> NDArray[np.uint8]:
 
 
 if __name__ == "__main__":
-    run_parts(ki67, scanners, no_dab)
+    run_parts(ki67, scanners, cd138, no_dab)
