@@ -32,7 +32,7 @@ _RAYS_LEFT_OUT = RAYS // 4
 
 # The most DAB that a unit of each of these can feign, with the vectors fixed. The membrane's darkest points are
 # sought out, and so feign more.
-_FEIGNED_BY_HAEMATOXYLIN, _FEIGNED_AT_MEMBRANE, _FEIGNED_BY_PINK = 0.3, 0.5, 4.0
+_FEIGNED_BY_HAEMATOXYLIN, _FEIGNED_AT_MEMBRANE, _FEIGNED_BY_PINK = 0.35, 0.5, 4.0
 
 
 class Densities(NamedTuple):
