@@ -136,7 +136,10 @@ def check(
             "Check that this slide has the model's antibody."
         )
         return [Flag(code="nuclear_stain", message=message)]
-    return [*_scale(look, sample, second_opinion), *_few_stains(look, sample)] if look else []
+    if look is None:
+        return []
+    # Without its stained cells, a panel's model has nothing by which to judge the scale.
+    return _few_stains(look, sample) or _scale(look, sample, second_opinion)
 
 
 def _unlike_look(look: Look, sample: Sample) -> str | None:

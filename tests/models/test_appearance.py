@@ -65,6 +65,8 @@ def test_another_stain_is_excluded(dab):
 
 def test_a_field_without_the_panels_chromogens_is_marked_but_still_counts():
     assert codes(trained_on(chromogens=(PURPLE, YELLOW, TEAL)), section(9, ())) == {"few_stains": False}
+    flags = check(trained_on(chromogens=(PURPLE, YELLOW, TEAL)), *whole(section(9, ()), 0.4), None, lambda *_: 1.0)
+    assert not any(flag.withholds for flag in flags)
 
 
 def test_dab_in_nuclei_is_marked_for_a_model_of_dab_in_membranes(dab):
