@@ -37,7 +37,7 @@ EFFECTS = {
     "few_stains": _HARMLESS,
     "nuclear_stain": Effect(EVERYTHING),
     "no_tissue": _HARMLESS,
-    "brown_background": Effect(("densities",)),  # tinted glass passes for tissue
+    "brown_background": _HARMLESS,
     "much_unreadable": _HARMLESS,
     # The model, and the classes
     "unchecked_model": Effect(EVERYTHING),
