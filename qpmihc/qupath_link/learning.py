@@ -40,7 +40,7 @@ def train_model(link: Link) -> Outcome:
     start = model_question(link, "start", "Start from")
     questions = [
         Question("task", "What it finds", _TASKS, editable=False, required=True),
-        Question("name", "Name", required=True),
+        Question("name", "Name", required=True, remembered=False),
         replace(start, choices={"": "The default for a new model"} | start.choices, required=False),
         case_question(link.images()),
         Question("steps"),

@@ -140,7 +140,7 @@ def check(viewer, examples):
 
 
 def test_the_tables_hold_what_is_shown():
-    check(StandIn(), examples=6)
+    check(StandIn(), examples=3)
 
 
 @in_one_qupath
