@@ -14,13 +14,14 @@ from qpmihc.evaluation.reported import is_result, measured_shares, score_reporte
 from qpmihc.evaluation.result import Evaluation, earlier_files
 from qpmihc.inference.engine import Detector
 from qpmihc.inputs.dataset import Dataset
+from qpmihc.inputs.labels import LabelledImage
 from qpmihc.inputs.settings import as_names
 from qpmihc.models.folder import Model, as_model
 from qpmihc.models.validity import check_pair
 
 
 def evaluate(
-    data: str | Path,
+    data: str | Path | Sequence[LabelledImage],
     model: str | Path | Model | None = None,
     *,
     roi_model: str | Path | Model | None = None,

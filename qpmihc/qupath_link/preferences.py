@@ -58,7 +58,8 @@ def _in_property_list(version: str, key: str, default: str) -> str:
 
 
 def _in_registry(version: str, key: str, default: str) -> str:
-    assert sys.platform == "win32"
+    if sys.platform != "win32":
+        raise OSError("Only Windows has a registry.")
     import winreg
 
     with winreg.CreateKey(winreg.HKEY_CURRENT_USER, rf"Software\JavaSoft\Prefs\{_NODE}\{version}") as node:

@@ -100,7 +100,8 @@ def _recalled(link: Link) -> dict[str, str]:
 
 
 def from_arguments(arguments: Sequence[str], questions: Sequence[Question]) -> dict[str, str]:
-    by_key, given = {one.key: one for one in questions}, {}
+    by_key = {one.key: one for one in questions}
+    given: dict[str, str] = {}
     for argument in arguments:
         key, equals, value = (part.strip() for part in argument.partition("="))
         if not equals or key not in by_key:
