@@ -37,7 +37,7 @@ from qpmihc.training.targets import class_weights
 from qpmihc.training.teaching import Lesson, dotted_classes, teach
 
 AUTO, _UNGRADED = "auto", "none"
-_FEWEST_STEPS, _MOST_STEPS, _DOTS_A_STEP = 500, 2500, 2
+_FEWEST_STEPS, _MOST_STEPS, _DOTS_A_STEP = 700, 2000, 2
 _FAINTEST, _THRESHOLD = 0.15, 0.4
 _MATCH_UM = 3.0
 _HEAD_SPREAD = 0.3
@@ -116,7 +116,7 @@ def outlined_lesson(examples: Sequence[NucleusExample], counts: NDArray, steps: 
     steps = steps or int(np.clip(counts.sum() // _DOTS_A_STEP, _FEWEST_STEPS, _MOST_STEPS))
     loss = partial(nucleus_loss, class_weights=class_weights(counts))
     crops = NucleusCrops(count=8, zoom=0.2, enlarged=0, artefacts=0.03, hue=0.6)
-    return Lesson(examples, crops, loss, steps, learning_rate=4e-3, uses_muon=True)
+    return Lesson(examples, crops, loss, steps, learning_rate=7e-3, uses_muon=True)
 
 
 def _scoring(grade: str, card: ModelCard, dotted: Objects) -> Scoring | None:
