@@ -31,7 +31,7 @@ from qpmihc.training.teaching import starting_network
 OPEN_SETS = ("nuclei/train", "endonuke/train", "endonuke/more", "brca-m2c/train")
 REPEATS = {"consep": 2, "tnbc": 3}
 """The sets that are small and fully outlined are shown more often."""
-STEPS = 20_250
+STEPS = 22_450
 DESCRIPTION = (
     "Every nucleus outlined, in H&E or any chromogen, with no training. It learned only from open data: the outlines "
     "of NuInsSeg (Mahbod et al.) and TNBC (Naylor et al.), both CC BY 4.0, and of CoNSeP (Graham et al., Apache 2.0), "

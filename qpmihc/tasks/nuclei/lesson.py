@@ -64,7 +64,7 @@ class NucleusCrops:
             for anchor in rng.choice(len(owners), self.count, p=chances / chances.sum()):
                 example, place = examples[owners[anchor]], places[anchor]
                 if rng.random() < _ANYWHERE:
-                    example = examples[rng.integers(len(examples))]
+                    example = examples[int(rng.integers(len(examples)))]
                     place = rng.random(2) * example.owner.shape[::-1]
                 drawn.append(self._crop(example, place, rng))
             yield NucleusBatch(*map(np.stack, zip(*drawn, strict=True)))

@@ -31,11 +31,11 @@ _DIM_SHARE = 0.2
 class Anatomy(NamedTuple):
     """Where a crop's outlined nuclei are."""
 
-    cover: NDArray[np.float32]
+    cover: NDArray
     """The share of each pixel that is nucleus."""
     owner: NDArray[np.int32]
     """The number of the nearest nucleus."""
-    gap: NDArray[np.float32]
+    gap: NDArray
     """Pixels to the nearest outline, from outside."""
 
 
@@ -81,13 +81,14 @@ def _as_ihc(
         rim = rng.uniform(0, 1) * (red_cells - _blurred(red_cells, 1.5)).clip(0)
         layers.append((strength * rng.uniform(0.15, 0.5) * (red_cells + 2 * rim), _between(_GREY, _STRAW, rng)))
     marker_kind = rng.random()  # mostly one kind or the other, seldom both
-    if anatomy and marker_kind < 0.58:
+    if anatomy and marker_kind < 0.53:
         marker, is_positive = _in_nuclei(chromatin, anatomy, rng)
         layers.append((marker, _chromogen(rng)))
         # A chromogen often keeps haematoxylin out, so that a positive nucleus has no blue at all.
         counterstain *= 1 - min(1, rng.uniform(0, 1.5)) * is_positive
-    if anatomy and 0.53 < marker_kind < 0.88:
-        layers.append((_round_nuclei(tissue, anatomy, rng), _chromogen(rng)))
+    if anatomy and 0.5 < marker_kind < 0.92:
+        pattern = _in_sheets if rng.random() < 0.4 else _round_nuclei
+        layers.append((pattern(tissue, anatomy, rng), _chromogen(rng)))
     return [*layers, (counterstain, _between(rng.choice([_HAEMATOXYLIN, _GREY_BLUE]), _SKY_BLUE, rng))]
 
 
@@ -140,6 +141,17 @@ def _round_nuclei(tissue: NDArray, anatomy: Anatomy, rng: Generator) -> NDArray:
     return _blurred(_log_uniform(0.7, 5, rng) * amount * beads, rng.uniform(0.6, 1.2))
 
 
+def _in_sheets(tissue: NDArray, anatomy: Anatomy, rng: Generator) -> NDArray:
+    """A marker that fills whole cells, up to black, and leaves their nuclei as paler holes."""
+    shape = tissue.shape
+    edge = _for_each(anatomy, rng.uniform(3, 12) * rng.uniform(0.7, 1.3, 64)) * np.exp(0.25 * _noise(shape, 8, rng))
+    cells = (edge - anatomy.gap).clip(0, 1) * _for_each(anatomy, rng.random(64) < rng.uniform(0.2, 1.4))
+    ragged = _blurred(anatomy.cover, rng.uniform(1, 2)) + 0.12 * _noise(shape, 4, rng)
+    holes = ((ragged - rng.uniform(0.3, 0.55)) / 0.4).clip(0, 1) * _for_each(anatomy, rng.uniform(0.6, 1.15, 64))
+    grain = np.exp(rng.uniform(0.1, 0.4) * _noise(shape, 5, rng)) * (0.6 + 0.4 * tissue.clip(0, 2))
+    return _blurred(rng.uniform(1.5, 5) * cells * (1 - holes).clip(0.02) * grain, rng.uniform(0.6, 1.1))
+
+
 def _discs(anatomy: Anatomy, most: int, radii: tuple[int, int], rng: Generator) -> NDArray[np.float32]:
     """A loose cluster of ovals between the nuclei, with radii in pixels."""
     side = len(anatomy.gap)
@@ -184,7 +196,7 @@ def _for_each(anatomy: Anatomy, values: NDArray) -> NDArray[np.float32]:
     return values.astype(np.float32).take(anatomy.owner % len(values))
 
 
-def _noise(shape: tuple[int, ...], grain: float, rng: Generator) -> NDArray[np.float32]:
+def _noise(shape: tuple[int, ...], grain: float, rng: Generator) -> NDArray:
     coarse = rng.standard_normal([int(side / grain) + 2 for side in shape], np.float32)
     return cv2.resize(coarse, shape[::-1], interpolation=cv2.INTER_CUBIC)
 
