@@ -9,7 +9,7 @@ MODEL = "dab-nuclear"
 
 
 def main() -> None:
-    slides = mosaic("cd138", 2, 2), mosaic("cd138", 4, 4)
+    slides = mosaic("cd138", 2, 2), mosaic("cd138", 3, 3)
     runs = [time_run(slide.path, MODEL) for slide in slides]
     wall, cpu = further(*slides, *runs)
     print_table(
