@@ -59,7 +59,11 @@ def cd138() -> None:
 def no_dab() -> None:
     """Each H&E image's share of cells that either model would call positive."""
     data, model, rows = shared() / "data", qpmihc.load_model("dab-nuclear"), []
-    for pattern, pixel_size_um in (("slides/cmu-1*.svs", None), ("brca-m2c/test/*.jpg", 0.5), ("glands/test/*.jpg", 1.24)):
+    for pattern, pixel_size_um in (
+        ("slides/cmu-1*.svs", None),
+        ("brca-m2c/test/*.jpg", 0.5),
+        ("glands/test/*.jpg", 1.24),
+    ):
         slides = (qpmihc.open_slide(path, pixel_size_um) for path in sorted(data.glob(pattern)))
         scores = [qpmihc.detect(slide, model)[[NUCLEAR_SCORE, MEMBRANE_SCORE]].to_numpy() for slide in slides]
         cutoffs = [qpmihc.load_model(name).card.scoring.cutoffs[0] for name in ("dab-nuclear", "dab-membrane")]
