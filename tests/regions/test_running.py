@@ -65,6 +65,11 @@ def test_adding_it_reuses_the_cells_and_an_unproven_class_is_withheld_until_acce
     assert run(roi_model=unproven, accept="unchecked_compartments").cases.iloc[0][doubted].notna().all()
 
 
+def test_spatial_keeps_the_compartments(run, tmp_path):
+    measured = qpmihc.measure(run().folder, tmp_path / "again", shifts=9)
+    assert measured.cases["Tumor in Tissue_Red_count"].item() == 3
+
+
 def test_alone_an_untested_model_gives_no_area(run):
     assert run(model=regions_model({})).cases.filter(regex="(Tumor|Stroma)_area").isna().all(axis=None)
 
