@@ -36,7 +36,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 DEMO = Path(str(files("qpmihc.sample_projects") / "demo"))
 ONLY_PARSED = re.compile(r"^serve|^write-back|^install-scripts$|--workers|--scheduler|\.\./shared|dask_jobqueue")
-"""They need a port, QuPath or its preferences, worker processes, a cluster or the real data. Their own tests run them."""
+"""They need a port, QuPath, its preferences, workers, a cluster or the real data. Their own tests run them."""
 
 
 def blocks(page, language=r"\w*"):

@@ -10,7 +10,7 @@ Shapes: TypeAlias = NDArray[np.object_]
 Geometry: TypeAlias = shapely.Geometry
 
 
-def scale(shapes: Any, factors: tuple[float, float]) -> Any:
+def scale(shapes: Any, factors: tuple[float, float] | NDArray) -> Any:
     """Scale about the origin. With a pixel size as the factors, this turns pixels into µm."""
     return shapely.transform(shapes, lambda xy: xy * factors)
 

@@ -55,11 +55,11 @@ def score_compartments(
     evaluation.add("errors", _errors(rows), "Each image's numbers in the predicted compartments, against the drawn")
     worst = np.argsort(evaluation.tables["images"]["mean Dice"].to_numpy())[:_WORST]
     evaluation.pictures["worst"] = partial(_worst_plot, [(images[at], outlines[at]) for at in worst], card)
-    cells = f"{cell_detector.model.name} found" if cell_detector else "were dotted"
+    origin = f"{cell_detector.model.name} found" if cell_detector else "were dotted"
     evaluation.notes += [
         f"Only what is drawn is scored, and the undrawn tissue of a Region* as {OTHER}. Strokes alone avoid the hard "
         "edges, and so give too high a Dice.",
-        f"The same cells, those that {cells}, are counted in the drawn and the predicted compartments.",
+        f"The same cells, those that {origin}, are counted in the drawn and the predicted compartments.",
         interval_note([image.case for image in images]),
         *notes,
         *flag_notes(flags),
