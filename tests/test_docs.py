@@ -82,7 +82,7 @@ def make_imports():
 
 def make_intensities():
     columns = ["Centroid X µm", "Centroid Y µm", "CD3: Cell: Mean", "CD8: Cell: Mean"]
-    pd.DataFrame(np.random.default_rng(0).uniform(0, 20, (50, 4)), columns=columns).to_csv(
+    pd.DataFrame(np.random.default_rng(0).uniform(0, [200, 200, 20, 20], (50, 4)), columns=columns).to_csv(
         "intensities.csv", index=False
     )
 

@@ -134,10 +134,10 @@ def _stained_pieces(slide: Slide, patch: Patch, pixel_um: float) -> Mask:
 
 def _over_tissue(pen: Mask, tissue: Mask, pixel_um: float) -> Mask:
     """The pen that may hide tissue: what lies between two pieces of it, or right beside one."""
-    from_tissue_um = cv2.distanceTransform((~tissue).view(np.uint8), cv2.DIST_L2, 5) * pixel_um
-    surroundings = from_tissue_um <= _WIDEST_PEN_UM / 2
-    depth_um = cv2.distanceTransform(surroundings.view(np.uint8), cv2.DIST_L2, 5) * pixel_um
-    return pen & (depth_um >= _WIDEST_PEN_UM / 2 - _PEN_RADIUS_UM)
+    from_tissue = cv2.distanceTransform((~tissue).view(np.uint8), cv2.DIST_L2, 5)
+    surroundings = from_tissue <= _WIDEST_PEN_UM / 2 / pixel_um
+    depth = cv2.distanceTransform(surroundings.view(np.uint8), cv2.DIST_L2, 5)
+    return pen & (depth >= (_WIDEST_PEN_UM / 2 - _PEN_RADIUS_UM) / pixel_um)
 
 
 def _pen(slide: Slide, patch: Patch, pixel_um: float, glass: NDArray) -> Mask:
