@@ -21,6 +21,7 @@ from qpmihc.core.scoring import graded
 from qpmihc.inference.chunks import CHUNK
 from qpmihc.models.card import ModelCard
 from qpmihc.models.folder import Model
+from qpmihc.models.outline_colors import visible_classes
 from qpmihc.slides.slide import Downsample, Slide
 from qpmihc.slides.unreadable import KINDS
 
@@ -137,7 +138,7 @@ def _finished(found: pd.DataFrame, slide: Slide, model: Model) -> Objects:
     """Objects in a fixed order, with their names, ids and shape measurements."""
     bounds = shapely.bounds(_shapes(found))
     found = found.iloc[np.lexsort((*bounds.T, found[CODE].to_numpy()))]
-    shapes, codes, classes = _shapes(found), found[CODE].to_numpy(int), model.card.classes
+    shapes, codes, classes = _shapes(found), found[CODE].to_numpy(int), visible_classes(model.card)
     columns = {
         "class": pd.array([each.name for each in classes], TEXT).take(codes),
         "color": pd.array([each.color for each in classes], TEXT).take(codes),

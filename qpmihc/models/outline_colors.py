@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qpmihc.core.classes import ObjectClass, to_rgb
-from qpmihc.core.objects import TEXT, Objects
 from qpmihc.models.card import ModelCard
 
 _BRIGHT = ("#00e000", "#ff0000", "#0040ff", "#ff00ff", "#00e5ff", "#ff8000", "#9000ff")
@@ -31,13 +30,6 @@ def visible_classes(card: ModelCard) -> list[ObjectClass]:
         one.model_copy(update={"color": bright[one], "stain_color": stains[one]}) if one in bright else one
         for one in card.classes
     ]
-
-
-def in_class_colors(objects: Objects, classes: Sequence[ObjectClass]) -> Objects:
-    colors = {one.name: one.color for one in classes if one.stain_color}
-    return (
-        objects.assign(color=objects["class"].map(colors).astype(TEXT).fillna(objects["color"])) if colors else objects
-    )
 
 
 def _distances(first: Sequence[str], second: Sequence[str]) -> NDArray[np.float64]:

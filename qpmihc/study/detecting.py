@@ -21,7 +21,7 @@ from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.settings import Settings
 from qpmihc.inputs.survey import Survey, survey
 from qpmihc.models.folder import Model, save_model
-from qpmihc.models.outline_colors import in_class_colors, visible_classes
+from qpmihc.models.outline_colors import visible_classes
 from qpmihc.models.readable import require_readable
 from qpmihc.results.corrections import collect
 from qpmihc.results.measure import measure
@@ -104,8 +104,7 @@ class DetectionJob:
         with timed(seconds, "check"):
             flags, unanalysed = self.searches[0].detector.flags(found.slide, findings), found.unanalysed
         info = self.info.model_copy(update={"flags": flags, "staining": done[0].staining})
-        objects = in_class_colors(findings.objects, info.classes)
-        objects = graded(objects, info.scoring, info.classes) if info.scoring else objects
+        objects = graded(findings.objects, info.scoring, info.classes) if info.scoring else findings.objects
         if self.roi_model:
             with timed(seconds, "compartments"):
                 patches, info.compartments = self._compartments(done[1], findings)
