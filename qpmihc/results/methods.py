@@ -60,7 +60,7 @@ def _regions(cases: Sequence[Case], images: Sequence[MeasuredImage]) -> Iterator
     bases = dict.fromkeys(map(_area_basis, images))
     yield f"Densities are per mm² of {', or in some images of '.join(bases)}."
     if any(summary.totals["unreadable_area_mm2"] > 0 for image in images for summary in image.summaries.values()):
-        yield "Tissue under ink, out of focus or folded was found automatically, and held no cells and no area."
+        yield "Areas that were automatically recognised as ink, blur or a dense fold held no cells and no area."
     if any(label.case for image in images if len(image.cases) > 1 for label in image.header.labels):
         yield "Each TMA core, and each case that shared an image, was measured by itself."
 

@@ -138,8 +138,8 @@ def _take_features(network: Network, general: Model) -> None:
 
 def _example(cutout: Cutout, drawn: Sequence[Geometry] | np.ndarray) -> Example:
     """`drawn` has what each class covers, in the slide's pixels."""
-    labels = np.full(cutout.labelled.shape, UNKNOWN, np.uint8)
-    rows, columns = np.arange(len(labels))[:, None], np.arange(labels.shape[1])
+    labels: np.ndarray = np.full(cutout.labelled.shape, UNKNOWN, np.uint8)
+    rows, columns = np.ogrid[: labels.shape[0], : labels.shape[1]]
     to_grid = np.reciprocal(cutout.image.slide.downsample(cutout.pixel_size_um))
     for code, shape in enumerate(scale(drawn, to_grid)):
         shapely.prepare(shape)
