@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from qpmihc.core.flags import Flag
@@ -100,7 +101,7 @@ def describe(images: Sequence[tuple[Slide, Geometry]], pixel_size_um: float) -> 
         diameters_um=np.median(diameters, axis=0).round(2).tolist() if diameters else None,
         sharpness=np.median([sample.sharpness for sample in samples]).round(3),
         nuclear_share=round(dab.in_nuclei_um2 / dab.area_um2, 3) if dab.area_um2 >= _ENOUGH_DAB_UM2 else 1.0,
-        in_poor_light=bool(np.mean([_is_poorly_lit(slide) for slide, _ in chosen if slide.is_rgb]) > 0.1),
+        in_poor_light=bool(np.mean([_is_poor(sample.light) for sample in samples]) > 0.1),
     )
     return Appearance(pixel_size_um=size, look=look)
 
@@ -126,7 +127,8 @@ def check(
     flags = [_other_stain(unlike)] if unlike else []
     if sample.sharpness < _BLURRED * (look.sharpness if look else _USUAL_SHARPNESS):
         flags.append(BLURRED)
-    if look and not look.in_poor_light and _is_poorly_lit(slide):
+    # A sample can be stained all over, so the whole image has the last word.
+    if look and not look.in_poor_light and _is_poor(sample.light) and _is_poor(estimate_background(slide)):
         flags.append(_POOR_LIGHT)
     if flags:  # Shapes and sizes mean little in another stain, or through a blur.
         return flags
@@ -178,11 +180,11 @@ def _unlike_dab(sample: Sample) -> str | None:
     return None
 
 
-def _is_poorly_lit(slide: Slide) -> bool:
+def _is_poor(light: Sequence[float] | NDArray) -> bool:
     """Green is left out, since tissue with eosin all over lacks it under any lamp."""
-    red, green, blue = estimate_background(slide)
+    red, green, blue = light
     brightest = max(red, green, blue)
-    return brightest < _DIM or min(red, blue) < _TINTED * brightest
+    return bool(brightest < _DIM or min(red, blue) < _TINTED * brightest)
 
 
 def _other_stain(seen: str) -> Flag:

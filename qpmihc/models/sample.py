@@ -54,6 +54,8 @@ class Sample(NamedTuple):
     sharpness: float
     """Fine detail over coarser detail: about 0.65 in focus, and 0.25 with no detail left."""
     dab: Dab
+    light: NDArray
+    """The red, green and blue of the brightest pixels."""
 
 
 class _Reading(NamedTuple):
@@ -101,6 +103,7 @@ def take_sample(slide: Slide, area: Geometry, pixel_size_um: float, hidden: Geom
         diameters_um=_typical(np.concatenate([reading.diameters for reading in readings])) * pixel_size_um,
         sharpness=float(np.median([reading.sharpness for reading in readings])),
         dab=Dab(*np.sum([reading.dab for reading in readings], axis=0)),
+        light=glass,
     )
 
 

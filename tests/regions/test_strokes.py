@@ -73,7 +73,7 @@ def test_strokes_teach_the_undrawn_tissue(tmp_path):
     strokes = drawn("Tumor", (10, 20, 60, 130)), drawn("Stroma", (130, 20, 180, 130))
     for name in "abc":
         save_image(tmp_path / f"data/{name}.png", *strokes, pixels=section((190, 150), [(0, 0, 90, 150)]))
-    result = qpmihc.train("regions", tmp_path / "data", tmp_path / "model", pixel_size_um=1, steps=30)
+    result = qpmihc.train("regions", tmp_path / "data", tmp_path / "model", pixel_size_um=1, steps=80)
     card = result.model.card
     assert (card.target, len(card.training.strokes), card.training.dots) == ("Tumor", 2, {})
     assert not unproven_compartments(card) and "1 held-out images" in result.summary

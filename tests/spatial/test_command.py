@@ -141,7 +141,9 @@ def test_a_large_region_where_no_detection_was_run_is_empty_and_not_zero(tmp_pat
         cells,
         {"Tumor": [NEST], "Stroma": [box(0, 0, 300, 300)], "Gland": [box(0, 900, 9, 909)]},
     )
-    assert "taken as not analysed: Stroma" in spatial(path, "--out", tmp_path / "out", *QUICK)
+    assert "The region Stroma holds no detections at all, and is taken as not analysed" in spatial(
+        path, "--out", tmp_path / "out", *QUICK
+    )
     case = row(tmp_path / "out", "cases")
     np.testing.assert_array_equal(
         case[["Tumor_CD8_count", "Gland_CD8_count", "Stroma_CD8_count"]].tolist(), [200, 0, np.nan]
