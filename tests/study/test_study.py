@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 import shapely
 import typer.core
-from qpmihc.evaluation.report import earlier_files
 
 from qpmihc.core.errors import InputError
 from qpmihc.core.files import visible_in
 from qpmihc.core.objects import make_objects
+from qpmihc.evaluation.result import earlier_files
 from qpmihc.inputs.images import ImageInput, open_inputs
 from qpmihc.inputs.labels import label_image, read_labelled
 from qpmihc.qupath.edits import KIND
