@@ -22,13 +22,21 @@ def available() -> list[str]:
 def run_all(names: list[str]) -> list[str]:
     """Print each benchmark's tables as Markdown. Returns the names of those that failed."""
     machine = f"{usable_cores()} cores, {psutil.virtual_memory().total / 1e9:.0f} GB, {platform.platform(terse=True)}"
-    print(f"# Benchmarks\n\nqpmihc {version('qpmihc')}, torch {version('torch')}; {machine}.", flush=True)
+    print(
+        f"# Benchmarks\n\nqpmihc {version('qpmihc')}, torch {version('torch')}; {machine}.",
+        flush=True,
+    )
     failed = []
     for name in names:
         print(f"\n## {name}", flush=True)
         started = time.perf_counter()
-        status = subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=Path(__file__).parents[1]).returncode
-        print(f"\n`python -m benchmarks.{name}` took {time.perf_counter() - started:.0f} s.", flush=True)
+        status = subprocess.run(
+            [sys.executable, "-m", f"benchmarks.{name}"], cwd=Path(__file__).parents[1]
+        ).returncode
+        print(
+            f"\n`python -m benchmarks.{name}` took {time.perf_counter() - started:.0f} s.",
+            flush=True,
+        )
         failed += [name] * bool(status)
     return failed
 
@@ -38,6 +46,8 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(available()))
     chosen = parser.parse_args().names or available()
     if unknown := set(chosen) - set(available()):
-        parser.error(f"no benchmark is called {', '.join(sorted(unknown))}; there are {', '.join(available())}")
+        parser.error(
+            f"no benchmark is called {', '.join(sorted(unknown))}; there are {', '.join(available())}"
+        )
     if unfinished := run_all(chosen):
         sys.exit(f"Did not finish: {', '.join(unfinished)}")

@@ -26,7 +26,9 @@ def load(pattern, pixel_size_um=None, step=1):
 
 
 def jpeg(pixels, um):
-    return cv2.imdecode(cv2.imencode(".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 70])[1], 1)[..., ::-1], um
+    return cv2.imdecode(
+        cv2.imencode(".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 70])[1], 1
+    )[..., ::-1], um
 
 
 def tinted(*gains):
@@ -46,14 +48,22 @@ def without(is_stain):
 
     def erased(pixels, um):
         red, green, blue = cv2.split(cv2.GaussianBlur(pixels, (0, 0), 1).astype(np.float32))
-        where = cv2.dilate(is_stain(red, green, blue).astype(np.uint8), np.ones((7, 7), np.uint8)) > 0
-        return np.where(where[..., None], np.median(pixels[::4, ::4], axis=(0, 1)).astype(np.uint8), pixels), um
+        where = (
+            cv2.dilate(is_stain(red, green, blue).astype(np.uint8), np.ones((7, 7), np.uint8)) > 0
+        )
+        return np.where(
+            where[..., None], np.median(pixels[::4, ::4], axis=(0, 1)).astype(np.uint8), pixels
+        ), um
 
     return erased
 
 
 def is_immune_chromogen(red, green, blue):
-    return (green < np.minimum(red, blue) - 8) | (green > red + 35) | ((green > blue + 30) & (green > 0.85 * red))
+    return (
+        (green < np.minimum(red, blue) - 8)
+        | (green > red + 35)
+        | ((green > blue + 30) & (green > 0.85 * red))
+    )
 
 
 HARMLESS = {
@@ -64,7 +74,12 @@ HARMLESS = {
     "scale -15%": scaled(0.85),
     "blur of 0.4 µm": softened(0.4),
 }
-HARMFUL = {"scale 2×": scaled(2), "scale 0.5×": scaled(0.5), "blur of 1 µm": softened(1), "blur of 3 µm": softened(3)}
+HARMFUL = {
+    "scale 2×": scaled(2),
+    "scale 0.5×": scaled(0.5),
+    "blur of 1 µm": softened(1),
+    "blur of 3 µm": softened(3),
+}
 
 
 def changed(images, changes):
@@ -75,10 +90,17 @@ def trials(split, step):
     """For each model, named sets of images: the good ones first."""
     marrow = load(f"cd138/{split}/*.png", 0.25)
     er = load(f"endonuke/{split}/*.png", 0.5, step)
-    he = load(f"brca-m2c/{split}/*.jpg", 0.5, step) + load(f"he-to-mif/{split}/brightfield/*.jpg", 0.25, 2 * step)
+    he = load(f"brca-m2c/{split}/*.jpg", 0.5, step) + load(
+        f"he-to-mif/{split}/brightfield/*.jpg", 0.25, 2 * step
+    )
     nuclei = load(f"nuclei/{split}/*.jpg", 0.5, step**2)
-    fields = [(mosaic([pixels for pixels, _ in marrow[at : at + 4]], 2), 0.25) for at in range(0, len(marrow) - 3, 4)]
-    negative = changed(marrow[::step], {"CD138, DAB erased": without(lambda red, green, blue: red > blue + 4)})
+    fields = [
+        (mosaic([pixels for pixels, _ in marrow[at : at + 4]], 2), 0.25)
+        for at in range(0, len(marrow) - 3, 4)
+    ]
+    negative = changed(
+        marrow[::step], {"CD138, DAB erased": without(lambda red, green, blue: red > blue + 4)}
+    )
     sets = {
         "cd138": {"CD138": marrow, "CD138, four tiles": fields, **negative}
         | changed(marrow[::step], HARMLESS | HARMFUL)
@@ -92,7 +114,12 @@ def trials(split, step):
         panel = load("pdac-6plex/*.png", 0.274)
         ki67 = {"Ki-67": load("ki67/*.jpg", 0.5, 2), "Ki-67, two scanners": load("slides/OS-2-*")}
         cold = {"immune chromogens erased": without(is_immune_chromogen)}
-        sets["pdac-6plex"] = {"Six-plex": panel} | changed(panel, cold | HARMLESS | HARMFUL) | sets["pdac-6plex"] | ki67
+        sets["pdac-6plex"] = (
+            {"Six-plex": panel}
+            | changed(panel, cold | HARMLESS | HARMFUL)
+            | sets["pdac-6plex"]
+            | ki67
+        )
         sets["cd138"] |= ki67 | {"Six-plex": panel}
         sets["dab-nuclear"] = ki67 | sets["dab-nuclear"] | {"Six-plex": panel}
     return sets
@@ -108,7 +135,11 @@ def judge(detector, images):
         flags = detector.flags(slide, findings)
         seconds += time.process_time() - started
         tally.update([flag.code for flag in flags], withheld=any(flag.withholds for flag in flags))
-    return [len(images), *(int(tally[name]) for name in ["withheld", *CODES]), round(1e3 * seconds / len(images))]
+    return [
+        len(images),
+        *(int(tally[name]) for name in ["withheld", *CODES]),
+        round(1e3 * seconds / len(images)),
+    ]
 
 
 def main():
@@ -116,7 +147,11 @@ def main():
     for name, sets in trials(split, step).items():
         detector = Detector(qpmihc.load_model(name), "cpu")
         rows = ([given, *judge(detector, images)] for given, images in sets.items())
-        print_table(f"{name}, on {split} folders", ["Given", "Images", "Withheld", *CODES, "CPU ms an image"], rows)
+        print_table(
+            f"{name}, on {split} folders",
+            ["Given", "Images", "Withheld", *CODES, "CPU ms an image"],
+            rows,
+        )
 
 
 if __name__ == "__main__":

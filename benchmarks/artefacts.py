@@ -21,21 +21,29 @@ def band(shape, width_px, angle=1.1):
     return np.abs(across) < width_px / 2
 
 
-def inked(pixels, where, pixel_size_um, color=INKS["black"], opacity=0.8, grain_um=6.0, dye=False, seed=0):
+def inked(
+    pixels, where, pixel_size_um, color=INKS["black"], opacity=0.8, grain_um=6.0, dye=False, seed=0
+):
     """Ink with a soft edge, whose opacity varies by a fifth either way over `grain_um`.
 
     A pigment covers what lies under it, and a `dye` filters it.
     """
     shape = np.maximum(np.multiply(where.shape, pixel_size_um / grain_um), 2).astype(int)
     grain = np.random.default_rng(seed).uniform(0.8, 1.2, shape).astype(np.float32)
-    cover = np.clip(opacity * cv2.resize(grain, where.shape[::-1], interpolation=cv2.INTER_CUBIC), 0, 1)
+    cover = np.clip(
+        opacity * cv2.resize(grain, where.shape[::-1], interpolation=cv2.INTER_CUBIC), 0, 1
+    )
     over = pixels * np.float32(color) / 255 if dye else np.float32(color)
     return _blended(pixels, over, cover * _softened(where, 3 / pixel_size_um))
 
 
 def blurred(pixels, where, pixel_size_um, sigma_um=2.0, seed=0):
     """A Gaussian blur, and then a sensor's noise, which no blur removes."""
-    noise = np.random.default_rng(seed).normal(0, 0.5 / pixel_size_um, (*where.shape, 1)).astype(np.float32)
+    noise = (
+        np.random.default_rng(seed)
+        .normal(0, 0.5 / pixel_size_um, (*where.shape, 1))
+        .astype(np.float32)
+    )
     soft = cv2.GaussianBlur(pixels, (0, 0), sigma_um / pixel_size_um) + noise
     return _blended(pixels, soft, _softened(where, 3 / pixel_size_um))
 

@@ -34,8 +34,12 @@ def _instanseg() -> torch.nn.Module | None:
     if not ((package := find_spec("instanseg")) and find_spec("einops")):
         print("InstanSeg is left out. To time it: pip install --no-deps instanseg-torch einops")
         return None
-    source = runpy.run_path(str(Path(package.origin).parent / "utils" / "models" / "InstanSeg_UNet.py"))
-    return source["InstanSeg_UNet"](in_channels=3, out_channels=[[2, 2, 1]], layers=[256, 128, 64, 32])
+    source = runpy.run_path(
+        str(Path(package.origin).parent / "utils" / "models" / "InstanSeg_UNet.py")
+    )
+    return source["InstanSeg_UNet"](
+        in_channels=3, out_channels=[[2, 2, 1]], layers=[256, 128, 64, 32]
+    )
 
 
 @torch.inference_mode()

@@ -31,18 +31,24 @@ def shared() -> Path:
     """The folder of real data. Without it, the benchmark ends and says why."""
     folder = Path(os.environ.get("QPMIHC_SHARED", Path(__file__).resolve().parents[2] / "shared"))
     if not (folder / "data").is_dir():
-        raise SystemExit("Skipped: this benchmark needs the real data in ../shared (or in QPMIHC_SHARED).")
+        raise SystemExit(
+            "Skipped: this benchmark needs the real data in ../shared (or in QPMIHC_SHARED)."
+        )
     return folder
 
 
 def cache() -> Path:
     """A folder outside the repository for large inputs that are slow to make."""
-    folder = Path(os.environ.get("QPMIHC_BENCHMARK_CACHE", Path(tempfile.gettempdir()) / "qpmihc-benchmarks"))
+    folder = Path(
+        os.environ.get("QPMIHC_BENCHMARK_CACHE", Path(tempfile.gettempdir()) / "qpmihc-benchmarks")
+    )
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
-def time_call(function: Callable[..., Any], *arguments: Any, repeat: int = 1, **options: Any) -> Timing:
+def time_call(
+    function: Callable[..., Any], *arguments: Any, repeat: int = 1, **options: Any
+) -> Timing:
     """The quickest of `repeat` calls. Its peak memory includes what this process already held."""
     timings = []
     for _ in range(repeat):
@@ -52,9 +58,14 @@ def time_call(function: Callable[..., Any], *arguments: Any, repeat: int = 1, **
     return min(timings, key=lambda timing: timing.wall_s)
 
 
-def time_command(*command: Any, repeat: int = 1, cores: Sequence[int] | None = None, **options: Any) -> Timing:
+def time_command(
+    *command: Any, repeat: int = 1, cores: Sequence[int] | None = None, **options: Any
+) -> Timing:
     """The quickest of `repeat` runs of a program, which must succeed. `cores` pins it, where the system can."""
-    return min((_time_once(list(map(str, command)), cores, options) for _ in range(repeat)), key=lambda t: t.wall_s)
+    return min(
+        (_time_once(list(map(str, command)), cores, options) for _ in range(repeat)),
+        key=lambda t: t.wall_s,
+    )
 
 
 def time_qpmihc(*arguments: Any, **options: Any) -> Timing:
@@ -62,13 +73,17 @@ def time_qpmihc(*arguments: Any, **options: Any) -> Timing:
 
 
 def _time_once(command: list[str], cores: Sequence[int] | None, options: dict[str, Any]) -> Timing:
-    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8", **options) as process:
+    with psutil.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8", **options
+    ) as process:
         if cores and hasattr(psutil.Process, "cpu_affinity"):
             process.cpu_affinity(list(cores))
         with _measuring(process) as timing:
             output, messages = process.communicate()
     if process.returncode:
-        raise RuntimeError(f"{' '.join(command)} ended with status {process.returncode}:\n{messages}")
+        raise RuntimeError(
+            f"{' '.join(command)} ended with status {process.returncode}:\n{messages}"
+        )
     timing.value = subprocess.CompletedProcess(command, 0, output, messages)
     return timing
 
@@ -79,7 +94,9 @@ def _measuring(process: psutil.Process) -> Iterator[Timing]:
 
     def sample() -> None:
         with suppress(psutil.Error):
-            held = sum(member.memory_info().rss for member in [process, *process.children(recursive=True)])
+            held = sum(
+                member.memory_info().rss for member in [process, *process.children(recursive=True)]
+            )
             timing.peak_mb = max(timing.peak_mb, held / 1e6)
 
     def watch() -> None:
@@ -101,7 +118,11 @@ def _measuring(process: psutil.Process) -> Iterator[Timing]:
 def _cpu_seconds(process: psutil.Process) -> float:
     """Of the children that have ended, and of this process too if it is the one measured."""
     times = os.times()
-    return times.children_user + times.children_system + (time.process_time() if process.pid == os.getpid() else 0)
+    return (
+        times.children_user
+        + times.children_system
+        + (time.process_time() if process.pid == os.getpid() else 0)
+    )
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -14,7 +14,14 @@ def main() -> None:
     wall, cpu = further(*slides, *runs)
     print_table(
         f"A pyramidal JPEG slide of marrow that is all tissue, on {runs[1].value['device']}",
-        ["mm²", "Start-up, CPU s", "s a further mm²", "CPU s a further mm²", "Peak MB", "MB written a mm²"],
+        [
+            "mm²",
+            "Start-up, CPU s",
+            "s a further mm²",
+            "CPU s a further mm²",
+            "Peak MB",
+            "MB written a mm²",
+        ],
         [
             [
                 slides[1].area_mm2,
@@ -31,7 +38,10 @@ def main() -> None:
     print_table(
         "The whole of `qpmihc run` against a network alone",
         ["Baseline", "Its CPU s a mm²", "Times faster", "Times faster, by CPU time"],
-        [[name, slow_cpu, slow / wall, slow_cpu / cpu] for name, slow, slow_cpu in baselines(MODEL)],
+        [
+            [name, slow_cpu, slow / wall, slow_cpu / cpu]
+            for name, slow, slow_cpu in baselines(MODEL)
+        ],
     )
 
 

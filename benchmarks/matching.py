@@ -13,7 +13,8 @@ RADIUS_UM, UM2_A_CELL, MOST_DENSE = 3.75, 70, 5_000
 def dense(first, second):
     distances = cdist(first, second)
     return np.count_nonzero(
-        distances[linear_sum_assignment(np.where(distances <= RADIUS_UM, distances, 1e6))] <= RADIUS_UM
+        distances[linear_sum_assignment(np.where(distances <= RADIUS_UM, distances, 1e6))]
+        <= RADIUS_UM
     )
 
 
@@ -29,7 +30,9 @@ def main():
             assert peer.value == ours.value.shape[1]
             rows[-1][3:] = f"{peer.cpu_s * 1e3:.1f}", f"{peer.peak_mb:.0f}"
     print_table(
-        "Matching cells to dots", ["Cells", "CPU ms", "Peak MB", "Dense assignment, CPU ms", "Its peak MB"], rows
+        "Matching cells to dots",
+        ["Cells", "CPU ms", "Peak MB", "Dense assignment, CPU ms", "Its peak MB"],
+        rows,
     )
 
 

@@ -21,9 +21,23 @@ def main(counts=(10_000, 100_000, 1_000_000)):
     for count in counts:
         ours = time_call(merged, shapes := tiles(count))
         assert shapely.area(ours.value).sum() == count
-        peer = f"{time_call(shapely.union_all, shapes).cpu_s:.1f}" if count <= MOST_FOR_PEER else "-"
-        rows.append([f"{count:,}", f"{ours.cpu_s:.1f}", f"{ours.cpu_s / count * 1e6:.0f}", f"{ours.peak_mb:.0f}", peer])
-    print_table("Merging touching areas", ["Areas", "CPU s", "µs an area", "Peak MB", "union_all, CPU s"], rows)
+        peer = (
+            f"{time_call(shapely.union_all, shapes).cpu_s:.1f}" if count <= MOST_FOR_PEER else "-"
+        )
+        rows.append(
+            [
+                f"{count:,}",
+                f"{ours.cpu_s:.1f}",
+                f"{ours.cpu_s / count * 1e6:.0f}",
+                f"{ours.peak_mb:.0f}",
+                peer,
+            ]
+        )
+    print_table(
+        "Merging touching areas",
+        ["Areas", "CPU s", "µs an area", "Peak MB", "union_all, CPU s"],
+        rows,
+    )
 
 
 if __name__ == "__main__":

@@ -31,7 +31,13 @@ def mosaic(model: str, columns: int, rows: int, spanning_nest: bool = False) -> 
     if not path.exists():
         block = _block(model)
         with atomic(path) as scratch:
-            _write(scratch, _with_nest(block) if spanning_nest else block, columns, rows, PIXEL_SIZE_UM[model])
+            _write(
+                scratch,
+                _with_nest(block) if spanning_nest else block,
+                columns,
+                rows,
+                PIXEL_SIZE_UM[model],
+            )
     return Mosaic(path, columns * rows * (PERIOD * PIXEL_SIZE_UM[model]) ** 2 / 1e6)
 
 
@@ -44,7 +50,9 @@ def _block(model: str) -> NDArray[np.uint8]:
     side = 1024 if model == "pdac-6plex" else 512
     crops = [image[:side, :side] for image in images] + [image[-side:, -side:] for image in images]
     count = PERIOD // side
-    chosen = np.array([crops[index] for index in np.random.default_rng(0).permutation(len(crops))[: count**2]])
+    chosen = np.array(
+        [crops[index] for index in np.random.default_rng(0).permutation(len(crops))[: count**2]]
+    )
     return chosen.reshape(count, count, side, side, 3).swapaxes(1, 2).reshape(PERIOD, PERIOD, 3)
 
 
@@ -53,21 +61,36 @@ def _with_nest(block: NDArray[np.uint8]) -> NDArray[np.uint8]:
     random = np.random.default_rng(0)
 
     def noise(scale: int) -> NDArray:
-        return cv2.resize(random.standard_normal((PERIOD // scale,) * 2, np.float32), (PERIOD,) * 2, None, 0, 0, 2)
+        return cv2.resize(
+            random.standard_normal((PERIOD // scale,) * 2, np.float32), (PERIOD,) * 2, None, 0, 0, 2
+        )
 
     from_line = np.abs(np.arange(PERIOD, dtype=np.float32) % 1024 - 512)
-    nest = np.minimum.outer(from_line, from_line) < 70 + np.maximum(30 * noise(96) + 14 * noise(24), -35)
-    brown = 220 * (np.array([132, 74, 32], np.float32) / 220) ** (1 + 0.15 * noise(16) + 0.1 * noise(3))[..., None]
+    nest = np.minimum.outer(from_line, from_line) < 70 + np.maximum(
+        30 * noise(96) + 14 * noise(24), -35
+    )
+    brown = (
+        220
+        * (np.array([132, 74, 32], np.float32) / 220)
+        ** (1 + 0.15 * noise(16) + 0.1 * noise(3))[..., None]
+    )
     return np.where(nest[..., None], brown, block).astype(np.uint8)
 
 
-def _write(path: Path, block: NDArray[np.uint8], columns: int, rows: int, pixel_size_um: float) -> None:
+def _write(
+    path: Path, block: NDArray[np.uint8], columns: int, rows: int, pixel_size_um: float
+) -> None:
     with tifffile.TiffWriter(path, bigtiff=True) as tiff:
         for downsample in _DOWNSAMPLES:
             side = PERIOD // downsample
-            level, count = cv2.resize(block, (side, side), interpolation=cv2.INTER_AREA), side // _TILE
+            level, count = (
+                cv2.resize(block, (side, side), interpolation=cv2.INTER_AREA),
+                side // _TILE,
+            )
             tiles = level.reshape(count, _TILE, count, _TILE, 3).swapaxes(1, 2)
-            encoded = [[imagecodecs.jpeg8_encode(tile.copy(), _QUALITY) for tile in row] for row in tiles]
+            encoded = [
+                [imagecodecs.jpeg8_encode(tile.copy(), _QUALITY) for tile in row] for row in tiles
+            ]
             tiff.write(
                 (tile for row in encoded * rows for tile in row * columns),
                 shape=(rows * side, columns * side, 3),

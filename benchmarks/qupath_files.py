@@ -20,9 +20,14 @@ def synthetic_cells(count, vertices=20, seed=0):
     rings = centres[:, None] + turn * rng.uniform(7, 9, (count, vertices))
     shapes = shapely.polygons(np.stack([rings.real, rings.imag], axis=-1))
     is_cd8 = rng.random(count) < 0.5
-    columns = {"class": np.where(is_cd8, "CD8", "CD4"), "color": np.where(is_cd8, "#8030c0", "#30b0b0")}
+    columns = {
+        "class": np.where(is_cd8, "CD8", "CD4"),
+        "color": np.where(is_cd8, "#8030c0", "#30b0b0"),
+    }
     measurements = {f"Measurement {n} µm": rng.random(count) * 100 for n in range(10)}
-    return make_objects(shapes, columns | {"id": reproducible_ids(shapes, "benchmark")} | measurements)
+    return make_objects(
+        shapes, columns | {"id": reproducible_ids(shapes, "benchmark")} | measurements
+    )
 
 
 def main():
@@ -32,7 +37,11 @@ def main():
             objects, repeat = synthetic_cells(count), 3 if count < 10_000 else 1
             plain = objects.drop(columns=["nucleus", "metadata"]).set_crs("EPSG:3857")
             for suffix, write, read in (
-                (".geojson", lambda path, plain=plain: plain.to_file(path, COORDINATE_PRECISION=2), gpd.read_file),
+                (
+                    ".geojson",
+                    lambda path, plain=plain: plain.to_file(path, COORDINATE_PRECISION=2),
+                    gpd.read_file,
+                ),
                 (".parquet", plain.to_parquet, gpd.read_parquet),
             ):
                 ours, theirs = Path(folder, f"ours{suffix}"), Path(folder, f"theirs{suffix}")
@@ -40,11 +49,21 @@ def main():
                     ("Write", (write_objects, objects, ours), (write, theirs)),
                     ("Read", (read_objects, ours), (read, theirs)),
                 ):
-                    our_s, their_s = (time_call(*call, repeat=repeat).cpu_s for call in (our_call, their_call))
-                    rows.append(
-                        [f"{task} {suffix}", f"{count:,}", f"{our_s:.3f}", f"{their_s:.3f}", f"{their_s / our_s:.1f}×"]
+                    our_s, their_s = (
+                        time_call(*call, repeat=repeat).cpu_s for call in (our_call, their_call)
                     )
-    print_table("Files of objects", ["Task", "Polygons", "qpmihc, CPU s", "GeoPandas, CPU s", "Ratio"], rows)
+                    rows.append(
+                        [
+                            f"{task} {suffix}",
+                            f"{count:,}",
+                            f"{our_s:.3f}",
+                            f"{their_s:.3f}",
+                            f"{their_s / our_s:.1f}×",
+                        ]
+                    )
+    print_table(
+        "Files of objects", ["Task", "Polygons", "qpmihc, CPU s", "GeoPandas, CPU s", "Ratio"], rows
+    )
 
 
 if __name__ == "__main__":

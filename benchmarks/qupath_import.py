@@ -30,9 +30,16 @@ def ragged_nest(vertices):
 
 def in_qupath(qupath, way, source, heap, saved="-"):
     arguments = [f"--args={argument}" for argument in (way, source, SHARED, saved)]
-    command = [qupath / "bin" / "QuPath", "script", Path(__file__).with_suffix(".groovy"), *arguments]
+    command = [
+        qupath / "bin" / "QuPath",
+        "script",
+        Path(__file__).with_suffix(".groovy"),
+        *arguments,
+    ]
     # This one overrides the options that QuPath's launcher gives.
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"_JAVA_OPTIONS": f"-Xmx{heap}"})
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"_JAVA_OPTIONS": f"-Xmx{heap}"}
+    )
     if done.returncode:
         raise RuntimeError(done.stderr[-2000:])
     return {name: float(value) for name, value in re.findall(r"TIMED (\w+) (\S+)", done.stdout)}
@@ -53,11 +60,22 @@ def main():
         geojson, saved = folder / "cells.geojson", folder / "cells.qpdata"
 
         def by_parcel(label, objects, keep="-"):
-            written = time_call(lambda: write_parcel(Parcel(0, add=in_pieces(objects, (0.25, 0.25))), folder))
-            imports.append(row(label, "2 GB", written.wall_s, in_qupath(qupath, "parcel", folder, "2g", keep)))
+            written = time_call(
+                lambda: write_parcel(Parcel(0, add=in_pieces(objects, (0.25, 0.25))), folder)
+            )
+            imports.append(
+                row(label, "2 GB", written.wall_s, in_qupath(qupath, "parcel", folder, "2g", keep))
+            )
 
         written_s = time_call(write_objects, cells, geojson).wall_s
-        imports.append(row("QuPath's GeoJSON importer", "8 GB", written_s, in_qupath(qupath, "geojson", geojson, "8g")))
+        imports.append(
+            row(
+                "QuPath's GeoJSON importer",
+                "8 GB",
+                written_s,
+                in_qupath(qupath, "geojson", geojson, "8g"),
+            )
+        )
         by_parcel("qpmihc", cells, saved)
         by_parcel("qpmihc", synthetic_cells(1_000_000))
         by_parcel("qpmihc, one nest of 2,000,000 vertices", ragged_nest(2_000_000))
@@ -71,10 +89,14 @@ def main():
             "Draw a view, s",
             "Heap after, MB",
         ]
-        print_table(f"Import into {qupath.name}: polygons of 20 vertices, 10 measurements", header, imports)
+        print_table(
+            f"Import into {qupath.name}: polygons of 20 vertices, 10 measurements", header, imports
+        )
 
         def annotations():
-            return cached(saved, "benchmark", lambda path: read_qpdata(path, annotations_only=True).objects)
+            return cached(
+                saved, "benchmark", lambda path: read_qpdata(path, annotations_only=True).objects
+            )
 
         reads = {
             "QuPath itself": in_qupath(qupath, "qpdata", saved, "8g")["import"],
@@ -83,7 +105,9 @@ def main():
             "qpmihc, annotations again": time_call(annotations).wall_s,
         }
         print_table(
-            "Reading a data.qpdata of 100,000 polygons", ["Reader", "s"], [[k, f"{s:.3f}"] for k, s in reads.items()]
+            "Reading a data.qpdata of 100,000 polygons",
+            ["Reader", "s"],
+            [[k, f"{s:.3f}"] for k, s in reads.items()],
         )
 
 

@@ -50,20 +50,52 @@ def main() -> None:
         slides = [mosaic(model, *size) for size in sizes]
         runs = [time_run(slide.path, model) for slide in slides]
         calls = [time_command(sys.executable, "-c", _DETECT, slide.path, model) for slide in slides]
-        older = [time_command(sys.executable, "-c", _FLOAT32 + _DETECT, s.path, model, env=_OLDER_CPU) for s in slides]
-        interfaces = {"`qpmihc run`": runs, "`qpmihc.detect`": calls, "`detect`, float32 and AVX2": older}
+        older = [
+            time_command(sys.executable, "-c", _FLOAT32 + _DETECT, s.path, model, env=_OLDER_CPU)
+            for s in slides
+        ]
+        interfaces = {
+            "`qpmihc run`": runs,
+            "`qpmihc.detect`": calls,
+            "`detect`, float32 and AVX2": older,
+        }
         for interface, (first, second) in interfaces.items():
             wall, cpu = further(*slides, first, second)
             start_up = first.wall_s - wall * slides[0].area_mm2
-            speeds.append([model, interface, slides[1].area_mm2, second.wall_s, start_up, wall, cpu, second.peak_mb])
+            speeds.append(
+                [
+                    model,
+                    interface,
+                    slides[1].area_mm2,
+                    second.wall_s,
+                    start_up,
+                    wall,
+                    cpu,
+                    second.peak_mb,
+                ]
+            )
         wall, cpu = further(*slides, *runs)
-        ratios += [[model, name, slow, slow / wall, slow_cpu / cpu] for name, slow, slow_cpu in baselines(model)]
+        ratios += [
+            [model, name, slow, slow / wall, slow_cpu / cpu]
+            for name, slow, slow_cpu in baselines(model)
+        ]
         sizes_gb = np.array([slides[1].path.stat().st_size, runs[1].value["bytes"]]) / 1e9
-        studies.append([model, cpu * _STUDY_MM2 / 3600, *sizes_gb * _STUDY_MM2 / slides[1].area_mm2])
+        studies.append(
+            [model, cpu * _STUDY_MM2 / 3600, *sizes_gb * _STUDY_MM2 / slides[1].area_mm2]
+        )
         shares[model] = stage_shares(runs[1].value)
     print_table(
         f"A pyramidal JPEG slide that is all tissue, on {runs[1].value['device']}",
-        ["Model", "Interface", "mm²", "Whole, s", "Start-up, s", "s a further mm²", "CPU s a further mm²", "Peak MB"],
+        [
+            "Model",
+            "Interface",
+            "mm²",
+            "Whole, s",
+            "Start-up, s",
+            "s a further mm²",
+            "CPU s a further mm²",
+            "Peak MB",
+        ],
         speeds,
     )
     print_table(
@@ -73,9 +105,15 @@ def main() -> None:
     )
     stages = list(shares["cd138"])
     print_table(
-        "Share of each stage", ["Model", *stages], [[model, *map(of.get, stages)] for model, of in shares.items()]
+        "Share of each stage",
+        ["Model", *stages],
+        [[model, *map(of.get, stages)] for model, of in shares.items()],
     )
-    print_table("Worked out for 1,000 slides of 150 mm²", ["Model", "Core-hours", "GB read", "GB written"], studies)
+    print_table(
+        "Worked out for 1,000 slides of 150 mm²",
+        ["Model", "Core-hours", "GB read", "GB written"],
+        studies,
+    )
     demo = Path(__file__).parents[1] / "sample_projects" / "demo"
     quick = {
         "`--help`": ["--help"],

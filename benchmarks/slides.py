@@ -28,7 +28,9 @@ def read_openslide(path: Path, own_um: float, windows: list[Window]) -> None:
         for window in windows:
             x, y, width, height = (round(value * 0.5 / own_um) for value in window)
             pixels = np.asarray(slide.read_region((x, y), 0, (width, height)))
-            cv2.cvtColor(cv2.resize(pixels, window[2:], interpolation=cv2.INTER_AREA), cv2.COLOR_RGBA2RGB)
+            cv2.cvtColor(
+                cv2.resize(pixels, window[2:], interpolation=cv2.INTER_AREA), cv2.COLOR_RGBA2RGB
+            )
 
 
 def write_tifffile(pixels: np.ndarray, path: Path) -> None:
@@ -45,13 +47,23 @@ def main() -> None:
     for model, own_um in ("cd138", 0.25), ("cd138", 0.2527), ("pdac-6plex", 0.274):
         path = mosaic(model, 3, 3).path
         for side in 256, 2200:
-            windows = [window.moved(37, 11) for window in Window(0, 0, 4400, 4400 if side > 256 else 2200).blocks(side)]
+            windows = [
+                window.moved(37, 11)
+                for window in Window(0, 0, 4400, 4400 if side > 256 else 2200).blocks(side)
+            ]
             area = len(windows) * (side * 0.5 / 1000) ** 2
             ours, peer = (
-                time_call(read, path, own_um, windows, repeat=2).cpu_s / area for read in (read_ours, read_openslide)
+                time_call(read, path, own_um, windows, repeat=2).cpu_s / area
+                for read in (read_ours, read_openslide)
             )
             rows.append([f"{own_um}", side, ours, peer, peer / ours])
-    header = ["µm/px of the file", "Window, px", "qpmihc, core-s/mm²", "OpenSlide and a resize", "Ratio"]
+    header = [
+        "µm/px of the file",
+        "Window, px",
+        "qpmihc, core-s/mm²",
+        "OpenSlide and a resize",
+        "Ratio",
+    ]
     print_table("Reading a JPEG slide at 0.5 µm/px", header, rows)
 
     rows = []
@@ -64,9 +76,16 @@ def main() -> None:
     pixels = open_slide(path).read_scaled(Window(0, 0, 4096, 4096)).pixels
     with tempfile.TemporaryDirectory() as folder:
         rows, out = [], Path(folder) / "a.ome.tif"
-        for name, write, source in ("qpmihc", write_ome_tiff, ArraySlide(pixels)), ("tifffile", write_tifffile, pixels):
+        for name, write, source in (
+            ("qpmihc", write_ome_tiff, ArraySlide(pixels)),
+            ("tifffile", write_tifffile, pixels),
+        ):
             rows.append([name, time_call(write, source, out).cpu_s, out.stat().st_size / 1e6])
-    print_table("Writing a lossless pyramid of 17 megapixels", ["Writer, with deflate", "core-s", "MB"], rows)
+    print_table(
+        "Writing a lossless pyramid of 17 megapixels",
+        ["Writer, with deflate", "core-s", "MB"],
+        rows,
+    )
 
 
 if __name__ == "__main__":

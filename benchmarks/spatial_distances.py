@@ -15,7 +15,9 @@ SIDE_UM, CELLS = 3000, 27_000
 
 
 def by_sjoin(sources: Shapes, targets: Shapes) -> NDArray[np.float64]:
-    joined = gpd.sjoin_nearest(gpd.GeoDataFrame(geometry=sources), gpd.GeoDataFrame(geometry=targets), distance_col="d")
+    joined = gpd.sjoin_nearest(
+        gpd.GeoDataFrame(geometry=sources), gpd.GeoDataFrame(geometry=targets), distance_col="d"
+    )
     return joined["d"].groupby(level=0).first().to_numpy()
 
 
@@ -37,18 +39,36 @@ def main() -> None:
     cases = {
         "246 nests of 300 to 3,000 vertices": (np.concatenate(mixed), CELLS // 4),
         "1,800 nests of 120 vertices": (spaced_blobs(SIDE_UM, 1800, 120, 1, rng), CELLS // 4),
-        "One nest of 50,000 vertices": (np.array([giant_nest(SIDE_UM, 50_000, 0, rng)]), CELLS // 20),
-        "5,400 other cells": (cell_outlines(rng.uniform(0, SIDE_UM, (CELLS // 5, 2)), rng), CELLS // 4),
+        "One nest of 50,000 vertices": (
+            np.array([giant_nest(SIDE_UM, 50_000, 0, rng)]),
+            CELLS // 20,
+        ),
+        "5,400 other cells": (
+            cell_outlines(rng.uniform(0, SIDE_UM, (CELLS // 5, 2)), rng),
+            CELLS // 4,
+        ),
     }
     rows = []
     for name, (targets, sample) in cases.items():
         ours = time_call(nearest_distances, cells, targets, repeat=2)
-        peer, boxes = time_call(by_sjoin, cells[:sample], targets), time_call(boxes_by_rtree, cells, targets)
+        peer, boxes = (
+            time_call(by_sjoin, cells[:sample], targets),
+            time_call(boxes_by_rtree, cells, targets),
+        )
         each, peers = ours.cpu_s / CELLS * 1e6, peer.cpu_s / sample * 1e6
         error = float(np.abs(ours.value[:sample] - peer.value).max())
         rows.append([name, each, peers, f"{peers / each:.1f}×", error, boxes.cpu_s / CELLS * 1e6])
-    header = ["Targets", "qpmihc", "sjoin_nearest", "Speed-up", "Largest difference (µm)", "rtree, boxes alone"]
-    print_table(f"Outline-to-outline nearest distance from {CELLS:,} cells: core-µs a cell", header, rows)
+    header = [
+        "Targets",
+        "qpmihc",
+        "sjoin_nearest",
+        "Speed-up",
+        "Largest difference (µm)",
+        "rtree, boxes alone",
+    ]
+    print_table(
+        f"Outline-to-outline nearest distance from {CELLS:,} cells: core-µs a cell", header, rows
+    )
 
 
 if __name__ == "__main__":

@@ -32,9 +32,9 @@ def make_input(path: Path, cells: int, one_nest: bool) -> None:
     elif path.suffix == ".csv":
         found = result.objects[result.objects["class"] != "K17"]
         x, y = centroids(found.geometry).round(2).T
-        pd.DataFrame({"Centroid X µm": x, "Centroid Y µm": y, "Classification": found["class"]}).to_csv(
-            path, index=False
-        )
+        pd.DataFrame(
+            {"Centroid X µm": x, "Centroid Y µm": y, "Classification": found["class"]}
+        ).to_csv(path, index=False)
     else:
         shutil.rmtree(path, ignore_errors=True)
         write_image(path / "images" / "slide", result)
@@ -50,23 +50,43 @@ def whole_command(form: str, cells: int, one_nest: bool) -> list[object]:
     with tempfile.TemporaryDirectory(dir=cache()) as out:
         timing = time_qpmihc("spatial", path, "--out", out, *options)
     nests = f"one of {2 * cells:,} vertices, {cells // 100:,} holes" if one_nest else "200 a mm²"
-    return [form, cells, "none" if form == "Cell table" else nests, timing.wall_s, timing.cpu_s, timing.peak_mb]
+    return [
+        form,
+        cells,
+        "none" if form == "Cell table" else nests,
+        timing.wall_s,
+        timing.cpu_s,
+        timing.peak_mb,
+    ]
 
 
 def main(everything: bool = False) -> None:
-    runs = [("Result folder", 100_000, False), ("Result folder", 100_000, True), ("Result folder", 1_000_000, True)]
+    runs = [
+        ("Result folder", 100_000, False),
+        ("Result folder", 100_000, True),
+        ("Result folder", 1_000_000, True),
+    ]
     if everything:
-        runs += [("Result folder", 1_000_000, False), ("GeoJSON", 1_000_000, True), ("Cell table", 1_000_000, False)]
+        runs += [
+            ("Result folder", 1_000_000, False),
+            ("GeoJSON", 1_000_000, True),
+            ("Cell table", 1_000_000, False),
+        ]
     print_table(
         "`qpmihc spatial` with its defaults: five classes, all pairs, bands, G, K, L and the test",
         ["Input", "Cells", "Nests", "Seconds", "Core-seconds", "Peak MB"],
         (whole_command(*run) for run in runs),
     )
-    slides = {cells: multiplex_slide(cells, np.random.default_rng(0)) for cells in (500, 6000, 60_000)}
+    slides = {
+        cells: multiplex_slide(cells, np.random.default_rng(0)) for cells in (500, 6000, 60_000)
+    }
     print_table(
         "Distances, bands and tallies, as `qpmihc run` measures them",
         ["mm²", "Cells", "Core-seconds"],
-        ([cells / 3000, cells, time_call(measure, slide, repeat=2).cpu_s] for cells, slide in slides.items()),
+        (
+            [cells / 3000, cells, time_call(measure, slide, repeat=2).cpu_s]
+            for cells, slide in slides.items()
+        ),
     )
 
 

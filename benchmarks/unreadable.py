@@ -32,7 +32,9 @@ UM = 0.5
 
 
 def slides(pattern, pixel_size_um):
-    return [qpmihc.open_slide(path, pixel_size_um) for path in sorted((shared() / "data").glob(pattern))]
+    return [
+        qpmihc.open_slide(path, pixel_size_um) for path in sorted((shared() / "data").glob(pattern))
+    ]
 
 
 def pixels_of(slide):
@@ -62,7 +64,11 @@ def clean_table():
         ]
         for name, (pattern, um) in CLEAN.items()
     ]
-    print_table("Clean tissue taken for unreadable", ["Set", "Images that set the limits", "Test folder"], rows)
+    print_table(
+        "Clean tissue taken for unreadable",
+        ["Set", "Images that set the limits", "Test folder"],
+        rows,
+    )
 
 
 def mosaic(tiles, columns):
@@ -71,7 +77,9 @@ def mosaic(tiles, columns):
 
 def artefact_table():
     tissues = {
-        "CD138": mosaic([pixels_of(slide) for slide in slides("cd138/train/*.png", 0.25)[::8][:12]], 4),
+        "CD138": mosaic(
+            [pixels_of(slide) for slide in slides("cd138/train/*.png", 0.25)[::8][:12]], 4
+        ),
         "Six-plex": pixels_of(*slides("pdac-6plex/case-b_10.png", 0.274)),
         "Ki-67": pixels_of(*slides("slides/OS-2-ndpi*", None)),
         "H&E": pixels_of(*slides("slides/cmu-*", None))[1700:2600, 700:1900],
@@ -81,8 +89,12 @@ def artefact_table():
         for name, color in INKS.items()
         for opacity in (0.35, 0.5, 0.8)
     }
-    artefacts |= {f"Blur of {sigma} µm": partial(blurred, sigma_um=sigma) for sigma in (0.6, 1, 1.5, 3, 6, 12)}
-    artefacts |= {f"Fold of {layers} layers": partial(folded, layers=layers) for layers in (2, 3, 5)}
+    artefacts |= {
+        f"Blur of {sigma} µm": partial(blurred, sigma_um=sigma) for sigma in (0.6, 1, 1.5, 3, 6, 12)
+    }
+    artefacts |= {
+        f"Fold of {layers} layers": partial(folded, layers=layers) for layers in (2, 3, 5)
+    }
 
     def found(artefact, pixels):
         where = band(pixels.shape, 150 / UM)
@@ -91,20 +103,29 @@ def artefact_table():
         side = int(SQUARE * PIXEL_UM / UM)
         return f"{(kinds[rows // side, columns // side] > 0).mean():.0%}"
 
-    rows = [[name, *(found(each, pixels) for pixels in tissues.values())] for name, each in artefacts.items()]
+    rows = [
+        [name, *(found(each, pixels) for pixels in tissues.values())]
+        for name, each in artefacts.items()
+    ]
     print_table("Found of a synthetic band 150 µm wide", ["Artefact", *tissues], rows)
 
 
 def marrow_strip():
     """The CD138 training tiles with the fewest plasma cells, as many as make 5% by their dots, as a strip on glass."""
     paths = sorted((shared() / "data").glob("cd138/train/*.png"))
-    classes = [qpmihc.read_objects(path.with_suffix(".geojson")).explode()["class"] for path in paths]
-    positive, negative = (np.array([(each == name).sum() for each in classes]) for name in ("Positive", "Negative"))
+    classes = [
+        qpmihc.read_objects(path.with_suffix(".geojson")).explode()["class"] for path in paths
+    ]
+    positive, negative = (
+        np.array([(each == name).sum() for each in classes]) for name in ("Positive", "Negative")
+    )
     order = np.argsort(positive / (positive + negative), kind="stable")
     shares = positive[order].cumsum() / (positive + negative)[order].cumsum()
     count = 4 * (1 + np.abs(shares[3::4] - 0.05).argmin())
     chosen = np.random.default_rng(0).permutation(order[:count])
-    strip = mosaic([pixels_of(qpmihc.open_slide(paths[index], 0.25)) for index in chosen], count // 4)
+    strip = mosaic(
+        [pixels_of(qpmihc.open_slide(paths[index], 0.25)) for index in chosen], count // 4
+    )
     return np.pad(strip, ((1200, 1200), (600, 600), (0, 0)), constant_values=243), shares[count - 1]
 
 
@@ -118,7 +139,11 @@ def strip_table():
     pixels, truth = marrow_strip()
     where, model = band(pixels.shape, 150 / UM, angle=0.5), qpmihc.load_model("cd138")
     changes = {f"{name} ink, opacity 0.8": partial(inked, color=INKS[name]) for name in INKS}
-    changes |= {"black ink, opacity 0.6": partial(inked, opacity=0.6), "Blur of 2 µm": blurred, "Fold": folded}
+    changes |= {
+        "black ink, opacity 0.6": partial(inked, opacity=0.6),
+        "Blur of 2 µm": blurred,
+        "Fold": folded,
+    }
     rows = []
     for name, change in {"None": lambda pixels, *_: pixels, **changes}.items():
         slide, row = as_slide(change(pixels, where, UM)), [name]
@@ -127,7 +152,9 @@ def strip_table():
             findings = Detector(model, "cpu", keep_unreadable=keep).find(slide, area)
             is_positive = findings.objects["class"] == "Positive"
             lost_mm2 = sum(shape.area for shape in findings.unreadable.values()) * UM**2 / 1e6
-            row.append(f"{is_positive.mean():.1%} of {len(is_positive)}; {lost_mm2:.2f} mm² unreadable")
+            row.append(
+                f"{is_positive.mean():.1%} of {len(is_positive)}; {lost_mm2:.2f} mm² unreadable"
+            )
         rows.append(row)
     header = ["Synthetic band", "Drawn region, all kept", "Drawn region", "Detected tissue"]
     print_table(f"Plasma cells in a strip of marrow with {truth:.1%} by its dots", header, rows)
@@ -144,7 +171,11 @@ def cost_table():
             detector.find(slide, middle)
             seconds.append(time.process_time() - started)
         rows.append(["No" if keep else "Yes", min(seconds) / (middle.area * UM**2 / 1e6)])
-    print_table("Cost under cd138, on pixels in memory", ["Unreadable tissue sought", "CPU seconds a mm²"], rows)
+    print_table(
+        "Cost under cd138, on pixels in memory",
+        ["Unreadable tissue sought", "CPU seconds a mm²"],
+        rows,
+    )
 
 
 def main():

@@ -24,7 +24,9 @@ PAPER_STEPS = 200
 
 def seconds_a_mm2(recipe, side):
     """Both run fused and in the same precision. The halo is not counted against either."""
-    network = build(NetworkSpec(architecture=recipe.architecture, options={"outputs": 4, **recipe.options}))
+    network = build(
+        NetworkSpec(architecture=recipe.architecture, options={"outputs": 4, **recipe.options})
+    )
     network.reach = 0
     tiler = Tiler(network, torch.device("cpu"))
     pixels = torch.randint(256, (side, side, 3), dtype=torch.uint8)
@@ -35,23 +37,39 @@ def accuracy(name, steps):
     folder = shared() / "data" / "he-to-mif"
     with tempfile.TemporaryDirectory() as scratch:
         trained = time_call(
-            train_on_pairs, read_pairs(folder / "train"), TrainingJob(Path(scratch), steps), RECIPES[name]
+            train_on_pairs,
+            read_pairs(folder / "train"),
+            TrainingJob(Path(scratch), steps),
+            RECIPES[name],
         )
-    table = score_stain(read_pairs(folder / "test"), Detector(trained.value.model)).tables["channels"]
+    table = score_stain(read_pairs(folder / "test"), Detector(trained.value.model)).tables[
+        "channels"
+    ]
     pearson = table["Pearson"].to_numpy()[: len(table) // 2]
-    return [name, f"{trained.cpu_s:.0f}", *(f"{value:.3f}" for value in [*pearson, np.mean(pearson)])]
+    return [
+        name,
+        f"{trained.cpu_s:.0f}",
+        *(f"{value:.3f}" for value in [*pearson, np.mean(pearson)]),
+    ]
 
 
 def main():
     torch.set_num_threads(1)
-    times = {side: [seconds_a_mm2(recipe, side) for recipe in RECIPES.values()] for side in (256, 1536)}
+    times = {
+        side: [seconds_a_mm2(recipe, side) for recipe in RECIPES.values()] for side in (256, 1536)
+    }
     rows = [
-        [f"{side} px", f"{ours:.2f}", f"{paper:.1f}", f"{paper / ours:.0f}×"] for side, (ours, paper) in times.items()
+        [f"{side} px", f"{ours:.2f}", f"{paper:.1f}", f"{paper / ours:.0f}×"]
+        for side, (ours, paper) in times.items()
     ]
     print_table("Stain networks, core-seconds a mm²", ["Image", *RECIPES, "Ratio"], rows)
     if "--train" in sys.argv:
         header = ["Network", "Training, core-s", "DAPI", "CD3", "CD20", "panCK", "Mean"]
-        print_table("Pearson on he-to-mif/test", header, [accuracy("default", None), accuracy("pix2pix", PAPER_STEPS)])
+        print_table(
+            "Pearson on he-to-mif/test",
+            header,
+            [accuracy("default", None), accuracy("pix2pix", PAPER_STEPS)],
+        )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,10 @@ _ENTRY = re.compile(r"^(\S.*)\n((?: +.*\n?)*)", re.MULTILINE)
 
 
 def reference() -> str:
-    parts = ["# Python reference", "Generated from the docstrings. [Python](python.md) has examples."]
+    parts = [
+        "# Python reference",
+        "Generated from the docstrings. [Python](python.md) has examples.",
+    ]
     for name in sorted(qpmihc.__all__, key=str.casefold):
         parts += _described(name, getattr(qpmihc, name))
     return "\n\n".join(parts) + "\n"

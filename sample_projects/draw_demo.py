@@ -31,8 +31,18 @@ _INFLAMED = {"K17": 50.0, "CD3": 420, "CD4": 200, "CD8": 520, "CD16": 260, "CD20
 SECTIONS = (
     Section("synthetic-1a", 1, 0.8, _INFLAMED),
     Section("synthetic-1b", 2, 0.8, _INFLAMED),
-    Section("synthetic-2a", 3, -0.9, {"K17": 40, "CD3": 380, "CD4": 220, "CD8": 340, "CD16": 200, "CD20": 300}),
-    Section("synthetic-3a", 4, 0.2, {"K17": 70, "CD3": 120, "CD4": 80, "CD8": 70, "CD16": 480, "CD20": 50}),
+    Section(
+        "synthetic-2a",
+        3,
+        -0.9,
+        {"K17": 40, "CD3": 380, "CD4": 220, "CD8": 340, "CD16": 200, "CD20": 300},
+    ),
+    Section(
+        "synthetic-3a",
+        4,
+        0.2,
+        {"K17": 70, "CD3": 120, "CD4": 80, "CD8": 70, "CD16": 480, "CD20": 50},
+    ),
 )
 
 
@@ -49,20 +59,32 @@ def annotate(drawing: Drawing, seed: int) -> Objects:
     square = shapely.box(500, 400, 1300, 1200)
     areas = {"class": ["Tumor", IGNORE, LABELLED], "color": ["#c80000", "#b4b4b4", "#0000b4"]}
     dots = drawing.dots[drawing.dots.within(square)].dissolve("class", as_index=False)
-    return concat_objects([make_objects([tumor, ignored, square], {"object_type": "annotation", **areas}), dots])
+    return concat_objects(
+        [make_objects([tumor, ignored, square], {"object_type": "annotation", **areas}), dots]
+    )
 
 
-def _freehand(random: np.random.Generator, centre: tuple[float, float], radii: tuple[float, float]) -> Geometry:
+def _freehand(
+    random: np.random.Generator, centre: tuple[float, float], radii: tuple[float, float]
+) -> Geometry:
     angles = np.linspace(0, 2 * np.pi, 90, endpoint=False)
-    reach = 1 - 0.05 * np.cos(4 * angles) + sum(0.02 * np.cos(n * angles + random.uniform(0, 7)) for n in (3, 5, 7))
-    return shapely.Polygon((centre + radii * (reach * np.array([np.cos(angles), np.sin(angles)])).T).round())
+    reach = (
+        1
+        - 0.05 * np.cos(4 * angles)
+        + sum(0.02 * np.cos(n * angles + random.uniform(0, 7)) for n in (3, 5, 7))
+    )
+    return shapely.Polygon(
+        (centre + radii * (reach * np.array([np.cos(angles), np.sin(angles)])).T).round()
+    )
 
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for section in SECTIONS:
         drawing = draw_section(section)
-        Image.fromarray(drawing.pixels).save(folder / f"{section.name}.jpg", quality=80, optimize=True)
+        Image.fromarray(drawing.pixels).save(
+            folder / f"{section.name}.jpg", quality=80, optimize=True
+        )
         write_objects(annotate(drawing, section.seed), folder / f"{section.name}.geojson")
 
 

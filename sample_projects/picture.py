@@ -37,7 +37,10 @@ def _drawn(demo: Path) -> Figure:
     entry = open_project(demo / "project").images[0]
     annotations, figure = entry.annotations(), Figure((10, 5), dpi=90, layout="constrained")
     whole, square = figure.subplots(1, 2, width_ratios=[1.375, 1])
-    for axes, title in (whole, "Regions to analyse (synthetic tissue)"), (square, "Dots to learn from"):
+    for axes, title in (
+        (whole, "Regions to analyse (synthetic tissue)"),
+        (square, "Dots to learn from"),
+    ):
         axes.imshow(entry.slide().read_scaled(entry.slide().grid()).pixels)
         axes.set_title(title)
         axes.set_axis_off()
@@ -59,7 +62,10 @@ def _found(demo: Path) -> Figure:
     figure = Figure((14, 4.6), dpi=110, layout="constrained")
     before, after, profile = figure.subplots(1, 3, width_ratios=[1, 1, 0.85])
     x, y, width, height = _VIEW
-    for axes, title, opacity in (before, "Six stains (synthetic tissue)", 1), (after, "What qpmihc found", 0.3):
+    for axes, title, opacity in (
+        (before, "Six stains (synthetic tissue)", 1),
+        (after, "What qpmihc found", 0.3),
+    ):
         axes.imshow(pixels, extent=(x, x + width, y + height, y), alpha=opacity)
         axes.set(title=title, xlim=(x, x + width), ylim=(y + height, y))
         axes.set_axis_off()
@@ -70,18 +76,33 @@ def _found(demo: Path) -> Figure:
 
 def _outline(axes: Axes, result: ImageResult) -> None:
     for each in result.info.classes:
-        rings = get_rings(get_parts(result.objects.geometry[result.objects["class"] == each.name].to_numpy()))
+        rings = get_rings(
+            get_parts(result.objects.geometry[result.objects["class"] == each.name].to_numpy())
+        )
         axes.add_collection(
-            LineCollection(list(map(get_coordinates, rings)), color=each.color, label=each.name, lw=1.5)
+            LineCollection(
+                list(map(get_coordinates, rings)), color=each.color, label=each.name, lw=1.5
+            )
         )
     axes.legend(**_LEGEND)
 
 
 def _plot_bands(axes: Axes, bands: pd.DataFrame) -> None:
-    bands = bands[(bands["level"] == "case") & (bands["class"] == "CD8") & (bands["to_um"] - bands["from_um"] == 10)]
-    for color, (case, rows) in zip(_CASE_COLORS, bands[bands["from_um"].between(0, 50)].groupby("case"), strict=True):
+    bands = bands[
+        (bands["level"] == "case")
+        & (bands["class"] == "CD8")
+        & (bands["to_um"] - bands["from_um"] == 10)
+    ]
+    for color, (case, rows) in zip(
+        _CASE_COLORS, bands[bands["from_um"].between(0, 50)].groupby("case"), strict=True
+    ):
         axes.plot(rows["from_um"] + 5, rows["density_per_mm2"], "o-", color=color, label=case)
-    axes.set(title="CD8 cells round the K17 nests", xlabel="Distance from a nest, µm", ylabel="Cells a mm²", ylim=0)
+    axes.set(
+        title="CD8 cells round the K17 nests",
+        xlabel="Distance from a nest, µm",
+        ylabel="Cells a mm²",
+        ylim=0,
+    )
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
 

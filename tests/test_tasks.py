@@ -14,8 +14,12 @@ SOURCE = Path(qpmihc.__file__).parent
 def test_nothing_compares_a_task_with_a_name():
     def names_a_task(comparison):
         nodes = list(ast.walk(comparison))
-        is_of_task = any(getattr(node, "attr", getattr(node, "id", None)) == "task" for node in nodes)
-        return is_of_task and any(isinstance(node, ast.Constant) and node.value in TASKS for node in nodes)
+        is_of_task = any(
+            getattr(node, "attr", getattr(node, "id", None)) == "task" for node in nodes
+        )
+        return is_of_task and any(
+            isinstance(node, ast.Constant) and node.value in TASKS for node in nodes
+        )
 
     found = [
         f"{path.name}:{node.lineno}"

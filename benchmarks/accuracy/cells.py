@@ -37,7 +37,9 @@ def _jpeg(pixels: np.ndarray) -> Slide:
 
 
 def _tinted(*gains: float) -> Callable[[np.ndarray], Slide]:
-    return lambda pixels: ArraySlide(np.clip(pixels * np.array(gains), 0, 255).round().astype(np.uint8), 0.25)
+    return lambda pixels: ArraySlide(
+        np.clip(pixels * np.array(gains), 0, 255).round().astype(np.uint8), 0.25
+    )
 
 
 def robustness() -> None:
@@ -62,9 +64,14 @@ def robustness() -> None:
 
     plain = percentages(lambda pixels: ArraySlide(pixels, 0.25))
     shifts = {name: percentages(change) - plain for name, change in changes.items()}
-    rows = [[name, shift[-1], np.abs(shift[:-1]).mean(), np.abs(shift[:-1]).max()] for name, shift in shifts.items()]
+    rows = [
+        [name, shift[-1], np.abs(shift[:-1]).mean(), np.abs(shift[:-1]).max()]
+        for name, shift in shifts.items()
+    ]
     print_table(
-        "Change of the positive share on cd138/test, in points", ["", "Pooled", "Mean tile", "Worst tile"], rows
+        "Change of the positive share on cd138/test, in points",
+        ["", "Pooled", "Mean tile", "Worst tile"],
+        rows,
     )
 
 
@@ -86,11 +93,17 @@ def precision() -> None:
                 *(int(each["found"].sum()) for each in (exact, fast)),
             ]
         )
-    print_table("Precision", ["Model", "F1, float32", "F1, default", "Cells, float32", "Cells, default"], rows)
+    print_table(
+        "Precision",
+        ["Model", "F1, float32", "F1, default", "Cells, float32", "Cells, default"],
+        rows,
+    )
 
 
 def endonuke() -> None:
-    taught, unseen = (read_labelled(shared() / "data" / "endonuke" / folder, 0.5) for folder in ("train", "test"))
+    taught, unseen = (
+        read_labelled(shared() / "data" / "endonuke" / folder, 0.5) for folder in ("train", "test")
+    )
     run = time_call(trained, "cells", taught)
     rows = [[run.cpu_s, macro_f1(run.value, unseen)]]
     print_table("endonuke, scored on its test folder", ["CPU seconds", "Macro F1"], rows)
@@ -99,9 +112,13 @@ def endonuke() -> None:
 def _on_tiles(*counts: int) -> None:
     images, unseen, rows = cd138("train"), cd138("test"), []
     for count in counts:
-        tiles = [images[index] for index in np.random.default_rng(0).permutation(len(images))[:count]]
+        tiles = [
+            images[index] for index in np.random.default_rng(0).permutation(len(images))[:count]
+        ]
         run = time_call(trained, "cells", tiles)
-        rows.append([count, *run.value.card.training.dots.values(), run.cpu_s, macro_f1(run.value, unseen)])
+        rows.append(
+            [count, *run.value.card.training.dots.values(), run.cpu_s, macro_f1(run.value, unseen)]
+        )
     header = ["Tiles", "Negative", "Positive", "CPU seconds", "Macro F1"]
     print_table("F1 on cd138/test by the number of dots", header, rows)
 

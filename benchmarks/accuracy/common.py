@@ -19,7 +19,11 @@ def trained(task: str, data: Any, **options: Any) -> Model:
 
 
 def tallies(
-    scorer: Scorer, model: Model, images: Sequence[LabelledImage], method: str | None = None, device: str = "auto"
+    scorer: Scorer,
+    model: Model,
+    images: Sequence[LabelledImage],
+    method: str | None = None,
+    device: str = "auto",
 ) -> list[ImageCounts]:
     detector = Detector(model, device, method=method)
     return [scorer.count(image, detector.find(image.slide, image.area).objects) for image in images]

@@ -41,17 +41,26 @@ COLORS = {
     "CD3": (165, 168, 45),
     "CD20": (174, 38, 75),
 }
-HEADER = ["", "Paper's mean F1", "One to one, lymphocytes", *(f"One to one, {name}" for name in [*LYMPHOCYTES, "CD16"])]
+HEADER = [
+    "",
+    "Paper's mean F1",
+    "One to one, lymphocytes",
+    *(f"One to one, {name}" for name in [*LYMPHOCYTES, "CD16"]),
+]
 
 
 def real_fields() -> list[LabelledImage]:
     return read_labelled(shared() / "data" / "pdac-6plex", PIXEL_SIZE_UM)
 
 
-def score_row(label: str, counted: Sequence[ImageCounts], lymphocytes: Sequence[str] = LYMPHOCYTES) -> list:
+def score_row(
+    label: str, counted: Sequence[ImageCounts], lymphocytes: Sequence[str] = LYMPHOCYTES
+) -> list:
     table = SCORER.by_class(counted).set_index("class")
     scored = [*lymphocytes, "CD16"]
-    paper = table["disc F1"].mean() if lymphocytes is LYMPHOCYTES else table["disc F1"][scored].mean()
+    paper = (
+        table["disc F1"].mean() if lymphocytes is LYMPHOCYTES else table["disc F1"][scored].mean()
+    )
     return [
         label,
         paper,
@@ -65,12 +74,20 @@ def cross_validation() -> None:
     images, counted, cover = real_fields(), defaultdict(list), []
     for fold in range(FOLDS):
         unseen = images[fold::FOLDS]
-        model = trained("multiplex", [image for index, image in enumerate(images) if index % FOLDS != fold], paper=True)
+        model = trained(
+            "multiplex",
+            [image for index, image in enumerate(images) if index % FOLDS != fold],
+            paper=True,
+        )
         for method in model.card.methods:
             counted[method] += tallies(SCORER, model, unseen, method)
-        cover += [nest_cover(model, image) for image in unseen if (image.dots["class"] == "K17").any()]
+        cover += [
+            nest_cover(model, image) for image in unseen if (image.dots["class"] == "K17").any()
+        ]
     print_table(
-        "Cross-validated by image (model-labelled dots)", HEADER, [score_row(*each) for each in counted.items()]
+        "Cross-validated by image (model-labelled dots)",
+        HEADER,
+        [score_row(*each) for each in counted.items()],
     )
     brown, brown_total, nuclei, nuclei_total, dots, dots_total = np.sum(cover, axis=0)
     rows = [
@@ -105,7 +122,10 @@ def nest_cover(model: Model, image: LabelledImage) -> list[int]:
 
 
 def across_cases() -> None:
-    cases = {case: [image for image in real_fields() if image.name.startswith(f"case-{case}")] for case in "ab"}
+    cases = {
+        case: [image for image in real_fields() if image.name.startswith(f"case-{case}")]
+        for case in "ab"
+    }
     rows = [
         score_row(
             f"Case {seen} to case {other}",
@@ -114,11 +134,18 @@ def across_cases() -> None:
         )
         for seen, other in ("ab", "ba")
     ]
-    print_table("Trained on one case, scored on the other: CD3, CD4, CD8 and CD16 (model-labelled dots)", HEADER, rows)
+    print_table(
+        "Trained on one case, scored on the other: CD3, CD4, CD8 and CD16 (model-labelled dots)",
+        HEADER,
+        rows,
+    )
 
 
 def colors_alone() -> None:
-    rows = [f"{name},{to_hex(rgb)},{'tumour' if name == 'K17' else 'cells'}" for name, rgb in COLORS.items()]
+    rows = [
+        f"{name},{to_hex(rgb)},{'tumour' if name == 'K17' else 'cells'}"
+        for name, rgb in COLORS.items()
+    ]
     images, counted = real_fields(), []
     for fold in range(2):
         with tempfile.TemporaryDirectory() as folder:
@@ -126,7 +153,9 @@ def colors_alone() -> None:
             panel.write_text("\n".join(["class,color,kind", *rows]), encoding="utf-8")
             for image in images[1 - fold :: 2]:
                 shutil.copy(shared() / "data" / "pdac-6plex" / image.name, folder)
-            model = trained("multiplex", folder, pixel_size_um=PIXEL_SIZE_UM, no_dots=True, panel=panel)
+            model = trained(
+                "multiplex", folder, pixel_size_um=PIXEL_SIZE_UM, no_dots=True, panel=panel
+            )
         counted += tallies(SCORER, model, images[fold::2])
     print_table(
         "From the paper's colours and no dots, on unseen fields (model-labelled dots)",
@@ -136,19 +165,27 @@ def colors_alone() -> None:
 
 
 def eight_stains() -> None:
-    stains = [*SIX_STAINS, ObjectClass(name="Green", color="#3c9646"), ObjectClass(name="Orange", color="#e6782d")]
+    stains = [
+        *SIX_STAINS,
+        ObjectClass(name="Green", color="#3c9646"),
+        ObjectClass(name="Orange", color="#e6782d"),
+    ]
 
     def drawn(seed: int) -> LabelledImage:
         pixels, outlines, dots = draw_tissue(stains, (768, 768), seed=seed)
         slide = ArraySlide(pixels, 0.5)
-        return LabelledImage(str(seed), str(seed), slide, shapely.box(0, 0, *slide.size), dots, outlines)
+        return LabelledImage(
+            str(seed), str(seed), slide, shapely.box(0, 0, *slide.size), dots, outlines
+        )
 
     taught = [
         LabelledImage(each.name, each.case, each.slide, each.area, each.dots, make_objects())
         for each in map(drawn, range(8))
     ]
     scorer = Scorer(stains, radius_um=5.0)
-    table = scorer.by_class(tallies(scorer, trained("multiplex", taught), [drawn(seed) for seed in range(100, 112)]))
+    table = scorer.by_class(
+        tallies(scorer, trained("multiplex", taught), [drawn(seed) for seed in range(100, 112)])
+    )
     rows = [
         [
             row["class"],
@@ -162,7 +199,9 @@ def eight_stains() -> None:
         for _, row in table.iterrows()
     ]
     print_table(
-        "Synthetic eight-stain images, trained from dots alone", ["Class", "Dice", "Cells", "Found", "Error"], rows
+        "Synthetic eight-stain images, trained from dots alone",
+        ["Class", "Dice", "Cells", "Found", "Error"],
+        rows,
     )
 
 
@@ -176,14 +215,23 @@ def artefacts() -> None:
             square = np.s_[y : y + 128, x : x + 128]
             dirty[square], cover[square] = add_artefact(clean[square], 0.5, rng)
         for method in ("default", "nearest-color"):
-            before, after = (detect(ArraySlide(pixels, 0.5), model, method=method) for pixels in (clean, dirty))
-            before, after = (centroids(each.geometry[each["class"] == "CD16"]) for each in (before, after))
+            before, after = (
+                detect(ArraySlide(pixels, 0.5), model, method=method) for pixels in (clean, dirty)
+            )
+            before, after = (
+                centroids(each.geometry[each["class"] == "CD16"]) for each in (before, after)
+            )
             new = np.delete(after, match_points(before, after, 10)[1], axis=0).astype(int)
             added[method].append(
-                ((cover[new[:, 1], new[:, 0]] > 0.3).sum(), len(clean) // 128 * (clean.shape[1] // 128))
+                (
+                    (cover[new[:, 1], new[:, 0]] > 0.3).sum(),
+                    len(clean) // 128 * (clean.shape[1] // 128),
+                )
             )
     rows = [[method, *np.sum(counts, axis=0).tolist()] for method, counts in added.items()]
-    print_table("False CD16 cells on synthetic artefacts", ["Method", "False cells", "Artefacts"], rows)
+    print_table(
+        "False CD16 cells on synthetic artefacts", ["Method", "False cells", "Artefacts"], rows
+    )
 
 
 if __name__ == "__main__":

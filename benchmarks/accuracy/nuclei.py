@@ -42,22 +42,45 @@ OVERLAPS = np.arange(5, 10) / 10
 
 def labelled(folder: str, pixel_size_um: float = 0.5) -> list[LabelledImage]:
     """Each nucleus has one dot, whatever its class."""
-    return [one_dot_each(image) for image in read_labelled(shared() / "data" / folder, pixel_size_um)]
+    return [
+        one_dot_each(image) for image in read_labelled(shared() / "data" / folder, pixel_size_um)
+    ]
 
 
 def outlines() -> None:
     model, images, rows = qpmihc.load_model("nuclei"), labelled("nuclei/test"), []
     for name in ("monuseg", "consep"):
         pairs = [
-            (as_nuclei(qpmihc.detect(image.slide, model, image.area)).geometry, image.outlines.geometry)
+            (
+                as_nuclei(qpmihc.detect(image.slide, model, image.area)).geometry,
+                image.outlines.geometry,
+            )
             for image in images
             if image.name.startswith(name)
         ]
-        overlaps = np.concatenate([_overlaps(found.to_numpy(), drawn.to_numpy()) for found, drawn in pairs], axis=1)
+        overlaps = np.concatenate(
+            [_overlaps(found.to_numpy(), drawn.to_numpy()) for found, drawn in pairs], axis=1
+        )
         found, drawn = np.sum([[len(each) for each in pair] for pair in pairs], axis=0)
         f1 = 2 * (overlaps[0, :, None] > OVERLAPS).sum(axis=0) / (found + drawn)
-        rows.append([name, int(drawn), int(found), f1[0], f1.mean(), np.median(overlaps[1, overlaps[0] > 0.3])])
-    header = ["Set", "Drawn", "Found", "F1 at IoU 0.5", "Mean over 0.5 to 0.9", "Median area, found over drawn"]
+        rows.append(
+            [
+                name,
+                int(drawn),
+                int(found),
+                f1[0],
+                f1.mean(),
+                np.median(overlaps[1, overlaps[0] > 0.3]),
+            ]
+        )
+    header = [
+        "Set",
+        "Drawn",
+        "Found",
+        "F1 at IoU 0.5",
+        "Mean over 0.5 to 0.9",
+        "Median area, found over drawn",
+    ]
     print_table("Outlines on nuclei/test, pooled over images", header, rows)
 
 
@@ -66,12 +89,18 @@ def dots() -> None:
     for folder, pixel_size_um in (("endonuke/test", 0.5), ("cd138/test", 0.25)):
         matrix = sum(
             confusion(
-                as_nuclei(qpmihc.detect(image.slide, model, image.area)), image.dots, [NUCLEUS.name], pixel_size_um, 4
+                as_nuclei(qpmihc.detect(image.slide, model, image.area)),
+                image.dots,
+                [NUCLEUS.name],
+                pixel_size_um,
+                4,
             )
             for image in labelled(folder, pixel_size_um)
         )
         rows.append([folder, *precision_recall_f1(class_counts(matrix))[0]])
-    print_table("Dots of any class, one to one within 4 µm", ["Set", "Precision", "Recall", "F1"], rows)
+    print_table(
+        "Dots of any class, one to one within 4 µm", ["Set", "Precision", "Recall", "F1"], rows
+    )
 
 
 def weights() -> None:
@@ -93,9 +122,16 @@ def weights() -> None:
 
 
 def as_bundled(network: Network, images: int, nuclei: int) -> Model:
-    training = Training(images=images, dots={NUCLEUS.name: nuclei}, steps=STEPS, planned_steps=STEPS)
+    training = Training(
+        images=images, dots={NUCLEUS.name: nuclei}, steps=STEPS, planned_steps=STEPS
+    )
     any_tissue = Appearance(pixel_size_um=0.5)
-    changes = {"name": "nuclei", "description": DESCRIPTION, "training": training, "appearance": any_tissue}
+    changes = {
+        "name": "nuclei",
+        "description": DESCRIPTION,
+        "training": training,
+        "appearance": any_tissue,
+    }
     card = new_card().model_copy(update=changes)
     return pack(card, {MAIN: network.half()})
 
@@ -107,7 +143,9 @@ def _overlaps(found: Shapes, drawn: Shapes) -> NDArray:
     found_area, drawn_area = shapely.area(found[one]), shapely.area(drawn[other])
     iou = both / (found_area + drawn_area - both)
     order = np.argsort(-iou)
-    best = np.intersect1d(*(order[np.unique(side[order], return_index=True)[1]] for side in (one, other)))
+    best = np.intersect1d(
+        *(order[np.unique(side[order], return_index=True)[1]] for side in (one, other))
+    )
     return np.stack([iou, found_area / drawn_area])[:, best]
 
 

@@ -53,10 +53,17 @@ def stroked(image: LabelledImage, name: str, rng: np.random.Generator) -> Labell
         code, start = areas.argmin(), rng.uniform(0, image.slide.size)
         if shapely.contains_xy(truth[code], *start):
             headings = rng.uniform(0, 2 * np.pi) + rng.normal(0, 0.3, _STEPS).cumsum()
-            path = start + np.column_stack([np.cos(headings), np.sin(headings)]).cumsum(axis=0) * _STEP_UM / pixel_um
+            path = (
+                start
+                + np.column_stack([np.cos(headings), np.sin(headings)]).cumsum(axis=0)
+                * _STEP_UM
+                / pixel_um
+            )
             stroke = shapely.LineString(path).buffer(_BRUSH_UM / 2 / pixel_um)
             painted[code] = union_of([painted[code], union_of(stroke & truth[code])])
-    return replace(image, area=union_of(painted), outlines=make_objects(painted, {"class": [name, OTHER]}))
+    return replace(
+        image, area=union_of(painted), outlines=make_objects(painted, {"class": [name, OTHER]})
+    )
 
 
 def _mask(shape: Geometry, slide: Slide) -> Mask:
@@ -84,7 +91,9 @@ def forest(images: Sequence[LabelledImage], name: str) -> Divider:
         chosen = rng.permutation(known)[: _FOREST_SAMPLES // len(images)]
         samples.append(_features(image.slide).reshape(-1, 60)[chosen])
         labels.append(_truth(image, name).ravel()[chosen])
-    trees = RandomForestClassifier(50, max_depth=12, random_state=0).fit(np.vstack(samples), np.concatenate(labels))
+    trees = RandomForestClassifier(50, max_depth=12, random_state=0).fit(
+        np.vstack(samples), np.concatenate(labels)
+    )
 
     def divide(slide: Slide) -> Mask:
         features = _features(slide)
@@ -97,7 +106,9 @@ def forest(images: Sequence[LabelledImage], name: str) -> Divider:
 def network(images: Sequence[LabelledImage], name: str) -> Divider:
     started = time.process_time()
     model = trained("regions", images)
-    print(f"Trained on {len(images)} images in {time.process_time() - started:.0f} CPU s.", flush=True)
+    print(
+        f"Trained on {len(images)} images in {time.process_time() - started:.0f} CPU s.", flush=True
+    )
     return lambda slide: _mask(by_class(qpmihc.detect(slide, model), [name])[0], slide)
 
 
@@ -112,7 +123,9 @@ def _on_test(title: str, images: Sequence[LabelledImage]) -> None:
     test, rows = labelled("glands/test", 1.24), []
     for learn in (network, forest):
         divide = learn(images, "Gland")
-        rows.append([learn.__name__, *_dice([divide(image.slide) for image in test], test, "Gland")])
+        rows.append(
+            [learn.__name__, *_dice([divide(image.slide) for image in test], test, "Gland")]
+        )
     print_table(title, ["", "Dice", "Mean of the images"], rows)
 
 
@@ -131,17 +144,33 @@ def ki67() -> None:
     masks = {"drawn": [_truth(image, "Tumor") for image in images]}
     for learn in (network, forest):
         dividers = [
-            learn([image for at, image in enumerate(images) if at % _FOLDS != fold], "Tumor") for fold in range(_FOLDS)
+            learn([image for at, image in enumerate(images) if at % _FOLDS != fold], "Tumor")
+            for fold in range(_FOLDS)
         ]
-        masks[learn.__name__] = [dividers[at % _FOLDS](image.slide) for at, image in enumerate(images)]
+        masks[learn.__name__] = [
+            dividers[at % _FOLDS](image.slide) for at, image in enumerate(images)
+        ]
     masks["none: the whole field"] = [np.ones_like(mask) for mask in masks["drawn"]]
     cells = [qpmihc.detect(image.slide, qpmihc.load_model("dab-nuclear")) for image in images]
     dotted = np.array([100 * (image.dots["class"] == "Positive").mean() for image in images])
     rows = []
     for name, own in masks.items():
         index = np.array([_index(*each) for each in zip(cells, own, strict=True)])
-        rows.append([name, *_dice(own, images, "Tumor"), icc(dotted, index), float(np.abs(index - dotted).mean())])
-    header = ["Tumour", "Dice", "Mean of the images", "ICC of the index with the dots'", "Absolute error, points"]
+        rows.append(
+            [
+                name,
+                *_dice(own, images, "Tumor"),
+                icc(dotted, index),
+                float(np.abs(index - dotted).mean()),
+            ]
+        )
+    header = [
+        "Tumour",
+        "Dice",
+        "Mean of the images",
+        "ICC of the index with the dots'",
+        "Absolute error, points",
+    ]
     print_table(f"ki67, in {_FOLDS} folds", header, rows)
 
 
@@ -157,19 +186,36 @@ def speed() -> None:
     started = time.process_time()
     field_mm2 = divide(images[3].slide).size * PIXEL_SIZE_UM**2 / 1e6
     of_forest = (time.process_time() - started) / field_mm2
-    _run_seconds(next((shared() / "data/ki67").glob("*.jpg")), "cd138", divider, 0.5)  # loads all that any run needs
+    _run_seconds(
+        next((shared() / "data/ki67").glob("*.jpg")), "cd138", divider, 0.5
+    )  # loads all that any run needs
     rows = []
     for model in ("dab-nuclear", "cd138"):
-        alone, both = (_run_seconds(slide.path, model, each) / slide.area_mm2 for each in (None, divider))
-        rows.append([model, alone, both, f"{both / alone - 1:.0%}", of_forest, of_forest / (both - alone)])
-    header = ["Cell model", "Alone", "With --roi-model", "More", "The forest", "Times faster than it"]
+        alone, both = (
+            _run_seconds(slide.path, model, each) / slide.area_mm2 for each in (None, divider)
+        )
+        rows.append(
+            [model, alone, both, f"{both / alone - 1:.0%}", of_forest, of_forest / (both - alone)]
+        )
+    header = [
+        "Cell model",
+        "Alone",
+        "With --roi-model",
+        "More",
+        "The forest",
+        "Times faster than it",
+    ]
     print_table(f"CPU seconds a mm², on a mosaic of {slide.area_mm2:.1f} mm²", header, rows)
 
 
-def _run_seconds(path, model: str, divider: Model | None, pixel_size_um: float | None = None) -> float:
+def _run_seconds(
+    path, model: str, divider: Model | None, pixel_size_um: float | None = None
+) -> float:
     started = time.process_time()
     with tempfile.TemporaryDirectory() as out:
-        qpmihc.run(path, model, out, roi_model=divider, whole_image=True, pixel_size_um=pixel_size_um)
+        qpmihc.run(
+            path, model, out, roi_model=divider, whole_image=True, pixel_size_um=pixel_size_um
+        )
     return time.process_time() - started
 
 

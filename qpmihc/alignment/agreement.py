@@ -40,20 +40,28 @@ def local_errors(matches: Matches) -> NDArray:
     return np.select([is_matched, compared], [errors, np.inf], np.nan)
 
 
-def mask_agreement(fixed: Density, moving: Density, transform: Transform) -> dict[str, float | None]:
+def mask_agreement(
+    fixed: Density, moving: Density, transform: Transform
+) -> dict[str, float | None]:
     """The moving tissue as a prediction of the fixed tissue, over the part that both images cover."""
-    factor = max(1, max(fixed.size) / _MASK_SIDE, _FINEST_MASK_UM / (fixed.pixel_size_um or (np.inf,))[0])
+    factor = max(
+        1, max(fixed.size) / _MASK_SIDE, _FINEST_MASK_UM / (fixed.pixel_size_um or (np.inf,))[0]
+    )
     linear = transform.affine[:, :2] * fixed.square(factor)
     own = moving.square(max(1, float(np.hypot(*linear[0])), max(moving.size) / (4 * _MASK_SIDE)))
     truth, mask = fixed.tissue(fixed.square(factor)), moving.tissue(own)
-    onto_mask = Transform(transform.affine / np.array(own)[:, None], transform.displacement, transform.spacing)
+    onto_mask = Transform(
+        transform.affine / np.array(own)[:, None], transform.displacement, transform.spacing
+    )
     warped = Warped(ArraySlide(mask.pixels, imaged=mask.imaged), onto_mask, fixed.size, None)
     predicted = warped.read_scaled(fixed.grid(fixed.square(factor)), fixed.square(factor))
     both = truth.imaged & predicted.imaged
     return confusion_rates(truth.pixels[both] > 0.5, predicted.pixels[both] > 0.5)
 
 
-def confusion_rates(truth: NDArray[np.bool_], predicted: NDArray[np.bool_]) -> dict[str, float | None]:
+def confusion_rates(
+    truth: NDArray[np.bool_], predicted: NDArray[np.bool_]
+) -> dict[str, float | None]:
     """A rate with nothing to rest on is None, as are the rates of glass where either mask has next to none."""
     hits = {
         "sensitivity": predicted[truth],
@@ -70,7 +78,10 @@ def confusion_rates(truth: NDArray[np.bool_], predicted: NDArray[np.bool_]) -> d
 def tissue_area(fixed: Slide, moving: Slide, found: Registration) -> Geometry:
     """Wherever either image shows tissue, with a wide margin, in fixed pixels."""
     factor = max(1, max(fixed.size) / _TISSUE_SIDE)
-    images = Density(fixed, found.fixed.is_brightfield), Density(found.warp(moving), found.moving.is_brightfield)
+    images = (
+        Density(fixed, found.fixed.is_brightfield),
+        Density(found.warp(moving), found.moving.is_brightfield),
+    )
     either = np.any([image.tissue((factor, factor)).pixels[..., 0] > 0 for image in images], axis=0)
     widened = morphed(either, cv2.MORPH_DILATE, _TISSUE_MARGIN)
     return scale(shapely.MultiPolygon(list(mask_to_polygons(widened))), (factor, factor))
@@ -79,5 +90,9 @@ def tissue_area(fixed: Slide, moving: Slide, found: Registration) -> Geometry:
 def overlay(fixed: Slide, moving: Slide, found: Registration) -> NDArray[np.uint8]:
     """The fixed image in green and the moving one in magenta: grey or white where they agree."""
     green, downsample = overview(Density(fixed, found.fixed.is_brightfield), _OVERLAY_SIDE)
-    magenta = found.warp(Density(moving, found.moving.is_brightfield)).read_scaled(fixed.grid(downsample), downsample)
-    return (np.clip(np.dstack([magenta.pixels, green.pixels, magenta.pixels]), 0, 1) ** 0.7 * 255).astype(np.uint8)
+    magenta = found.warp(Density(moving, found.moving.is_brightfield)).read_scaled(
+        fixed.grid(downsample), downsample
+    )
+    return (
+        np.clip(np.dstack([magenta.pixels, green.pixels, magenta.pixels]), 0, 1) ** 0.7 * 255
+    ).astype(np.uint8)

@@ -55,7 +55,9 @@ class Matches:
         for trust, shifts in (self.trust, self.shifts), (self.trust.T, self.shifts.swapaxes(0, 1)):
             weaker = np.minimum(trust[gap:], trust[:-gap])
             pairs += np.isfinite(weaker).sum()
-            alike += ((weaker > CLEAR) & (np.linalg.norm(shifts[gap:] - shifts[:-gap], axis=2) < 2.5)).sum()
+            alike += (
+                (weaker > CLEAR) & (np.linalg.norm(shifts[gap:] - shifts[:-gap], axis=2) < 2.5)
+            ).sum()
         return alike / max(pairs, 1)
 
 
@@ -67,20 +69,32 @@ def match_blocks(fixed: Density, moving: Density, transform: Transform, factor: 
     found = np.full((all_nodes.height, all_nodes.width, 3), np.nan)
 
     def measure(part: Window) -> None:
-        window = Window(part.x * step, part.y * step, (part.width - 1) * step, (part.height - 1) * step)
+        window = Window(
+            part.x * step, part.y * step, (part.width - 1) * step, (part.height - 1) * step
+        )
         window = window.grown(BLOCK // 2 + REACH)
         # Most of a slide is glass, which the coarse copies in memory show at little cost.
         reduction = 2 ** max(0, int(np.ceil(np.log2(fixed.levels[-1].downsample[0] / factor))))
         if reduction > 1:
             rough = Window(*(value // reduction for value in window)).grown(1)
-            if any(_is_blank(one.read_scaled(rough, fixed.square(factor * reduction))) for one in (fixed, warped)):
+            if any(
+                _is_blank(one.read_scaled(rough, fixed.square(factor * reduction)))
+                for one in (fixed, warped)
+            ):
                 return
         patches = [one.read_scaled(window, downsample) for one in (fixed, warped)]
-        textures = [texture(pixels[..., 0], imaged, 4.0, _CONTRAST_FLOOR) for pixels, imaged in patches]
+        textures = [
+            texture(pixels[..., 0], imaged, 4.0, _CONTRAST_FLOOR) for pixels, imaged in patches
+        ]
         found[part.slices_in(all_nodes)] = _match_part(textures[0], textures[1], part, step)
 
     with ThreadPoolExecutor(usable_cores()) as pool:
-        list(pool.map(measure, (part.intersection(all_nodes) for part in all_nodes.blocks(max(1, _TILE // step)))))
+        list(
+            pool.map(
+                measure,
+                (part.intersection(all_nodes) for part in all_nodes.blocks(max(1, _TILE // step))),
+            )
+        )
     return Matches(downsample, step, np.nan_to_num(found[..., :2]), found[..., 2])
 
 
@@ -91,7 +105,10 @@ def _is_blank(patch: Patch) -> bool:
 def _match_part(fixed: NDArray, moved: NDArray, part: Window, step: int) -> NDArray:
     """The shift along x and y and the trust, for each node of a part of the grid."""
     first = BLOCK // 2 + REACH
-    contrasts = [cv2.boxFilter(one**2, -1, (BLOCK, BLOCK))[first::step, first::step] for one in (fixed, moved)]
+    contrasts = [
+        cv2.boxFilter(one**2, -1, (BLOCK, BLOCK))[first::step, first::step]
+        for one in (fixed, moved)
+    ]
     has_tissue = (np.minimum(*contrasts) > _LEAST_CONTRAST**2)[: part.height, : part.width]
     result = np.full((part.height, part.width, 3), np.nan)
     surfaces = [
@@ -109,11 +126,17 @@ def _match_part(fixed: NDArray, moved: NDArray, part: Window, step: int) -> NDAr
 
 def _peaks(surfaces: NDArray) -> NDArray:
     each = np.arange(len(surfaces))
-    row, column = np.unravel_index(surfaces.reshape(len(each), -1).argmax(axis=1), surfaces.shape[1:])
+    row, column = np.unravel_index(
+        surfaces.reshape(len(each), -1).argmax(axis=1), surfaces.shape[1:]
+    )
     best = surfaces[each, row, column]
     is_inside = (np.abs(row - REACH) < REACH) & (np.abs(column - REACH) < REACH)
     padded = np.pad(surfaces, ((0, 0), (1, 1), (1, 1)), mode="edge")
-    x = column - REACH + vertex(padded[each, row + 1, column], best, padded[each, row + 1, column + 2])
+    x = (
+        column
+        - REACH
+        + vertex(padded[each, row + 1, column], best, padded[each, row + 1, column + 2])
+    )
     y = row - REACH + vertex(padded[each, row, column + 1], best, padded[each, row + 2, column + 1])
     # Along a straight edge all shifts match, so the rival is the best of anything 4 pixels away or more.
     down, across = np.indices(surfaces.shape[1:])

@@ -20,17 +20,27 @@ def paired(images: dict[str, Objects], class_name: str) -> tuple[NDArray, NDArra
     found = [_by_name(label, objects, class_name) for label, objects in images.items()]
     counts = [{name: len(points) for name, points in one.items()} for one in found]
     if counts[0] != counts[1]:
-        name = min(name for name in counts[0] | counts[1] if counts[0].get(name) != counts[1].get(name))
-        tally = " but ".join(f"{count.get(name, 0)} on {label}" for label, count in zip(images, counts, strict=True))
-        raise InputError(f"Control points{name and f' named {name!r}'}: {tally}. Mark the same points on both.")
+        name = min(
+            name for name in counts[0] | counts[1] if counts[0].get(name) != counts[1].get(name)
+        )
+        tally = " but ".join(
+            f"{count.get(name, 0)} on {label}" for label, count in zip(images, counts, strict=True)
+        )
+        raise InputError(
+            f"Control points{name and f' named {name!r}'}: {tally}. Mark the same points on both."
+        )
     on_fixed, on_moving = (np.concatenate([one[name] for name in sorted(one)]) for one in found)
     return on_fixed, on_moving
 
 
 def _by_name(label: str, objects: Objects, class_name: str) -> dict[str, NDArray]:
-    marks = objects[has_class(objects, [class_name]) & (shapely.get_dimensions(objects.geometry.values) == 0)]
+    marks = objects[
+        has_class(objects, [class_name]) & (shapely.get_dimensions(objects.geometry.values) == 0)
+    ]
     if marks.empty:
-        raise InputError(f"{label} has no points of class {class_name}. Mark them with QuPath's Points tool, and save.")
+        raise InputError(
+            f"{label} has no points of class {class_name}. Mark them with QuPath's Points tool, and save."
+        )
     names = marks["name"].fillna("").str.strip().str.casefold() if len(marks) > 1 else [""]
     if len(set(names)) < len(marks):
         raise InputError(
@@ -43,7 +53,9 @@ def _by_name(label: str, objects: Objects, class_name: str) -> dict[str, NDArray
 def fit(on_fixed: NDArray, on_moving: NDArray) -> Transform:
     """The affine through the points, if they agree on one."""
     if on_fixed.shape != on_moving.shape or on_fixed.shape[1:] != (2,) or len(on_fixed) < _FEWEST:
-        raise InputError(f"Mark the same {_FEWEST} or more control points on each image, spread over the tissue.")
+        raise InputError(
+            f"Mark the same {_FEWEST} or more control points on each image, spread over the tissue."
+        )
     for points in on_fixed, on_moving:
         longest, shortest = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)
         if shortest <= 0.02 * longest:
@@ -59,11 +71,15 @@ def fit(on_fixed: NDArray, on_moving: NDArray) -> Transform:
     return Transform(affine)
 
 
-def bend(start: Transform, on_fixed: NDArray, on_moving: NDArray, size: tuple[int, int]) -> Transform:
+def bend(
+    start: Transform, on_fixed: NDArray, on_moving: NDArray, size: tuple[int, int]
+) -> Transform:
     """Add the thin-plate spline that brings each point to its partner."""
     from scipy.interpolate import RBFInterpolator
 
     spacing = size[0] / (_NODES - 1), size[1] / (_NODES - 1)
-    spline = RBFInterpolator(on_fixed / max(size), start.to_fixed(on_moving) - on_fixed, smoothing=1e-4)
+    spline = RBFInterpolator(
+        on_fixed / max(size), start.to_fixed(on_moving) - on_fixed, smoothing=1e-4
+    )
     further = spline(nodes((_NODES, _NODES), spacing).reshape(-1, 2) / max(size))
     return start.then_moved(further.reshape(_NODES, _NODES, 2), spacing)

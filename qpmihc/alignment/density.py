@@ -25,13 +25,25 @@ class Density(Pyramid):
     dtype = np.dtype(np.float32)
 
     def __init__(self, slide: Slide, is_brightfield: bool | None = None) -> None:
-        self.slide, self.name, self.size, self.pixel_size_um = slide, slide.name, slide.size, slide.pixel_size_um
-        factors = [2.0**power for power in range(max(0, int(np.ceil(np.log2(max(slide.size) / _KEPT_SIDE)))) + 1)]
-        self.levels = [Level(slide.grid((factor, factor))[2:], (factor, factor)) for factor in factors]
+        self.slide, self.name, self.size, self.pixel_size_um = (
+            slide,
+            slide.name,
+            slide.size,
+            slide.pixel_size_um,
+        )
+        factors = [
+            2.0**power
+            for power in range(max(0, int(np.ceil(np.log2(max(slide.size) / _KEPT_SIDE)))) + 1)
+        ]
+        self.levels = [
+            Level(slide.grid((factor, factor))[2:], (factor, factor)) for factor in factors
+        ]
         patch = slide.read_scaled(Window(0, 0, *self.levels[-1].size), self.levels[-1].downsample)
         sample = finite(patch.pixels[::4, ::4][patch.imaged[::4, ::4]])
         sample = sample if len(sample) else np.zeros((1, len(slide.channels)), np.float32)
-        self._low, middle, self._high = np.percentile(sample, [0.5, 50, 99.5], axis=0).astype(np.float32)
+        self._low, middle, self._high = np.percentile(sample, [0.5, 50, 99.5], axis=0).astype(
+            np.float32
+        )
         guess = _is_brightfield(slide, self._low, middle, self._high)
         self.is_brightfield = guess if is_brightfield is None else is_brightfield
         self._glass = glass_in(patch).astype(np.float32) if slide.is_rgb else self._high
@@ -57,7 +69,9 @@ class Density(Pyramid):
         if self.is_brightfield and self.slide.is_rgb:
             mask = tissue_mask(patch, 8.0, self._glass)
         else:
-            mask = signal_mask(Patch(self._high - patch.pixels, patch.imaged) if self.is_brightfield else patch)
+            mask = signal_mask(
+                Patch(self._high - patch.pixels, patch.imaged) if self.is_brightfield else patch
+            )
         return Patch(morphed(mask, cv2.MORPH_CLOSE, 2)[..., None].astype(np.float32), patch.imaged)
 
     def _of(self, pixels: NDArray) -> NDArray:
@@ -66,11 +80,14 @@ class Density(Pyramid):
         for channel, weight in enumerate(self._weights * np.float32(self._gain)):
             values = finite(pixels[..., channel])
             if self.is_brightfield:
-                total -= weight * np.log(np.clip(values / max(self._glass[channel], 1e-12), 0.05, 1.05))
+                total -= weight * np.log(
+                    np.clip(values / max(self._glass[channel], 1e-12), 0.05, 1.05)
+                )
             else:
                 # The root lifts dim tissue, and its offset keeps it from lifting the noise.
                 total += weight * (
-                    np.sqrt(np.clip((values - self._low[channel]) / spans[channel], 0, 1.5) + 0.02) - 0.02**0.5
+                    np.sqrt(np.clip((values - self._low[channel]) / spans[channel], 0, 1.5) + 0.02)
+                    - 0.02**0.5
                 )
         return total
 
@@ -80,7 +97,11 @@ def _is_brightfield(slide: Slide, low: NDArray, middle: NDArray, high: NDArray) 
     is_light = bool((middle - low).sum() > (high - middle).sum())
     if slide.is_rgb:
         return bool(low.max() > 25 or is_light) and bool(high.min() > 100)
-    return is_light and not any(_NUCLEAR.search(channel.name) for channel in slide.channels) and len(low) in (1, 3)
+    return (
+        is_light
+        and not any(_NUCLEAR.search(channel.name) for channel in slide.channels)
+        and len(low) in (1, 3)
+    )
 
 
 def _channel_weights(slide: Slide, is_brightfield: bool) -> NDArray:

@@ -30,16 +30,24 @@ class Grid(NamedTuple):
         counts, by_columns = np.array([self.columns, self.rows]), self.order.endswith("columns")
         length = counts[int(by_columns)]
         line, along = np.divmod(np.arange(counts.prod()), length)
-        along = np.where(self.order.startswith("snake") & (line % 2 == 1), length - 1 - along, along)
+        along = np.where(
+            self.order.startswith("snake") & (line % 2 == 1), length - 1 - along, along
+        )
         places = np.column_stack([line, along] if by_columns else [along, line])
-        return np.where(["right" in self.start, "bottom" in self.start], counts - 1 - places, places)
+        return np.where(
+            ["right" in self.start, "bottom" in self.start], counts - 1 - places, places
+        )
 
     def __str__(self) -> str:
         return f"--grid {self.columns}x{self.rows} --order {self.order} --start {self.start}"
 
 
 def from_grid(
-    fields: Fields, grid: str, overlap_percent: float = 10, order: str | None = None, start: str | None = None
+    fields: Fields,
+    grid: str,
+    overlap_percent: float = 10,
+    order: str | None = None,
+    start: str | None = None,
 ) -> NDArray:
     """The corner of each field of a COLUMNSxROWS grid. A stated order that the overlaps contradict is refused."""
     sides = re.fullmatch(r"\s*(\d+)\s*[x×*,]\s*(\d+)\s*", grid.lower())
@@ -52,9 +60,13 @@ def from_grid(
     pitch = np.multiply(fields.first.size, 1 - overlap_percent / 100)
     shares = _confirmed_shares(fields, stated, pitch)
     best = max(shares, key=lambda one: shares[one])
-    is_allowed = best[:2] == stated[:2] and order in (None, best.order) and start in (None, best.start)
+    is_allowed = (
+        best[:2] == stated[:2] and order in (None, best.order) and start in (None, best.start)
+    )
     if not is_allowed and shares[best] > 1.3 * shares[stated]:
-        raise InputError(f"The fields in {fields.paths[0].parent} do not fit {stated}. Their overlaps fit {best}.")
+        raise InputError(
+            f"The fields in {fields.paths[0].parent} do not fit {stated}. Their overlaps fit {best}."
+        )
     if not shares[best] and not order and len(fields.paths) > 1:
         raise InputError(
             f"No overlap of the fields in {fields.paths[0].parent} matches, so their order is unknown. "
@@ -74,7 +86,10 @@ def _confirmed_shares(fields: Fields, stated: Grid, pitch: NDArray) -> dict[Grid
 
     shapes = dict.fromkeys([(stated.columns, stated.rows), (stated.rows, stated.columns)])
     shares: dict[Grid, float] = {}
-    for grid in [stated, *(Grid(x, y, order, start) for (x, y), start, order in product(shapes, STARTS, ORDERS))]:
+    for grid in [
+        stated,
+        *(Grid(x, y, order, start) for (x, y), start, order in product(shapes, STARTS, ORDERS)),
+    ]:
         places = grid.places()
         pairs = neighbours(places * pitch, np.array(fields.first.size))
         found: list[bool] = []

@@ -21,11 +21,17 @@ from qpmihc.inputs.registered import FILE_NAME, WARPED_NAME
 from qpmihc.slides.ometiff import write_ome_tiff
 from qpmihc.slides.tissue import is_snapshot
 
-OVERLAY_NAME, ANNOTATIONS_NAME, UNMATCHED_NAME = "overlay.png", "annotations.geojson", "unmatched.geojson"
+OVERLAY_NAME, ANNOTATIONS_NAME, UNMATCHED_NAME = (
+    "overlay.png",
+    "annotations.geojson",
+    "unmatched.geojson",
+)
 _RATE_NAMES = {"ppv": "PPV", "npv": "NPV"}
 
 
-def one_image(name: str, project: Path | None, pixel_size_um: str | None, roi: Path | None = None) -> ImageInput:
+def one_image(
+    name: str, project: Path | None, pixel_size_um: str | None, roi: Path | None = None
+) -> ImageInput:
     images = open_inputs(project or name, pixel_size_um, roi, [name] if project else [])
     if len(images) > 1:
         raise InputError(
@@ -43,7 +49,9 @@ def register_images(
     warp: bool = True,
 ) -> tuple[Objects, Objects]:
     """Returns the annotations of `moving` on `fixed`: those that are carried, and those that are held back."""
-    _check_folder(out, [fixed.path, moving.path, moving.roi, *fixed.object_files, *moving.object_files])
+    _check_folder(
+        out, [fixed.path, moving.path, moving.roi, *fixed.object_files, *moving.object_files]
+    )
     slides, drawn, points = (fixed.slide(), moving.slide()), moving.annotations(), None
     if control_class:
         marked = {f"{fixed.label} (fixed)": fixed.annotations(), f"{moving.label} (moving)": drawn}
@@ -51,7 +59,11 @@ def register_images(
     drawn = drawn[~is_ours(drawn)]
     check_annotations(drawn, moving.label, slides[1].size)
     found = register(*slides, non_rigid=non_rigid, points=points)
-    found = replace(found, fixed=found.fixed._replace(**_place(fixed)), moving=found.moving._replace(**_place(moving)))
+    found = replace(
+        found,
+        fixed=found.fixed._replace(**_place(fixed)),
+        moving=found.moving._replace(**_place(moving)),
+    )
     say(describe(found))
 
     for name in (WARPED_NAME, ANNOTATIONS_NAME, UNMATCHED_NAME, OVERLAY_NAME):
@@ -59,7 +71,9 @@ def register_images(
     found.save(out)
     with atomic(out / OVERLAY_NAME) as scratch:
         Image.fromarray(overlay(*slides, found)).save(scratch, compress_level=1)
-    say(f"Look at {out / OVERLAY_NAME}: {fixed.label} is green, {moving.label} magenta, and where they agree is grey.")
+    say(
+        f"Look at {out / OVERLAY_NAME}: {fixed.label} is green, {moving.label} magenta, and where they agree is grey."
+    )
     carried, unmatched = carry(drawn, found)
     if len(carried):
         write_objects(carried, out / ANNOTATIONS_NAME)
@@ -88,13 +102,19 @@ def describe(found: Registration) -> str:
     how = f"{found.method}, mirrored" if found.transform.is_mirrored else found.method
     lines = [f"Aligned {found.moving.name} to {found.fixed.name} ({how})."]
     if found.method == "control points":
-        lines.append("The images themselves could not confirm this alignment: it is only as good as the points.")
+        lines.append(
+            "The images themselves could not confirm this alignment: it is only as good as the points."
+        )
     elif (errors := found.typical_errors()) is not None:
         (median, worst), (unit, _) = errors, found.error_unit
         lines.append(
             f"{found.matched_share:.0%} of the tissue matches; local error {median:.3g} {unit} (95% under {worst:.3g})."
         )
-    rates = [f"{_RATE_NAMES.get(name, name)} {rate:.3f}" for name, rate in found.masks.items() if rate is not None]
+    rates = [
+        f"{_RATE_NAMES.get(name, name)} {rate:.3f}"
+        for name, rate in found.masks.items()
+        if rate is not None
+    ]
     if found.masks["specificity"] is None:
         rates.append("too little glass for a specificity")
     return "\n".join([*lines, f"Tissue masks: {', '.join(rates)}."])
@@ -114,4 +134,6 @@ def _check_folder(out: Path, inputs: list[Path | None]) -> None:
     if (out.is_file() or visible_in(out)) and not (out / FILE_NAME).is_file():
         raise InputError(f"{out} already holds something else. Give --out a new or empty folder.")
     if inside := [path for path in inputs if path and path.resolve().parent == out.resolve()]:
-        raise InputError(f"{inside[0]} is in the folder that would be overwritten. Give another --out.")
+        raise InputError(
+            f"{inside[0]} is in the folder that would be overwritten. Give another --out."
+        )

@@ -24,7 +24,10 @@ from qpmihc.slides.tiff_metadata import UM_IN_UNIT
 _CENTRE_IN_NAME = re.compile(r"\[(-?\d+), ?(-?\d+)\]")
 _LONGEST_SIDE = 500_000
 _FILE = ("file", "file name", "filename", "name", "image", "field")
-_UNITS = {"um": ("{0}_um", "{0} µm", "{0} (µm)", "{0} (um)"), "px": ("{0}_px", "{0} (px)", "{0} pixels")}
+_UNITS = {
+    "um": ("{0}_um", "{0} µm", "{0} (µm)", "{0} (um)"),
+    "px": ("{0}_px", "{0} (px)", "{0} pixels"),
+}
 
 
 def field_files(folder: Path, leave_out: Path | None = None) -> list[Path]:
@@ -32,20 +35,28 @@ def field_files(folder: Path, leave_out: Path | None = None) -> list[Path]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the fields.")
     images = [path for path in visible_in(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
-    images = [path for path in images if not (leave_out and leave_out.exists() and path.samefile(leave_out))]
+    images = [
+        path
+        for path in images
+        if not (leave_out and leave_out.exists() and path.samefile(leave_out))
+    ]
     if unmixed := [path for path in images if path.stem.lower().endswith("_component_data")]:
         say(f"Using the {len(unmixed)} component_data files among {len(images)} images.")
     if not images:
         raise InputError(f"{folder} holds no images. Give the folder that holds the fields.")
     fields = one_file_a_slide(unmixed or images)
-    return sorted(fields, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(12), path.name.lower()))
+    return sorted(
+        fields, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(12), path.name.lower())
+    )
 
 
 def stated_corners(fields: Fields, positions: Path | None) -> NDArray:
     """The top-left corner of each field in pixels, from a file of positions or else from the fields' own files."""
     if positions is None:
         return _from_files(fields)
-    return (_from_phenochart if positions.suffix.lower() == ".xml" else _from_table)(fields, positions)
+    return (_from_phenochart if positions.suffix.lower() == ".xml" else _from_table)(
+        fields, positions
+    )
 
 
 def _from_files(fields: Fields) -> NDArray:
@@ -54,7 +65,9 @@ def _from_files(fields: Fields) -> NDArray:
     # What stands before a TMA field's centre differs from core to core.
     slides = {re.sub(r"_Core\[.*", "", found.string[: found.start()]) for found in named if found}
     if len(slides) > 1:
-        raise InputError(f"The fields are of several slides ({', '.join(sorted(slides))}). Give each its own folder.")
+        raise InputError(
+            f"The fields are of several slides ({', '.join(sorted(slides))}). Give each its own folder."
+        )
     tagged = [_tagged_corner_um(path) for path in fields.paths]
     if all(tagged) and (len(set(tagged)) > 1 or len(tagged) == 1):
         return np.array(tagged) / fields.first.require_pixel_size()
@@ -73,22 +86,32 @@ def _tagged_corner_um(path: Path) -> tuple[float, float] | None:
         return None
     with tifffile.TiffFile(path) as tiff:
         page = tiff.pages.first
-        x, y, unit = page.tags.valueof("XPosition"), page.tags.valueof("YPosition"), UM_IN_UNIT.get(page.resolutionunit)
+        x, y, unit = (
+            page.tags.valueof("XPosition"),
+            page.tags.valueof("YPosition"),
+            UM_IN_UNIT.get(page.resolutionunit),
+        )
     return (x[0] / x[1] * unit, y[0] / y[1] * unit) if x and y and x[1] and y[1] and unit else None
 
 
 def _from_table(fields: Fields, path: Path) -> NDArray:
     """A table of `file` and the top-left corner, as `x_um` and `y_um` or as `x_px` and `y_px`."""
-    spellings = [[form.format(axis) for form in forms] for forms in _UNITS.values() for axis in "xy"]
+    spellings = [
+        [form.format(axis) for form in forms] for forms in _UNITS.values() for axis in "xy"
+    ]
     table = read_table(path, _FILE, optional=spellings)
     unit = next((unit for unit in ("px", "um") if {f"x_{unit}", f"y_{unit}"} <= set(table)), None)
     if unit is None:
-        raise InputError(f"{path} needs the columns x_um and y_um, or x_px and y_px, so that its unit is known.")
+        raise InputError(
+            f"{path} needs the columns x_um and y_um, or x_px and y_px, so that its unit is known."
+        )
     corners = np.column_stack([numbers(table, f"{axis}_{unit}", path) for axis in "xy"])
     names = table["file"].map(_stem)
     refuse_rows(table["file"], names.duplicated(), path, "is listed twice. Keep one row")
     absent = ~names.isin([_stem(field.name) for field in fields.paths])
-    refuse_rows(table["file"], absent, path, "is not among the fields. Add the image, or remove the row")
+    refuse_rows(
+        table["file"], absent, path, "is not among the fields. Add the image, or remove the row"
+    )
     corners = _look_up(dict(zip(names, corners, strict=True)), fields.paths, path)
     return corners / fields.first.require_pixel_size() if unit == "um" else corners
 
@@ -102,11 +125,17 @@ def _from_phenochart(fields: Fields, path: Path) -> NDArray:
                 origin = [float(node.findtext(f"Bounds/Origin/{axis}", "")) for axis in "XY"]
                 corners[_stem(acquired.text or "")] = np.array(origin)
     except (ElementTree.ParseError, ValueError) as error:
-        raise InputError(f"{path} is not a Phenochart annotation file ({error}). Give the scan's own.") from error
+        raise InputError(
+            f"{path} is not a Phenochart annotation file ({error}). Give the scan's own."
+        ) from error
     if not np.isfinite(list(corners.values())).all():
-        raise InputError(f"{path} has a position that is not a number. Give the scan's own annotation file.")
+        raise InputError(
+            f"{path} has a position that is not a number. Give the scan's own annotation file."
+        )
     if lacking := sorted(set(corners) - {"", *(_stem(field.name) for field in fields.paths)}):
-        say(f"{len(lacking)} field(s) in {path.name} have no image and stay as gaps, such as {lacking[0]}.")
+        say(
+            f"{len(lacking)} field(s) in {path.name} have no image and stay as gaps, such as {lacking[0]}."
+        )
     return _look_up(corners, fields.paths, path) / fields.first.require_pixel_size()
 
 
@@ -119,7 +148,9 @@ def _stem(name: str) -> str:
 
 def _look_up(corners: dict[str, NDArray], paths: Sequence[Path], source: Path) -> NDArray:
     if missing := [path.name for path in paths if _stem(path.name) not in corners]:
-        raise InputError(f"{source} has no position for {missing[0]}. Add one, or move the image out of the folder.")
+        raise InputError(
+            f"{source} has no position for {missing[0]}. Add one, or move the image out of the folder."
+        )
     return np.array([corners[_stem(path.name)] for path in paths])
 
 

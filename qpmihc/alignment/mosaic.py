@@ -39,7 +39,11 @@ class Fields:
 
 def _check_alike(field: Slide, first: Slide) -> None:
     def described(one: Slide) -> str:
-        scale = f"{one.pixel_size_um[0]:.3g} × {one.pixel_size_um[1]:.3g} µm" if one.pixel_size_um else "unknown size"
+        scale = (
+            f"{one.pixel_size_um[0]:.3g} × {one.pixel_size_um[1]:.3g} µm"
+            if one.pixel_size_um
+            else "unknown size"
+        )
         names = ", ".join(channel.name for channel in one.channels)
         return f"{one.size[0]} × {one.size[1]} {one.dtype} pixels of {scale}, channels {names}"
 
@@ -60,7 +64,11 @@ class Mosaic(Pyramid):
         self._placed = self.corners.round().astype(int)
         width, height = (self._placed.max(axis=0) + first.size).tolist()
         self.size, self.levels = (width, height), [Level((width, height))]
-        self.pixel_size_um, self.channels, self.dtype = first.pixel_size_um, first.channels, first.dtype
+        self.pixel_size_um, self.channels, self.dtype = (
+            first.pixel_size_um,
+            first.channels,
+            first.dtype,
+        )
 
     def read_level(self, index: int, window: Window) -> Patch:
         result, size = self.blank(window), self.fields.first.size
@@ -71,7 +79,9 @@ class Mosaic(Pyramid):
             common = Window(x, y, *size).intersection(window)
             own, part = common.moved(-x, -y), common.slices_in(window)
             pixels, imaged = self.fields[int(number)].read_scaled(own)
-            across, down = ((own[axis] + np.arange(own[axis + 2]) + 0.5) / size[axis] - 0.5 for axis in (0, 1))
+            across, down = (
+                (own[axis] + np.arange(own[axis + 2]) + 0.5) / size[axis] - 0.5 for axis in (0, 1)
+            )
             distance = np.add.outer(down**2, across**2, dtype=np.float32)
             wins = imaged & (distance < nearest[part])
             np.copyto(nearest[part], distance, where=wins)

@@ -54,7 +54,8 @@ def match(first: Slide, second: Slide, step: NDArray) -> Overlap:
 
 def _peaks(first: Slide, second: Slide, step: NDArray, reach: NDArray, factor: int) -> Overlap:
     (a, a_valid, a_corner, a_detail), (b, b_valid, b_corner, b_detail) = (
-        _strip(field, sign * step / factor, reach / factor, factor) for field, sign in ((first, 1), (second, -1))
+        _strip(field, sign * step / factor, reach / factor, factor)
+        for field, sign in ((first, 1), (second, -1))
     )
     correlator = Correlator(a, a_valid, b.shape)
     coefficient, count = correlator(b, b_valid)
@@ -63,10 +64,15 @@ def _peaks(first: Slide, second: Slide, step: NDArray, reach: NDArray, factor: i
         for shift, axis in zip(correlator.shifts, (1, 0), strict=True)
     )
     surface = (coefficient * np.sqrt(count)).astype(np.float32)
-    allowed = np.outer(np.abs(y - step[1]) <= reach[1], np.abs(x - step[0]) <= reach[0]) & (count >= 100)
+    allowed = np.outer(np.abs(y - step[1]) <= reach[1], np.abs(x - step[0]) <= reach[0]) & (
+        count >= 100
+    )
     noise = max(1.48 * np.median(np.abs(surface[count >= count.max() / 10])), 1.0)
     # The surface wraps round, and a peak at no sideways shift lies on both its first and its last row.
-    is_peak = surface >= cv2.dilate(np.pad(surface, 2, mode="wrap"), np.ones((5, 5), np.uint8))[2:-2, 2:-2]
+    is_peak = (
+        surface
+        >= cv2.dilate(np.pad(surface, 2, mode="wrap"), np.ones((5, 5), np.uint8))[2:-2, 2:-2]
+    )
     rows, columns = np.nonzero(allowed & is_peak & (surface > 0))
     highest = np.argsort(-surface[rows, columns])[:_PEAKS]
     rows, columns = rows[highest], columns[highest]
@@ -81,11 +87,18 @@ def _peaks(first: Slide, second: Slide, step: NDArray, reach: NDArray, factor: i
     return Overlap(shifts, heights, a_detail and b_detail)
 
 
-def _strip(field: Slide, step: NDArray, reach: NDArray, factor: int) -> tuple[NDArray, NDArray, Window, bool]:
+def _strip(
+    field: Slide, step: NDArray, reach: NDArray, factor: int
+) -> tuple[NDArray, NDArray, Window, bool]:
     """The texture of the part of a field that its neighbour may cover, its mask, its window, and if it has detail."""
     grid = field.grid((factor, factor))
-    (x, y), (across, down) = np.round(step).astype(int).tolist(), np.ceil(reach).astype(int).tolist()
-    window = grid.intersection(Window(x - across, y - down, grid.width + 2 * across, grid.height + 2 * down))
+    (x, y), (across, down) = (
+        np.round(step).astype(int).tolist(),
+        np.ceil(reach).astype(int).tolist(),
+    )
+    window = grid.intersection(
+        Window(x - across, y - down, grid.width + 2 * across, grid.height + 2 * down)
+    )
     window = Window(0, 0, 1, 1) if window.is_empty else window
     pixels, imaged = field.read_scaled(window, (factor, factor))
     if not imaged.any():
@@ -98,4 +111,8 @@ def _strip(field: Slide, step: NDArray, reach: NDArray, factor: int) -> tuple[ND
 def _has_detail(values: NDArray) -> bool:
     """Whether most of a strip holds more than noise, which fades with smoothing as detail does not."""
     fine, middle, coarse = (blur(values, sigma) for sigma in (0.7, 1.5, 4))
-    return bool(np.median(np.abs(middle - coarse)) > 0.8 * np.median(np.abs(fine - middle)) > 1e-4 * np.abs(fine).max())
+    return bool(
+        np.median(np.abs(middle - coarse))
+        > 0.8 * np.median(np.abs(fine - middle))
+        > 1e-4 * np.abs(fine).max()
+    )

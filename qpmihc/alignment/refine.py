@@ -44,7 +44,10 @@ def try_out(fixed: Density, moving: Density, transform: Transform) -> Rough:
             if turn == 0:
                 first_seen.append(matches)
             transform = _with_affine(transform, matches)
-    coherences, counts = [one.coherence for one in first_seen], [one.independent for one in first_seen]
+    coherences, counts = (
+        [one.coherence for one in first_seen],
+        [one.independent for one in first_seen],
+    )
     evidence = np.subtract(coherences, _CHANCE) @ counts / np.sqrt(max(sum(counts), 30))
     return Rough(transform, factors, coherences, float(evidence))
 
@@ -61,11 +64,17 @@ def refine(fixed: Density, moving: Density, rough: Rough) -> tuple[Transform, fl
             if index == 1 or coherences[-1] > _USABLE:
                 transform = _with_displacement(transform, matches)
                 if megapixels[index] < 4:
-                    transform = _with_displacement(transform, match_blocks(fixed, moving, transform, factor))
+                    transform = _with_displacement(
+                        transform, match_blocks(fixed, moving, transform, factor)
+                    )
             elif coherences[-2] <= _USABLE:
                 break
             advance(megapixels[index])
-    good = min(factor for factor, own in zip(factors, coherences, strict=False) if own >= min(_GOOD, max(coherences)))
+    good = min(
+        factor
+        for factor, own in zip(factors, coherences, strict=False)
+        if own >= min(_GOOD, max(coherences))
+    )
     flow_factor = max(factors[-1], 2.0 ** round(np.log2(max(fixed.size) / _FLOW_SIDE)))
     if good > factors[-1] and flow_factor <= good:
         transform = _with_flow(transform, fixed, moving, flow_factor)
@@ -76,9 +85,17 @@ def _factors(fixed: Density, moving: Density, transform: Transform) -> list[floa
     """From a downsample at which the smaller image is a thumbnail, to the finest that is of use."""
     scale = np.sqrt(abs(np.linalg.det(transform.affine[:, :2]))) + 1e-9
     extent = min(np.sqrt(np.prod(fixed.size)), np.sqrt(np.prod(moving.size)) / scale)
-    finest = max(1, 0.7 / scale, max(fixed.size) / _LARGEST_SIDE, _FINEST_UM / (fixed.pixel_size_um or (1,))[0])
+    finest = max(
+        1,
+        0.7 / scale,
+        max(fixed.size) / _LARGEST_SIDE,
+        _FINEST_UM / (fixed.pixel_size_um or (1,))[0],
+    )
     last = int(np.ceil(np.log2(finest)))
-    return [2.0**power for power in range(max(last + 1, round(np.log2(extent / _FIRST_SIDE))), last - 1, -1)]
+    return [
+        2.0**power
+        for power in range(max(last + 1, round(np.log2(extent / _FIRST_SIDE))), last - 1, -1)
+    ]
 
 
 def _with_affine(transform: Transform, matches: Matches) -> Transform:
@@ -92,7 +109,8 @@ def _with_affine(transform: Transform, matches: Matches) -> Transform:
     for tolerance in np.geomspace(6, 1.5, 8):
         # The slight ridge keeps the fit still where the blocks lie along a line, as in a needle biopsy.
         fit = np.linalg.solve(
-            design.T * weights @ design + 1e-3 * weights.sum() * np.eye(3), design.T * weights @ shifts
+            design.T * weights @ design + 1e-3 * weights.sum() * np.eye(3),
+            design.T * weights @ shifts,
         )
         weights = trust * _robust(design @ fit - shifts, tolerance)
     corners = centre + spread * np.array([(0, 0), (1, 0), (0, 1)])
@@ -108,7 +126,9 @@ def _with_displacement(transform: Transform, matches: Matches) -> Transform:
     weights = trust
     for tolerance, stiffer in ((3, 30), (2, 8), (1.5, 2), (1.5, 1)):
         system = stiffness * stiffer + sparse.diags_array(weights + 0.003)
-        fit = splu(system.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(weights[:, None] * shifts)
+        fit = splu(system.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(
+            weights[:, None] * shifts
+        )
         weights = trust * _robust(fit - shifts, tolerance)
     return transform.then_moved(fit.reshape(rows, columns, 2) * matches.downsample, matches.spacing)
 
@@ -120,19 +140,26 @@ def _with_flow(transform: Transform, fixed: Density, moving: Density, factor: fl
     """
     downsample = fixed.square(factor)
     grid = fixed.grid(downsample)
-    images = [one.read_scaled(grid, downsample) for one in (fixed, Warped(moving, transform, fixed.size, None))]
+    images = [
+        one.read_scaled(grid, downsample)
+        for one in (fixed, Warped(moving, transform, fixed.size, None))
+    ]
     both = images[0].imaged & images[1].imaged
     places = nodes(both.shape, (1, 1)).astype(np.float32)
     flow = np.zeros_like(places)
     for scale in (2.0, 1.0):
         a, b = (
-            texture(blur(np.sqrt(np.maximum(one.pixels[..., 0], 0)), scale), both, 6 * scale, 0.1) for one in images
+            texture(blur(np.sqrt(np.maximum(one.pixels[..., 0], 0)), scale), both, 6 * scale, 0.1)
+            for one in images
         )
         for _ in range(20):
             moved = cv2.remap(b, places + flow, None, cv2.INTER_LINEAR)
             slopes = np.dstack(np.gradient((a + moved) / 2)[::-1])
             energy = blur(slopes[..., 0] ** 2 + slopes[..., 1] ** 2, 4 * scale)
-            pull = blur((a - moved)[..., None] * slopes, 4 * scale) / (energy + 0.3 * energy.mean() + 1e-9)[..., None]
+            pull = (
+                blur((a - moved)[..., None] * slopes, 4 * scale)
+                / (energy + 0.3 * energy.mean() + 1e-9)[..., None]
+            )
             flow = blur(flow + pull.clip(-1, 1), scale)
     return transform.then_moved(flow[::4, ::4] * downsample, (4 * downsample[0], 4 * downsample[1]))
 
@@ -145,5 +172,8 @@ def _bending(rows: int, columns: int) -> sparse.csr_array:
     def difference(count: int, order: int) -> sparse.csr_array:
         return sparse.csr_array(np.diff(np.eye(count), order, axis=0))
 
-    terms = [sparse.kron(difference(rows, order), difference(columns, 2 - order)) for order in (0, 1, 1, 2)]
+    terms = [
+        sparse.kron(difference(rows, order), difference(columns, 2 - order))
+        for order in (0, 1, 1, 2)
+    ]
     return sum(term.T @ term for term in terms)

@@ -63,9 +63,13 @@ def register(
         places = matches.nodes[np.isfinite(matches.trust)]
         transform = Transform(fit_affine(places, transform.to_moving(places)))
     matches = match_blocks(a, b, transform, factor)
-    fixed_image, moving_image = (Image(one.name, one.size, one.pixel_size_um, one.is_brightfield) for one in (a, b))
+    fixed_image, moving_image = (
+        Image(one.name, one.size, one.pixel_size_um, one.is_brightfield) for one in (a, b)
+    )
     errors, masks = local_errors(matches), mask_agreement(a, b, transform)
-    return Registration(fixed_image, moving_image, transform, method, errors, matches.spacing, masks)
+    return Registration(
+        fixed_image, moving_image, transform, method, errors, matches.spacing, masks
+    )
 
 
 def _search(fixed: Density, moving: Density) -> tuple[Density, Density, Rough]:
@@ -97,7 +101,9 @@ def _from_points(
     rough = try_out(fixed, moving, start)
     if rough.evidence >= ENOUGH_EVIDENCE:
         refined, factor = refine(fixed, moving, rough)
-        before, after = (np.median(np.hypot(*(one.to_fixed(on_moving) - on_fixed).T)) for one in (start, refined))
+        before, after = (
+            np.median(np.hypot(*(one.to_fixed(on_moving) - on_fixed).T)) for one in (start, refined)
+        )
         if after < before + 0.01 * diagonal:
             return "control points, refined", refined, factor
     return (

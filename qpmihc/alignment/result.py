@@ -57,16 +57,25 @@ class Registration:
     def warp(self, moving: Slide) -> Slide:
         """The moving image, or any slide in its frame, in the frame of the fixed image."""
         if moving.size != self.moving.size:
-            raise InputError(f"{moving.name} is not the size of {self.moving.name}, which was registered. Register it.")
+            raise InputError(
+                f"{moving.name} is not the size of {self.moving.name}, which was registered. Register it."
+            )
         return Warped(moving, self.transform, self.fixed.size, self.fixed.pixel_size_um)
 
     def local_error_um(self, xy: ArrayLike) -> NDArray:
         """The misalignment near positions on the fixed image, infinite where the images could not be matched."""
         if self.fixed.pixel_size_um is None:
-            raise InputError(f"{self.fixed.name} was registered with no pixel size. Register it with --pixel-size.")
+            raise InputError(
+                f"{self.fixed.name} was registered with no pixel size. Register it with --pixel-size."
+            )
         last = np.array(self.errors_px.shape[::-1]) - 1
-        column, row = np.moveaxis(np.clip(np.round(np.divide(xy, self.error_spacing)), 0, last).astype(int), -1, 0)
-        return np.nan_to_num(self.errors_px[row, column], nan=np.inf, posinf=np.inf) * self.fixed.pixel_size_um[0]
+        column, row = np.moveaxis(
+            np.clip(np.round(np.divide(xy, self.error_spacing)), 0, last).astype(int), -1, 0
+        )
+        return (
+            np.nan_to_num(self.errors_px[row, column], nan=np.inf, posinf=np.inf)
+            * self.fixed.pixel_size_um[0]
+        )
 
     @property
     def error_unit(self) -> tuple[str, float]:
@@ -103,7 +112,9 @@ class Registration:
             "error_spacing_px": self.error_spacing,
             "error_px": np.where(np.isinf(self.errors_px), -1, self.errors_px).round(2).tolist(),
         }
-        write_text(folder / FILE_NAME, orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY).decode())
+        write_text(
+            folder / FILE_NAME, orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+        )
 
 
 def load_registration(folder: Path | str) -> Registration:
@@ -123,7 +134,9 @@ def load_registration(folder: Path | str) -> Registration:
     try:
         stored = orjson.loads(path.read_bytes())
         if stored["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path} has format version {stored['format_version']}. Update qpmihc to read it.")
+            raise InputError(
+                f"{path} has format version {stored['format_version']}. Update qpmihc to read it."
+            )
         affine, displacement, errors = (
             np.array(stored[key], float) for key in ("affine", "displacement_px", "error_px")
         )
@@ -134,14 +147,20 @@ def load_registration(folder: Path | str) -> Registration:
             stored["method"],
             np.where(errors < 0, np.inf, errors),
             tuple(stored["error_spacing_px"]),
-            {name: stored["summary"][name] for name in ("sensitivity", "specificity", "ppv", "npv")},
+            {
+                name: stored["summary"][name]
+                for name in ("sensitivity", "specificity", "ppv", "npv")
+            },
         )
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is not a registration ({error}). Run `qpmihc register` again.") from error
+        raise InputError(
+            f"{path} is not a registration ({error}). Run `qpmihc register` again."
+        ) from error
 
 
 def _image(stored: dict) -> Image:
     image = Image(**stored)
     return image._replace(
-        size=tuple(stored["size"]), pixel_size_um=image.pixel_size_um and tuple(stored["pixel_size_um"])
+        size=tuple(stored["size"]),
+        pixel_size_um=image.pixel_size_um and tuple(stored["pixel_size_um"]),
     )

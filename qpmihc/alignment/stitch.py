@@ -43,7 +43,9 @@ def refine(fields: Fields, stated: NDArray) -> Stitching:
     again = [index for index in np.flatnonzero(is_far) if not overlaps[index].is_clear]
     for index, overlap in zip(again, _measure(fields, pairs[again], expected[again]), strict=True):
         overlaps[index] = overlap
-    chosen = [_choose(overlap, shift, spread) for overlap, shift in zip(overlaps, expected, strict=True)]
+    chosen = [
+        _choose(overlap, shift, spread) for overlap, shift in zip(overlaps, expected, strict=True)
+    ]
     shifts, trust = map(np.array, zip(*chosen, strict=True))
     corners, agrees = _solve(stated, pairs, shifts, trust, expected, spread)
     _check(fields, np.array([overlap.has_detail for overlap in overlaps]), agrees & (trust > 0.5))
@@ -65,7 +67,9 @@ def _choose(overlap: Overlap, expected: NDArray, spread: NDArray) -> tuple[NDArr
         return overlap.shifts[0], 1.0
     odds = overlap.heights**2 - (((overlap.shifts - expected) / spread) ** 2).sum(axis=1)
     best = odds.argmax()
-    return overlap.shifts[best], min(overlap.heights[best] / CLEAR, 1) ** 4 if odds[best] > FAINT**2 else 0.0
+    return overlap.shifts[best], min(overlap.heights[best] / CLEAR, 1) ** 4 if odds[
+        best
+    ] > FAINT**2 else 0.0
 
 
 def _stage_model(steps: NDArray, overlaps: list[Overlap], side: int) -> tuple[NDArray, NDArray]:
@@ -85,7 +89,12 @@ def _stage_model(steps: NDArray, overlaps: list[Overlap], side: int) -> tuple[ND
 
 
 def _solve(
-    stated: NDArray, pairs: NDArray, shifts: NDArray, trust: NDArray, expected: NDArray, spread: NDArray
+    stated: NDArray,
+    pairs: NDArray,
+    shifts: NDArray,
+    trust: NDArray,
+    expected: NDArray,
+    spread: NDArray,
 ) -> tuple[NDArray, NDArray[np.bool_]]:
     """The corners that best fit the measured shifts, and which of those they agree with."""
     identity = sparse.eye_array(len(stated), format="csr")

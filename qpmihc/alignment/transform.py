@@ -36,9 +36,9 @@ class Transform:
         nodes = np.moveaxis(np.asarray(xy, float) / self.spacing, -1, 0)[::-1]
         planes = np.moveaxis(self.displacement, -1, 0)
         flat = nodes.reshape(2, -1)
-        return np.stack([ndimage.map_coordinates(one, flat, order=1, mode="nearest") for one in planes], -1).reshape(
-            np.shape(xy)
-        )
+        return np.stack(
+            [ndimage.map_coordinates(one, flat, order=1, mode="nearest") for one in planes], -1
+        ).reshape(np.shape(xy))
 
     def then_moved(self, further: NDArray, spacing: tuple[float, float]) -> "Transform":
         """With a further displacement of the fixed image's nodes, or as much of it as cannot fold the map."""
@@ -59,7 +59,9 @@ class Transform:
         if min(self.displacement.shape[:2]) < 2:
             return 0.0
         in_nodes = self.displacement / self.spacing
-        slopes = np.stack([np.diff(in_nodes, axis=1)[:-1], np.diff(in_nodes, axis=0)[:, :-1]], axis=-1)
+        slopes = np.stack(
+            [np.diff(in_nodes, axis=1)[:-1], np.diff(in_nodes, axis=0)[:, :-1]], axis=-1
+        )
         return float(np.linalg.norm(slopes, 2, axis=(-2, -1)).max())
 
 

@@ -15,7 +15,8 @@ from qpmihc.core.machine import keep_freed_memory
 from qpmihc.core.progress import say
 
 COMMANDS = (
-    "demo inspect run train evaluate spatial write-back install-scripts stitch register virtual-stain serve models"
+    "demo inspect run train evaluate spatial write-back install-scripts stitch "
+    "register virtual-stain serve models"
 )
 
 app = typer.Typer(
@@ -37,7 +38,9 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _own_options(
-    version: Annotated[bool, Flag("--version", callback=_print_version, help="Show the version and exit.")] = False,
+    version: Annotated[
+        bool, Flag("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
 ) -> None:
     pass
 
@@ -56,7 +59,9 @@ def main() -> None:
     gc.set_threshold(200_000)
     keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows could not take every name, or even µ
+        if isinstance(
+            stream, io.TextIOWrapper
+        ):  # a pipe on Windows could not take every name, or even µ
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         # On Windows, Typer would turn a class such as Region* into the names of the files that it matches.

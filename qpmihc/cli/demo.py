@@ -18,7 +18,8 @@ MODEL, CASE_KEY = "pdac-6plex", "Case"
 
 def command(
     out: Annotated[
-        Path, Option("--out", metavar="DIR", help="Where to put the results and a copy of the project.")
+        Path,
+        Option("--out", metavar="DIR", help="Where to put the results and a copy of the project."),
     ] = Path("qpmihc-demo"),
 ) -> None:
     """Run the bundled six-stain model on a small synthetic QuPath project."""
@@ -28,14 +29,18 @@ def command(
     project = out.absolute() / "project" / "project.qpproj"
     with claim(out) as earlier:
         if earlier and earlier.source and not project.exists() and earlier.source != str(project):
-            raise InputError(f"{out} holds the results of {earlier.source}. Give --out a new or empty folder.")
+            raise InputError(
+                f"{out} holds the results of {earlier.source}. Give --out a new or empty folder."
+            )
         write_record(out, earlier or Record(source=str(project)))
         if not project.exists():
             _copy_project(project.parent, out / "work" / "project")
     say(f"The demo's images are synthetic. Its QuPath project is {project}")
     result = qpmihc.run(project, MODEL, out, case_key=CASE_KEY)
     summarise(result)
-    say(f"For your own project: qpmihc run PROJECT --model {MODEL} --case-key {CASE_KEY} --out results")
+    say(
+        f"For your own project: qpmihc run PROJECT --model {MODEL} --case-key {CASE_KEY} --out results"
+    )
     raise Exit(result.record.exit_status)
 
 
@@ -44,7 +49,10 @@ def _copy_project(folder: Path, scratch: Path) -> None:
     import json
 
     shutil.copytree(
-        str(files("qpmihc.sample_projects") / "demo"), scratch, copy_function=shutil.copyfile, dirs_exist_ok=True
+        str(files("qpmihc.sample_projects") / "demo"),
+        scratch,
+        copy_function=shutil.copyfile,
+        dirs_exist_ok=True,
     )
     listing = json.loads((scratch / "project.qpproj").read_bytes())
     listing["uri"] = (folder / "project.qpproj").as_uri()

@@ -10,7 +10,10 @@ from qpmihc.core.progress import say
 
 Model = Annotated[str | None, Option("--model", metavar="NAME_OR_DIR", help="The model to score.")]
 RoiModel = Annotated[
-    str | None, Option("--roi-model", metavar="DIR", help="A regions model to score, with the cells of --model.")
+    str | None,
+    Option(
+        "--roi-model", metavar="DIR", help="A regions model to score, with the cells of --model."
+    ),
 ]
 Against = Annotated[
     Path | None,
@@ -20,22 +23,36 @@ Against = Annotated[
         help="Another reader's dots. If DATA is a result folder: a table of reported percentages.",
     ),
 ]
-Out = Annotated[Path | None, Option("--out", metavar="DIR", help="A folder for the tables and pictures.")]
+Out = Annotated[
+    Path | None, Option("--out", metavar="DIR", help="A folder for the tables and pictures.")
+]
 Radius = Annotated[
     float | None,
     Option(
-        "--radius", metavar="UM", min=0.1, max=50, help="How near a cell must be to its dot: 3.75, or 5 for multiplex."
+        "--radius",
+        metavar="UM",
+        min=0.1,
+        max=50,
+        help="How near a cell must be to its dot: 3.75, or 5 for multiplex.",
     ),
 ]
 Positive = Annotated[
-    str | None, Option("--positive-class", metavar="CLASS", help="The class whose share of the cells is compared.")
+    str | None,
+    Option(
+        "--positive-class", metavar="CLASS", help="The class whose share of the cells is compared."
+    ),
 ]
 Methods = Annotated[
-    list[str] | None, Option("--method", metavar="NAME", help="Score only this multiplex method. Repeatable.")
+    list[str] | None,
+    Option("--method", metavar="NAME", help="Score only this multiplex method. Repeatable."),
 ]
 SingleStain = Annotated[
     str | None,
-    Option("--single-stain", metavar="CLASS", help="DATA has only this stain: compare with colour deconvolution."),
+    Option(
+        "--single-stain",
+        metavar="CLASS",
+        help="DATA has only this stain: compare with colour deconvolution.",
+    ),
 ]
 Json = Annotated[bool, options.Flag("--json", help="Print the scores as JSON.")]
 
@@ -81,4 +98,8 @@ def command(
         seed=seed,
     )
     print(evaluation.json() if as_json else evaluation)
-    say(f"Tables and pictures: {out.absolute()}" if out else "Give --out a folder to get the tables and pictures.")
+    say(
+        f"Tables and pictures: {out.absolute()}"
+        if out
+        else "Give --out a folder to get the tables and pictures."
+    )

@@ -38,7 +38,11 @@ def command(
     check_classes(images, settings)
     found = [inspect_image(image, settings) for image in images]
     if as_json:
-        echo(json.dumps({"format_version": 1, "images": [asdict(image) for image in found]}, indent=2))
+        echo(
+            json.dumps(
+                {"format_version": 1, "images": [asdict(image) for image in found]}, indent=2
+            )
+        )
         return
     for image in found:
         echo(_describe(image) + "\n")
@@ -49,17 +53,23 @@ def _totals(found: list["Inspection"], case_key: str | None) -> Iterator[str]:
     if dots := sum((Counter(image.dots) for image in found), Counter[str]()):
         yield f"Dots: {', '.join(f'{name} ({count})' for name, count in sorted(dots.items()))}."
     statuses: Counter[str] = Counter(image.status for image in found)
-    counts = ", ".join(f"{statuses[status]} {words}" for status, words in _STATUS_WORDS.items() if statuses[status])
+    counts = ", ".join(
+        f"{statuses[status]} {words}" for status, words in _STATUS_WORDS.items() if statuses[status]
+    )
     yield f"Images: {counts}. Cases: {len({case for image in found for case in image.cases})}."
     if not case_key and (keys := sorted({key for image in found for key in image.metadata})):
         yield f"To pool the images of a case, give --case-key the key that names it. There are: {', '.join(keys)}."
 
 
 def _describe(image: "Inspection") -> str:
-    regions = [f"{name} ({total.count}, {total.area_mm2:.3g} mm²)" for name, total in image.regions.items()]
+    regions = [
+        f"{name} ({total.count}, {total.area_mm2:.3g} mm²)" for name, total in image.regions.items()
+    ]
     facts = {
         "Size": [f"{image.size[0]} × {image.size[1]} pixels"] if image.size else [],
-        "Pixel size": [" × ".join(f"{um:.4g}" for um in image.pixel_size_um) + " µm"] if image.pixel_size_um else [],
+        "Pixel size": [" × ".join(f"{um:.4g}" for um in image.pixel_size_um) + " µm"]
+        if image.pixel_size_um
+        else [],
         "Case": image.cases,
         "Metadata": [f"{key} = {value}" for key, value in image.metadata.items()],
         "Annotations": [f"{name} ({count})" for name, count in image.annotations.items()],

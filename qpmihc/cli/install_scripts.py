@@ -9,7 +9,9 @@ from qpmihc.core.progress import say
 
 Target = Annotated[
     Path | None,
-    Argument(metavar="[PROJECT_OR_DIR]", help="A QuPath project or a folder, to get only the scripts."),
+    Argument(
+        metavar="[PROJECT_OR_DIR]", help="A QuPath project or a folder, to get only the scripts."
+    ),
 ]
 
 
@@ -19,7 +21,9 @@ def command(target: Target = None) -> None:
 
     if target is None:
         install_for_user()
-        say("Start QuPath anew. The qpmihc tab is beside the Annotations tab, and the menu under Extensions.")
+        say(
+            "Start QuPath anew. The qpmihc tab is beside the Annotations tab, and the menu under Extensions."
+        )
     else:
         scripts = install_scripts(scripts_folder(target))
         say(f"Wrote {len(scripts)} scripts to {scripts[0].parent}.")

@@ -9,11 +9,19 @@ def command() -> None:
 
     for model in bundled_models():
         card = model.card
-        classes = ", ".join(each.name + (" (areas)" if each.kind == "areas" else "") for each in card.classes)
+        classes = ", ".join(
+            each.name + (" (areas)" if each.kind == "areas" else "") for each in card.classes
+        )
         facts = [card.description, f"Classes: {classes}", f"Methods: {', '.join(card.methods)}"]
         if card.denominator:
             facts.append(f"Shares are of: {card.denominator}")
-        print(f"{card.name} ({card.task}, {card.pixel_size_um:g} µm a pixel, {len(model.weights) / 1e6:.1f} MB)")
+        print(
+            f"{card.name} ({card.task}, {card.pixel_size_um:g} µm a pixel, {len(model.weights) / 1e6:.1f} MB)"
+        )
         for fact in facts:
-            print(textwrap.fill(fact, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))
+            print(
+                textwrap.fill(
+                    fact, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+                )
+            )
         print()

@@ -13,23 +13,40 @@ if TYPE_CHECKING:
 
 Entries = Annotated[
     list[str] | None,
-    Option("--entry", metavar="NAME_OR_NUMBER", help="Only this image; the others keep their results. Repeatable."),
+    Option(
+        "--entry",
+        metavar="NAME_OR_NUMBER",
+        help="Only this image; the others keep their results. Repeatable.",
+    ),
 ]
 Threshold = Annotated[
     str | None,
-    Option("--threshold", metavar="OD", help="The least DAB of a positive cell, or of 1+, 2+ and 3+: 0.2,0.4,0.6."),
+    Option(
+        "--threshold",
+        metavar="OD",
+        help="The least DAB of a positive cell, or of 1+, 2+ and 3+: 0.2,0.4,0.6.",
+    ),
 ]
 RoiModel = Annotated[
-    str | None, Option("--roi-model", metavar="DIR", help="A regions model, in whose compartments to count the cells.")
+    str | None,
+    Option(
+        "--roi-model",
+        metavar="DIR",
+        help="A regions model, in whose compartments to count the cells.",
+    ),
 ]
 Margin = Annotated[
-    float | None, Option("--margin", metavar="UM", help="The width of an invasive margin round the predicted tumour.")
+    float | None,
+    Option(
+        "--margin", metavar="UM", help="The width of an invasive margin round the predicted tumour."
+    ),
 ]
 KeepUnreadable = Annotated[
     bool, options.Flag("--keep-unreadable", help="Analyse what looks like ink, blur or a fold too.")
 ]
 Method = Annotated[
-    str | None, Option("--method", metavar="NAME", help="How a multiplex model's networks are combined.")
+    str | None,
+    Option("--method", metavar="NAME", help="How a multiplex model's networks are combined."),
 ]
 
 
@@ -63,10 +80,14 @@ def command(
     result = qpmihc.run(**locals())
     summarise(result)
     counts = result.images.filter(regex="^(reclassified|deleted|added|redrawn)_count$").sum()
-    if counted := [f"{count:,.0f} {name.removesuffix('_count')}" for name, count in counts.items() if count]:
+    if counted := [
+        f"{count:,.0f} {name.removesuffix('_count')}" for name, count in counts.items() if count
+    ]:
         say(f"Corrections counted: {', '.join(counted)}.")
     elif result.record.source.lower().endswith(".qpproj"):
-        say("To see the cells in QuPath, run its script Import results, which `qpmihc install-scripts` adds.")
+        say(
+            "To see the cells in QuPath, run its script Import results, which `qpmihc install-scripts` adds."
+        )
     raise Exit(result.record.exit_status)
 
 

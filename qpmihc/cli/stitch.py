@@ -12,14 +12,24 @@ from qpmihc.core.progress import say
 
 
 def command(
-    folder: Annotated[Path, Argument(metavar="FIELDS", help="A folder with the fields of one slide.")],
+    folder: Annotated[
+        Path, Argument(metavar="FIELDS", help="A folder with the fields of one slide.")
+    ],
     out: options.OutImage,
     positions: Annotated[
-        Path | None, Option(metavar="FILE", help="Phenochart's annotation XML, or a table of file, x_um and y_um.")
+        Path | None,
+        Option(
+            metavar="FILE", help="Phenochart's annotation XML, or a table of file, x_um and y_um."
+        ),
     ] = None,
-    grid: Annotated[str | None, Option(metavar="COLUMNSxROWS", help="The fields lie on this grid.")] = None,
+    grid: Annotated[
+        str | None, Option(metavar="COLUMNSxROWS", help="The fields lie on this grid.")
+    ] = None,
     overlap: Annotated[
-        float, Option(metavar="PERCENT", min=0, max=75, help="Roughly how far a grid's fields overlap, in %.")
+        float,
+        Option(
+            metavar="PERCENT", min=0, max=75, help="Roughly how far a grid's fields overlap, in %."
+        ),
     ] = 10,
     order: Annotated[
         Literal["rows", "columns", "snake-rows", "snake-columns"] | None,
@@ -42,7 +52,11 @@ def command(
         raise InputError("--grid and --positions both say where the fields lie. Give one of them.")
     check_ome_tiff_name(out)
     fields = Fields(layout.field_files(folder, leave_out=out), pixel_size)
-    stated = from_grid(fields, grid, overlap, order, start) if grid else layout.stated_corners(fields, positions)
+    stated = (
+        from_grid(fields, grid, overlap, order, start)
+        if grid
+        else layout.stated_corners(fields, positions)
+    )
     layout.check_layout(fields, stated)
     found = stitch.refine(fields, stated) if refine else stitch.as_stated(stated)
     mosaic = Mosaic(fields, found.corners, out.name)
@@ -54,4 +68,6 @@ def command(
         f"of {(found.matched > 0).sum()} of {len(stated)} fields; any others follow their stated positions."
     )
     if mosaic.pixel_size_um is None:
-        say("The fields state no pixel size, so the mosaic has none. Give --pixel-size to store one.")
+        say(
+            "The fields state no pixel size, so the mosaic has none. Give --pixel-size to store one."
+        )

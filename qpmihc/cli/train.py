@@ -13,17 +13,31 @@ from qpmihc.core.progress import say
 from qpmihc.models.task import Task, TrainOption
 from qpmihc.tasks import TASKS
 
-command = typer.Typer(help="Train a model from dots, strokes, stain colours or registered pairs.", no_args_is_help=True)
+command = typer.Typer(
+    help="Train a model from dots, strokes, stain colours or registered pairs.",
+    no_args_is_help=True,
+)
 
 Pairs = Annotated[
-    Path, Argument(metavar="DATA", help="A folder with brightfield/ and fluorescence/, or a QuPath project, of pairs.")
+    Path,
+    Argument(
+        metavar="DATA",
+        help="A folder with brightfield/ and fluorescence/, or a QuPath project, of pairs.",
+    ),
 ]
 Strokes = Annotated[
-    Path, Argument(metavar="DATA", help="A QuPath project with area annotations, or images with NAME.geojson.")
+    Path,
+    Argument(
+        metavar="DATA", help="A QuPath project with area annotations, or images with NAME.geojson."
+    ),
 ]
-From = Annotated[str | None, Option("--from", metavar="NAME_OR_DIR", help="Fine-tune this model on the new labels.")]
+From = Annotated[
+    str | None,
+    Option("--from", metavar="NAME_OR_DIR", help="Fine-tune this model on the new labels."),
+]
 Description = Annotated[
-    str, Option("--description", metavar="TEXT", help="What the model is for, and who made its labels.")
+    str,
+    Option("--description", metavar="TEXT", help="What the model is for, and who made its labels."),
 ]
 
 
@@ -44,7 +58,10 @@ def _parameters(task: Task) -> list[Parameter]:
         ]
     return [
         *parameters,
-        *(_parameter(option.name, _annotation(option), option.default) for option in task.train_options),
+        *(
+            _parameter(option.name, _annotation(option), option.default)
+            for option in task.train_options
+        ),
         _parameter("description", Description, ""),
         _parameter("steps", options.Steps, None),
         _parameter("device", options.Device, "auto"),
@@ -68,7 +85,9 @@ def _command_of(task: Task) -> Callable[..., None]:
         from qpmihc.study.training import CURVE, train
 
         result, out = train(task.name, **chosen), chosen["out"]
-        say(f"{result.summary}\nLearning curve: {(out / CURVE).absolute()}\nModel: {out.absolute()}")
+        say(
+            f"{result.summary}\nLearning curve: {(out / CURVE).absolute()}\nModel: {out.absolute()}"
+        )
 
     train_task.__signature__ = Signature(_parameters(task))  # type: ignore[attr-defined]
     return train_task

@@ -8,7 +8,10 @@ from qpmihc.cli import options
 from qpmihc.core.errors import InputError
 from qpmihc.core.progress import say
 
-Entry = Annotated[str | None, Option("--entry", metavar="NAME_OR_NUMBER", help="Which image of a project or folder.")]
+Entry = Annotated[
+    str | None,
+    Option("--entry", metavar="NAME_OR_NUMBER", help="Which image of a project or folder."),
+]
 
 
 def command(

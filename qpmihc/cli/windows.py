@@ -12,7 +12,9 @@ def arguments() -> list[str]:
     if sys.platform == "win32" and any('"' in word for word in sys.argv):
         import ctypes
 
-        command_line = ctypes.WINFUNCTYPE(ctypes.c_wchar_p)(("GetCommandLineW", ctypes.windll.kernel32))()
+        command_line = ctypes.WINFUNCTYPE(ctypes.c_wchar_p)(
+            ("GetCommandLineW", ctypes.windll.kernel32)
+        )()
         if words := split_as_typed(command_line):
             return words[len(sys.orig_argv) - len(sys.argv) + 1 :]
     return sys.argv[1:]

@@ -7,11 +7,16 @@ from typer import Argument, Exit, Option
 
 from qpmihc.cli import options
 
-Results = Annotated[Path, Argument(metavar="RESULT_DIR", help="The --out of an earlier run on a QuPath project.")]
-Project = Annotated[
-    Path | None, Option("--project", metavar="PATH", help="The project, if it has moved since the run.")
+Results = Annotated[
+    Path, Argument(metavar="RESULT_DIR", help="The --out of an earlier run on a QuPath project.")
 ]
-Bands = Annotated[bool, options.Flag("--band-polygons", help="Also draw the distance bands, as annotations.")]
+Project = Annotated[
+    Path | None,
+    Option("--project", metavar="PATH", help="The project, if it has moved since the run."),
+]
+Bands = Annotated[
+    bool, options.Flag("--band-polygons", help="Also draw the distance bands, as annotations.")
+]
 
 
 def command(results: Results, project: Project = None, bands: Bands = False) -> None:

@@ -37,7 +37,9 @@ def distinct_colors() -> Iterator[str]:
     """Colours without end, each unlike those just before it."""
     yield from _DISTINCT_COLORS.split()
     for number in count():
-        rgb = colorsys.hsv_to_rgb(number * _GOLDEN_ANGLE % 1, (0.9, 0.5)[number % 2], (0.45, 0.95, 0.7)[number % 3])
+        rgb = colorsys.hsv_to_rgb(
+            number * _GOLDEN_ANGLE % 1, (0.9, 0.5)[number % 2], (0.45, 0.95, 0.7)[number % 3]
+        )
         yield to_hex([round(255 * part) for part in rgb])
 
 

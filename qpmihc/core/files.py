@@ -53,4 +53,8 @@ def write_text(path: Path, text: str) -> None:
 def visible_in(folder: Path) -> list[Path]:
     """What a folder holds, in order, less hidden files and those that Windows leaves there. Nothing, if it is none."""
     children = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [path for path in children if not path.name.startswith((".", "~$")) and path.name.lower() not in _LITTER]
+    return [
+        path
+        for path in children
+        if not path.name.startswith((".", "~$")) and path.name.lower() not in _LITTER
+    ]

@@ -68,7 +68,9 @@ EFFECTS = {
     "scarce_target": Effect(("distances",)),
 }
 
-ACCEPTABLE = tuple(code for code, effect in EFFECTS.items() if effect.withholds and effect.can_accept)
+ACCEPTABLE = tuple(
+    code for code, effect in EFFECTS.items() if effect.withholds and effect.can_accept
+)
 
 
 class Flag(BaseModel, frozen=True):
@@ -114,11 +116,17 @@ def parse_accepted(given: Iterable[str]) -> tuple[str, ...]:
         code, equals, name = (part.strip() for part in text.partition("="))
         code = code.lower().replace("-", "_")
         if code not in EFFECTS:
-            raise InputError(f"--accept {text}: there is no such flag. These can be accepted: {', '.join(ACCEPTABLE)}.")
+            raise InputError(
+                f"--accept {text}: there is no such flag. These can be accepted: {', '.join(ACCEPTABLE)}."
+            )
         if not EFFECTS[code].can_accept:
-            raise InputError(f"--accept {text}: what this flag names was not measured, so it has no number to accept.")
+            raise InputError(
+                f"--accept {text}: what this flag names was not measured, so it has no number to accept."
+            )
         if equals and not name:
-            raise InputError(f"--accept {text}: give an image's or a case's name after the =, or leave the = out.")
+            raise InputError(
+                f"--accept {text}: give an image's or a case's name after the =, or leave the = out."
+            )
         accepted.add(code + equals + name)
     return tuple(sorted(accepted))
 
@@ -129,7 +137,10 @@ def unsettled(flags: Iterable[Flag], accepted: Collection[str], *names: str) -> 
 
 
 def is_withheld(
-    flags: Iterable[Flag], family: Family, classes: Collection[str] = (), region_class: str | None = None
+    flags: Iterable[Flag],
+    family: Family,
+    classes: Collection[str] = (),
+    region_class: str | None = None,
 ) -> bool:
     """Whether any of these unsettled flags withholds a number of this family, about these classes of objects."""
     return any(

@@ -23,11 +23,24 @@ from qpmihc.core.scoring import NEGATIVE, with_classes
 from qpmihc.core.tables import plain_name
 
 _COMPARE = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
-_CONDITION = re.compile(r"\s*([^<>]+?)\s*([<>]=?)\s*([^\s&]+)\s*(?:(?:\band\b|&+)(?=.)|$)", re.IGNORECASE)
+_CONDITION = re.compile(
+    r"\s*([^<>]+?)\s*([<>]=?)\s*([^\s&]+)\s*(?:(?:\band\b|&+)(?=.)|$)", re.IGNORECASE
+)
 _AS_TYPED = str.maketrans({"≥": ">=", "≤": "<=", "−": "-", **dict.fromkeys('"“”', "")})
 _EXAMPLE = '"CD8 = Membrane: DAB OD mean > 0.2"'
 
-_COLORS = ("#e6194b", "#3cb44b", "#f5a500", "#00b4d8", "#c832e6", "#8c5a28", "#008080", "#f58fc0", "#808000", "#000075")
+_COLORS = (
+    "#e6194b",
+    "#3cb44b",
+    "#f5a500",
+    "#00b4d8",
+    "#c832e6",
+    "#8c5a28",
+    "#008080",
+    "#f58fc0",
+    "#808000",
+    "#000075",
+)
 _NEGATIVE_COLOR = "#5a5ab4"
 _MOST_CLASSES, _MOST_RANGES = 32, 200_000
 _NAMES_SHOWN = 12
@@ -61,7 +74,9 @@ def read_gates(texts: str | Iterable[str] | None) -> tuple[Gate, ...]:
     names = [gate.name.casefold() for gate in gates]
     for gate in gates:
         if names.count(gate.name.casefold()) > 1:
-            raise InputError(f"Two gates are named {gate.name}. Name them apart, or join their conditions with `and`.")
+            raise InputError(
+                f"Two gates are named {gate.name}. Name them apart, or join their conditions with `and`."
+            )
     if gates:
         gate_classes(gates)
     return gates
@@ -76,8 +91,13 @@ def gated(cells: Objects, gates: Sequence[Gate], image: str) -> Objects:
     """The cells with the classes that the gates give. A cell that lacks one of the measurements gets no class."""
     if cells.empty:
         return cells
-    numeric = [name for name in measurement_names(cells) if pd.api.types.is_numeric_dtype(cells[name])]
-    values = {name: _as_numbers(cells[column_named(name, numeric, image)]) for name in measurements_of(gates)}
+    numeric = [
+        name for name in measurement_names(cells) if pd.api.types.is_numeric_dtype(cells[name])
+    ]
+    values = {
+        name: _as_numbers(cells[column_named(name, numeric, image)])
+        for name in measurements_of(gates)
+    }
     codes = pd.Index(_outcomes(gates)).get_indexer(_passed(gates, values))
     codes[np.any([np.isnan(column) for column in values.values()], axis=0)] = -1
     return with_classes(cells, gate_classes(gates), codes)
@@ -89,12 +109,22 @@ def measurements_of(gates: Sequence[Gate]) -> tuple[str, ...]:
 
 def column_named(name: str, columns: Collection[str], image: str) -> str:
     """The measurement that a typed name means. Raises InputError, with the likeliest names, if none or several do."""
-    alike = [name] if name in columns else [column for column in columns if _plain(column) == _plain(name)]
+    alike = (
+        [name]
+        if name in columns
+        else [column for column in columns if _plain(column) == _plain(name)]
+    )
     if len(alike) == 1:
         return alike[0]
     likeliest = difflib.get_close_matches(name, columns, _NAMES_SHOWN, cutoff=0)
-    listed = f"The nearest are: {'; '.join(likeliest)}." if likeliest else "They have no measurements at all."
-    raise InputError(f"--gate: the cells of {image} have no single numeric measurement named {name!r}. {listed}")
+    listed = (
+        f"The nearest are: {'; '.join(likeliest)}."
+        if likeliest
+        else "They have no measurements at all."
+    )
+    raise InputError(
+        f"--gate: the cells of {image} have no single numeric measurement named {name!r}. {listed}"
+    )
 
 
 def _plain(name: str) -> str:
@@ -104,7 +134,11 @@ def _plain(name: str) -> str:
 def _read_gate(text: str) -> Gate:
     name, _, rule = (part.strip() for part in text.translate(_AS_TYPED).partition("="))
     matches = list(_CONDITION.finditer(rule))
-    if not (name and matches) or re.search("[<>]", name) or "".join(match[0] for match in matches) != rule:
+    if (
+        not (name and matches)
+        or re.search("[<>]", name)
+        or "".join(match[0] for match in matches) != rule
+    ):
         raise InputError(
             f"--gate {text!r} is not a gate. In quotes, give a name, =, a measurement, > or <, and a number: "
             f"{_EXAMPLE}. Join several conditions with `and`."
@@ -114,18 +148,27 @@ def _read_gate(text: str) -> Gate:
             f"--gate {text!r}: give the gate another name. A colon joins the gates that a cell passes, and {NEGATIVE} "
             "is the class of the cells that pass none."
         )
-    conditions = [{"measurement": one[1], "sign": one[2], "value": _read_number(one[3], text)} for one in matches]
+    conditions = [
+        {"measurement": one[1], "sign": one[2], "value": _read_number(one[3], text)}
+        for one in matches
+    ]
     return Gate.model_validate({"name": name, "conditions": conditions})
 
 
 def _read_number(text: str, gate: str) -> float:
     """A decimal comma is taken for one, except where it could be a thousands separator."""
     try:
-        number = math.nan if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text) else float(text.replace(",", "."))
+        number = (
+            math.nan
+            if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text)
+            else float(text.replace(",", "."))
+        )
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
-        raise InputError(f"--gate {gate!r}: write {text} as a plain number, such as 0.25 or 1200, with no unit.")
+        raise InputError(
+            f"--gate {gate!r}: write {text} as a plain number, such as 0.25 or 1200, with no unit."
+        )
     return number
 
 
@@ -133,7 +176,9 @@ def _outcomes(gates: Sequence[Gate]) -> list[int]:
     """The sets of gates that a cell could pass, as bits: found by trying every cutoff, and a value on either side."""
     cutoffs: dict[str, set[float]] = {}
     for one in (one for gate in gates for one in gate.conditions):
-        cutoffs.setdefault(one.measurement, {-math.inf}).update([one.value, math.nextafter(one.value, math.inf)])
+        cutoffs.setdefault(one.measurement, {-math.inf}).update(
+            [one.value, math.nextafter(one.value, math.inf)]
+        )
     too_many = InputError(
         f"The gates are too many: there can be {len(_COLORS)}, which combine into up to {_MOST_CLASSES} classes, as "
         "five markers do. Give fewer, or run twice into two folders."
@@ -143,7 +188,9 @@ def _outcomes(gates: Sequence[Gate]) -> list[int]:
     tried = dict(zip(cutoffs, np.array(list(product(*cutoffs.values()))).T, strict=True))
     for gate in gates:
         if not gate.passes(tried).any():
-            raise InputError(f"--gate {str(gate)!r}: no cell can meet all of these conditions. Check each > and <.")
+            raise InputError(
+                f"--gate {str(gate)!r}: no cell can meet all of these conditions. Check each > and <."
+            )
     outcomes = np.unique(_passed(gates, tried)).tolist()
     if len(outcomes) > _MOST_CLASSES:
         raise too_many
@@ -151,7 +198,9 @@ def _outcomes(gates: Sequence[Gate]) -> list[int]:
 
 
 def _passed(gates: Sequence[Gate], values: Mapping[str, NDArray]) -> NDArray:
-    return np.sum([gate.passes(values).astype(int) << bit for bit, gate in enumerate(gates)], axis=0)
+    return np.sum(
+        [gate.passes(values).astype(int) << bit for bit, gate in enumerate(gates)], axis=0
+    )
 
 
 def _class_of(gates: Sequence[Gate], passed: int) -> ObjectClass:

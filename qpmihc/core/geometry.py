@@ -27,7 +27,9 @@ def union_of(shapes: Any) -> Geometry:
     is_one_area = np.size(shapes) == 1 and np.all(
         shapely.get_type_id(shapes) != shapely.GeometryType.GEOMETRYCOLLECTION
     )
-    return shapely.MultiPolygon(list(parts if is_one_area else polygons_of(shapely.union_all(parts))))
+    return shapely.MultiPolygon(
+        list(parts if is_one_area else polygons_of(shapely.union_all(parts)))
+    )
 
 
 def centroids(shapes: Any) -> NDArray[np.float64]:
@@ -40,4 +42,6 @@ def centroids(shapes: Any) -> NDArray[np.float64]:
 def cell_centres(outlines: Any, nuclei: Any) -> NDArray[np.float64]:
     """Where cells lie: at the centroid of the nucleus, as in QuPath, or of the outline where there is none."""
     nuclei = np.asarray(nuclei, dtype=object)
-    return centroids(np.where(shapely.is_missing(nuclei), np.asarray(outlines, dtype=object), nuclei))
+    return centroids(
+        np.where(shapely.is_missing(nuclei), np.asarray(outlines, dtype=object), nuclei)
+    )

@@ -16,7 +16,9 @@ Value = TypeVar("Value")
 def usable_cores() -> int:
     """The cores that this process is allowed on, which on a cluster are fewer than the machine has."""
     process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    return (
+        len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    )
 
 
 def keep_freed_memory() -> None:
@@ -31,7 +33,9 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(setting, value)
 
 
-def in_threads(function: Callable[[Item], Value], items: Iterable[Item], threads: int) -> Iterator[Value]:
+def in_threads(
+    function: Callable[[Item], Value], items: Iterable[Item], threads: int
+) -> Iterator[Value]:
     """As `map`, on several threads. Only a few results are made ahead, so that they never all lie in memory."""
     pool, running = ThreadPoolExecutor(threads), deque[Future[Value]]()
     try:

@@ -63,9 +63,13 @@ def _column(name: str, values: Any, count: int) -> Any:
     if name in ("z", "t"):
         return np.broadcast_to(values, count).astype(np.int32)
     if name == "nucleus":
-        return gpd.GeoSeries(np.full(count, None) if values is None else np.asarray(values, dtype=object))
+        return gpd.GeoSeries(
+            np.full(count, None) if values is None else np.asarray(values, dtype=object)
+        )
     if name == "metadata":
-        return pd.Series([values] * count if values is None or isinstance(values, dict) else values, dtype=object)
+        return pd.Series(
+            [values] * count if values is None or isinstance(values, dict) else values, dtype=object
+        )
     if values is None or isinstance(values, str):
         return pd.array(pa.repeat(pa.scalar(values, pa.large_string()), count), dtype=TEXT)
     return pd.array(values, dtype=TEXT)
@@ -82,7 +86,9 @@ def concat_objects(parts: Iterable[Objects]) -> Objects:
     # pandas looks through a column of None one value at a time.
     joined = pd.concat([part.drop(columns="metadata") for part in filled], ignore_index=True)
     joined.insert(
-        filled[0].columns.get_loc("metadata"), "metadata", np.concatenate([part["metadata"] for part in filled])
+        filled[0].columns.get_loc("metadata"),
+        "metadata",
+        np.concatenate([part["metadata"] for part in filled]),
     )
     return joined
 
@@ -97,7 +103,9 @@ def reproducible_ids(geometry: Any, salt: str) -> Any:
     features = np.column_stack([shapely.bounds(shapes), shapely.area(shapes)]).round(2)
     keys = pd.util.hash_pandas_object(pd.DataFrame(features), index=False).to_numpy()
     octets = np.empty((len(shapes), 16), np.uint8)
-    octets[:, :8] = list(bytes.fromhex(OUR_ID_PREFIX[:-1]) + hashlib.sha256(salt.encode()).digest()[:4])
+    octets[:, :8] = list(
+        bytes.fromhex(OUR_ID_PREFIX[:-1]) + hashlib.sha256(salt.encode()).digest()[:4]
+    )
     octets[:, 8:] = keys.astype(">u8").view(np.uint8).reshape(-1, 8)
     octets[:, 6] = octets[:, 6] & 0x0F | 0x80
     octets[:, 8] = octets[:, 8] & 0x3F | 0x80
@@ -108,4 +116,6 @@ def format_uuids(octets: NDArray[np.uint8]) -> Any:
     """Rows of 16 bytes as a text column of UUIDs."""
     digits = np.frombuffer(octets.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
     dashed = np.ascontiguousarray(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1))
-    return pd.array(pa.array(dashed.view("S36").ravel(), pa.binary()).cast(pa.large_string()), dtype=TEXT)
+    return pd.array(
+        pa.array(dashed.view("S36").ravel(), pa.binary()).cast(pa.large_string()), dtype=TEXT
+    )

@@ -69,7 +69,10 @@ def _boundary_edges(padded: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """Each pixel side that faces another label: the pixel, which side, and the index of the next such edge."""
     flat, width = padded.ravel(), padded.shape[1]
     ahead = np.array([1, width, -1, -width])
-    above, left = np.flatnonzero(flat[:-width] != flat[width:]), np.flatnonzero(flat[:-1] != flat[1:])
+    above, left = (
+        np.flatnonzero(flat[:-width] != flat[width:]),
+        np.flatnonzero(flat[:-1] != flat[1:]),
+    )
     keys = np.concatenate([(above + width) * 4, left * 4 + 1, above * 4 + 2, (left + 1) * 4 + 3])
     keys = np.sort(keys[flat[keys >> 2] > 0])
     pixel, side = keys >> 2, keys & 3
@@ -89,7 +92,8 @@ def _walk(following: NDArray) -> tuple[NDArray, NDArray]:
 
     def graph(successor: NDArray) -> csr_array:
         return csr_array(
-            (np.ones(count), successor.astype(np.int32), np.arange(count + 1, dtype=np.int32)), (count,) * 2
+            (np.ones(count), successor.astype(np.int32), np.arange(count + 1, dtype=np.int32)),
+            (count,) * 2,
         )
 
     rings, ring = csgraph.connected_components(graph(following), connection="strong")
@@ -97,18 +101,27 @@ def _walk(following: NDArray) -> tuple[NDArray, NDArray]:
     last[ring] = np.arange(count)
     chained = following.copy()
     chained[last] = np.roll(following[last], -1)
-    order = csgraph.breadth_first_order(graph(chained), following[last[0]], return_predecessors=False)
+    order = csgraph.breadth_first_order(
+        graph(chained), following[last[0]], return_predecessors=False
+    )
     return order, ring[order]
 
 
-def _vertices(start: NDArray, side: NDArray, turns: NDArray, ring: NDArray, size: tuple) -> tuple[NDArray, NDArray]:
+def _vertices(
+    start: NDArray, side: NDArray, turns: NDArray, ring: NDArray, size: tuple
+) -> tuple[NDArray, NDArray]:
     """Each edge offers its starting corner, kept on the image's border, and its midpoint, kept where the line bends."""
     first = np.flatnonzero(np.diff(ring, prepend=-1))
     last = np.append(first[1:], len(ring)) - 1
     before, after = np.arange(-1, len(ring) - 1), np.arange(1, len(ring) + 1)
     before[first], after[last] = last, first
 
-    on_border = (start[:, 0] == 0) | (start[:, 1] == 0) | (start[:, 0] == size[0]) | (start[:, 1] == size[1])
+    on_border = (
+        (start[:, 0] == 0)
+        | (start[:, 1] == 0)
+        | (start[:, 0] == size[0])
+        | (start[:, 1] == size[1])
+    )
     ends_on_border = on_border[after]
     bends = np.where(on_border | ends_on_border, turns | turns[before], side[before] != side[after])
     keep = np.column_stack([on_border, bends & ~(on_border & ends_on_border)]).ravel()

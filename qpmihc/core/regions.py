@@ -26,7 +26,11 @@ def has_class(objects: Objects, names: Sequence[str]) -> NDArray[np.bool_]:
     """Whether each object is of a named class, or one derived from it, in any letter case."""
     wanted = [_parts(name) for name in names]
     classes = objects["class"].fillna(UNCLASSIFIED)
-    matching = [name for name in classes.unique() if any(_parts(name)[: len(parts)] == parts for parts in wanted)]
+    matching = [
+        name
+        for name in classes.unique()
+        if any(_parts(name)[: len(parts)] == parts for parts in wanted)
+    ]
     return classes.isin(matching).to_numpy()
 
 
@@ -37,16 +41,22 @@ def _parts(class_name: str) -> list[str]:
 def is_ignored(objects: Objects) -> NDArray[np.bool_]:
     """Whether each object's class is `Ignore*`, or has it as a part (`Tumor: Ignore*`)."""
     classes = objects["class"].fillna("")
-    return classes.isin([name for name in classes.unique() if IGNORE.casefold() in _parts(name)]).to_numpy()
+    return classes.isin(
+        [name for name in classes.unique() if IGNORE.casefold() in _parts(name)]
+    ).to_numpy()
 
 
 def is_ours(objects: Objects) -> NDArray[np.bool_]:
     """Whether qpmihc wrote each object as a result."""
-    return (objects["source"].notna() | objects["id"].str.startswith(OUR_ID_PREFIX, na=False)).to_numpy()
+    return (
+        objects["source"].notna() | objects["id"].str.startswith(OUR_ID_PREFIX, na=False)
+    ).to_numpy()
 
 
 def is_missing_core(objects: Objects) -> NDArray[np.bool_]:
-    flagged = [str((metadata or {}).get("isMissing")).lower() == "true" for metadata in objects["metadata"]]
+    flagged = [
+        str((metadata or {}).get("isMissing")).lower() == "true" for metadata in objects["metadata"]
+    ]
     return np.array(flagged, bool) & (objects["object_type"] == "tma_core").to_numpy()
 
 
@@ -58,16 +68,24 @@ def drawn_areas(objects: Objects) -> Objects:
 
 
 def named_classes(objects: Objects) -> pd.Series:
-    classes = objects["class"].mask(objects["class"].isna() & (objects["object_type"] == "tma_core"), TMA_CORE)
+    classes = objects["class"].mask(
+        objects["class"].isna() & (objects["object_type"] == "tma_core"), TMA_CORE
+    )
     return classes.fillna(UNCLASSIFIED)
 
 
-def select_regions(objects: Objects, roi_classes: Sequence[str] = (), exclude_classes: Sequence[str] = ()) -> Objects:
+def select_regions(
+    objects: Objects, roi_classes: Sequence[str] = (), exclude_classes: Sequence[str] = ()
+) -> Objects:
     """The regions as drawn: the areas of the named classes, or else of every class that does not end in `*`."""
     if objects.empty:
         return objects
     areas = drawn_areas(objects)
-    chosen = has_class(areas, roi_classes) if roi_classes else ~areas["class"].str.endswith("*").to_numpy(bool)
+    chosen = (
+        has_class(areas, roi_classes)
+        if roi_classes
+        else ~areas["class"].str.endswith("*").to_numpy(bool)
+    )
     return areas[chosen & ~_is_excluded(areas, exclude_classes)]
 
 
@@ -75,7 +93,9 @@ def _is_excluded(areas: Objects, exclude_classes: Sequence[str]) -> NDArray[np.b
     return is_ignored(areas) | has_class(areas, exclude_classes) | is_missing_core(areas)
 
 
-def excluded_area(objects: Objects, exclude_classes: Sequence[str] = (), plane: tuple[int, int] = (0, 0)) -> Geometry:
+def excluded_area(
+    objects: Objects, exclude_classes: Sequence[str] = (), plane: tuple[int, int] = (0, 0)
+) -> Geometry:
     """What `Ignore*` areas, the areas of the named classes and missing TMA cores cover on one plane."""
     if objects.empty:
         return shapely.MultiPolygon()
@@ -84,7 +104,9 @@ def excluded_area(objects: Objects, exclude_classes: Sequence[str] = (), plane: 
     missing = is_missing_core(excluded)
     present = areas[(areas["object_type"] == "tma_core").to_numpy() & ~is_missing_core(areas)]
     # A missing core's circle is a placeholder, and often lies over a real neighbour.
-    gaps = shapely.difference(excluded.geometry.to_numpy()[missing], union_of(present.geometry.to_numpy()))
+    gaps = shapely.difference(
+        excluded.geometry.to_numpy()[missing], union_of(present.geometry.to_numpy())
+    )
     return union_of(np.concatenate([excluded.geometry.to_numpy()[~missing], gaps]))
 
 
@@ -109,7 +131,9 @@ def trim_regions(regions: Objects, size: tuple[int, int], excluded: Geometry) ->
     drawn = regions.geometry.to_numpy()
     allowed = shapely.difference(shapely.box(0, 0, *size), excluded)
     shapely.prepare(allowed)
-    shapes = np.array([union_of(shape if allowed.covers(shape) else shape & allowed) for shape in drawn], object)
+    shapes = np.array(
+        [union_of(shape if allowed.covers(shape) else shape & allowed) for shape in drawn], object
+    )
     ids = regions["id"].to_numpy(object, copy=True)
     for row in np.flatnonzero(regions["id"].isna() | regions["id"].duplicated()):
         ids[row] = reproducible_ids(drawn[row : row + 1], f"region {row}")[0]
@@ -119,4 +143,6 @@ def trim_regions(regions: Objects, size: tuple[int, int], excluded: Geometry) ->
 
 def automatic_region(area: Geometry, name: str) -> Objects:
     """A region that nobody drew: a whole image, or the tissue found in it."""
-    return make_objects([area], {"class": TISSUE, "name": name, "object_type": "annotation", "color": "#808080"})
+    return make_objects(
+        [area], {"class": TISSUE, "name": name, "object_type": "annotation", "color": "#808080"}
+    )

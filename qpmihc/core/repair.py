@@ -22,7 +22,9 @@ def repair(shapes: Any) -> Shapes:
 def snap(shapes: Any) -> Shapes:
     """Valid shapes with every vertex on QuPath's grid of 0.01 px, and no collection of mixed kinds."""
     shapes = np.array(shapes, dtype=object)
-    for index in np.flatnonzero(shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION):
+    for index in np.flatnonzero(
+        shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION
+    ):
         shapes[index] = _of_one_kind(shapes[index])
     snapped = shapely.transform(shapes, lambda xy: xy.round(DECIMALS))
     broken = ~shapely.is_valid(snapped) & (shapely.get_dimensions(snapped) == 2)
@@ -53,7 +55,9 @@ def _filled(ring: Geometry) -> Geometry:
     _refuse_scribble(xy)
     faces = shapely.get_parts(shapely.polygonize([shapely.unary_union(shapely.LineString(ring))]))
     inside = shapely.get_coordinates(shapely.point_on_surface(faces))
-    return shapely.union_all([shapely.Polygon(), *faces[[_winding(xy, x, y) != 0 for x, y in inside]]])
+    return shapely.union_all(
+        [shapely.Polygon(), *faces[[_winding(xy, x, y) != 0 for x, y in inside]]]
+    )
 
 
 def _refuse_scribble(ring: np.ndarray) -> None:

@@ -58,7 +58,9 @@ def read_cutoffs(given: str | float | Sequence[float] | None) -> tuple[float, ..
     if given is None:
         return ()
     text = given if isinstance(given, str) else ",".join(map(str, np.ravel(given)))
-    pointed = re.sub(r"(?<![\d.])0,(?=\d)", "0.", text.strip())  # no cutoff is 0, so that comma is a decimal one
+    pointed = re.sub(
+        r"(?<![\d.])0,(?=\d)", "0.", text.strip()
+    )  # no cutoff is 0, so that comma is a decimal one
     cutoffs = [_number(part) for part in re.split(r"\s*[,;]\s*|\s+", pointed)]
     if len(cutoffs) not in (1, 3) or any(map(math.isnan, cutoffs)):
         raise InputError(

@@ -34,10 +34,17 @@ def write_excel(frames: Mapping[str, pd.DataFrame], path: Path) -> None:
     """A sheet for each table. One that is too large for Excel goes on in further sheets."""
     from xlsxwriter import Workbook
 
-    with atomic(path) as scratch, scratch.open("wb") as file, Workbook(file, {"constant_memory": True}) as book:
+    with (
+        atomic(path) as scratch,
+        scratch.open("wb") as file,
+        Workbook(file, {"constant_memory": True}) as book,
+    ):
         bold = book.add_format({"bold": True})
         for name, frame in frames.items():
-            pages = product(range(0, len(frame) or 1, _SHEET_ROWS), range(1, max(frame.shape[1], 2), _SHEET_COLUMNS))
+            pages = product(
+                range(0, len(frame) or 1, _SHEET_ROWS),
+                range(1, max(frame.shape[1], 2), _SHEET_COLUMNS),
+            )
             for number, (top, left) in enumerate(pages):
                 columns = [0, *range(left, min(left + _SHEET_COLUMNS, frame.shape[1]))]
                 sheet = book.add_worksheet(f"{name} {number + 1}" if number else name)

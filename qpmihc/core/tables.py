@@ -99,7 +99,9 @@ def present(header: Iterable[str], names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(spellings[key] for key in map(plain_name, names) if key in spellings))
 
 
-def numbers(table: pd.DataFrame, column: str, path: Path, allow_empty: bool = False) -> NDArray[np.float64]:
+def numbers(
+    table: pd.DataFrame, column: str, path: Path, allow_empty: bool = False
+) -> NDArray[np.float64]:
     """A column of `read_table` as finite numbers, with decimal points or commas. Empty fields may become NaN."""
     text = table[column].str.replace("−", "-")
     text = text.str.replace("\\b[ \u202f'](\\d{3})", r"\1", regex=True)
@@ -112,7 +114,9 @@ def numbers(table: pd.DataFrame, column: str, path: Path, allow_empty: bool = Fa
     return values
 
 
-def refuse_rows(column: pd.Series, bad: NDArray[np.bool_] | pd.Series, path: Path, complaint: str) -> None:
+def refuse_rows(
+    column: pd.Series, bad: NDArray[np.bool_] | pd.Series, path: Path, complaint: str
+) -> None:
     """Raise an error that names the first bad row of a column of `read_table`, if there is one."""
     if bad.any():
         line = column.index[np.argmax(bad)]
@@ -170,9 +174,13 @@ def _opened(path: Path) -> Iterator[TextIO]:
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it from your spreadsheet as 'CSV UTF-8'.") from None
+        raise InputError(
+            f"{path} is not UTF-8 text. Save it from your spreadsheet as 'CSV UTF-8'."
+        ) from None
     except csv.Error as error:
-        raise InputError(f"{path} is not a table ({error}). Look for a stray quotation mark.") from None
+        raise InputError(
+            f"{path} is not a table ({error}). Look for a stray quotation mark."
+        ) from None
 
 
 def _find_header(path: Path, text: TextIO, required: Sequence[Column], advice: str = "") -> _Header:
@@ -181,7 +189,10 @@ def _find_header(path: Path, text: TextIO, required: Sequence[Column], advice: s
     most_found = 0
     lines = iter(lambda: text.readline(_LONGEST_HEADER), "")
     for line, content in enumerate(islice(lines, _LINES_ABOVE_HEADER), 1):
-        splits = {mark: next(csv.reader([content], delimiter=mark, skipinitialspace=True)) for mark in _SEPARATORS}
+        splits = {
+            mark: next(csv.reader([content], delimiter=mark, skipinitialspace=True))
+            for mark in _SEPARATORS
+        }
         for separator in sorted(splits, key=lambda mark: -len(splits[mark])):
             names = [name.strip() for name in splits[separator]]
             found = len(set(wanted) & set(_respell(names, required)))
@@ -191,12 +202,18 @@ def _find_header(path: Path, text: TextIO, required: Sequence[Column], advice: s
                 most_found, closest = found, names
     missing = " and ".join(repr(name) for name in wanted if name not in _respell(closest, required))
     seen = ", ".join(closest)[:200] or "nothing"
-    raise InputError(f"{path} needs a header row with the column {missing}. Found: {seen}. {advice}".strip())
+    raise InputError(
+        f"{path} needs a header row with the column {missing}. Found: {seen}. {advice}".strip()
+    )
 
 
-def _rows(path: Path, text: TextIO, header: _Header, refuse_totals: bool) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    path: Path, text: TextIO, header: _Header, refuse_totals: bool
+) -> Iterator[tuple[int, list[str]]]:
     width = max(at for at, name in enumerate(header.names) if name) + 1
-    composed = map(partial(unicodedata.normalize, "NFC"), text)  # a Mac may store é as e and an accent
+    composed = map(
+        partial(unicodedata.normalize, "NFC"), text
+    )  # a Mac may store é as e and an accent
     reader = csv.reader(composed, delimiter=header.separator, skipinitialspace=True, strict=True)
     for fields in reader:
         line = header.line + reader.line_num
@@ -206,7 +223,9 @@ def _rows(path: Path, text: TextIO, header: _Header, refuse_totals: bool) -> Ite
                 f"quotation marks round any value with {header.separator!r} in it."
             )
         if refuse_totals and fields and fields[0].strip(" :").lower() in _TOTALS:
-            raise InputError(f"{path}, line {line}, is a row of totals, and would be read as data. Delete it.")
+            raise InputError(
+                f"{path}, line {line}, is a row of totals, and would be read as data. Delete it."
+            )
         if any(map(str.strip, fields)) and fields != header.names:
             yield line, fields + [""] * (width - len(fields))
 
@@ -216,7 +235,9 @@ def _respell(names: list[str], columns: Sequence[Column]) -> list[str]:
     respelled, keys = list(names), [plain_name(name) for name in names]
     for spellings in map(_spellings, columns):
         best = next((key for key in map(plain_name, spellings) if key in keys), None)
-        respelled = [spellings[0] if key == best else name for name, key in zip(respelled, keys, strict=True)]
+        respelled = [
+            spellings[0] if key == best else name for name, key in zip(respelled, keys, strict=True)
+        ]
     return respelled
 
 

@@ -19,7 +19,11 @@ def as_pixel_size(value: PixelSizeLike) -> PixelSize:
             bare = re.sub(r"[µμu]m(/(px|pixel))?", "", value.lower())
             sizes = [float(part.replace(",", ".")) for part in re.split("[x×]", bare)]
         else:
-            sizes = [float(size) for size in value] if isinstance(value, tuple | list) else [float(value)]
+            sizes = (
+                [float(size) for size in value]
+                if isinstance(value, tuple | list)
+                else [float(value)]
+            )
     except ValueError:
         sizes = []
     if len(sizes) not in (1, 2) or not all(_SMALLEST_UM <= size <= _LARGEST_UM for size in sizes):

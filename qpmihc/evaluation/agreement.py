@@ -46,7 +46,9 @@ def icc_interval(a: ArrayLike, b: ArrayLike) -> tuple[float, float]:
     )
 
 
-def resampled_interval(score: Callable[[NDArray[np.intp]], ArrayLike], subjects: ArrayLike, seed: int = 0) -> NDArray:
+def resampled_interval(
+    score: Callable[[NDArray[np.intp]], ArrayLike], subjects: ArrayLike, seed: int = 0
+) -> NDArray:
     """(2, ...) 95% percentile interval of `score(rows)`, drawing whole subjects with all their rows.
 
     NaN with fewer than `FEWEST_SUBJECTS`, and for a score that most draws leave undefined.
@@ -55,7 +57,11 @@ def resampled_interval(score: Callable[[NDArray[np.intp]], ArrayLike], subjects:
     rows = np.arange(len(subject))
     if len(names) < FEWEST_SUBJECTS:
         return np.full((2, *np.shape(score(rows))), np.nan)
-    draws = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), _RESAMPLES)
+    draws = np.random.default_rng(seed).multinomial(
+        len(names), np.full(len(names), 1 / len(names)), _RESAMPLES
+    )
     scores = np.array([score(np.repeat(rows, times[subject])) for times in draws], float)
     usable = np.isfinite(scores).mean(0) > 0.5
-    return np.where(usable, np.nanpercentile(np.where(usable, scores, 0), [2.5, 97.5], axis=0), np.nan)
+    return np.where(
+        usable, np.nanpercentile(np.where(usable, scores, 0), [2.5, 97.5], axis=0), np.nan
+    )

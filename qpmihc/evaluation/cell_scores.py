@@ -40,12 +40,18 @@ def score_cells(
     confusion.insert(0, "dotted", labels)
 
     evaluation = Evaluation(notes=[*_method_notes(scorer), interval_note(cases)])
-    evaluation.add("scores", scorer.means(counted, cases, seed), f"{finder} against the dots of {len(images)} images")
+    evaluation.add(
+        "scores",
+        scorer.means(counted, cases, seed),
+        f"{finder} against the dots of {len(images)} images",
+    )
     evaluation.add("classes", scorer.by_class(counted), "Each class")
     evaluation.add("confusion", confusion, "Confusion matrix")
     evaluation.add("images", each_image)
     evaluation.add("misses", _misses(images, counted, labels))
-    evaluation.pictures["confusion"] = partial(confusion_plot, matrices.sum(0), scorer.cell_names, ("Dots", finder))
+    evaluation.pictures["confusion"] = partial(
+        confusion_plot, matrices.sum(0), scorer.cell_names, ("Dots", finder)
+    )
     evaluation.pictures["misses"] = partial(_worst_images, images, counted, len(scorer.cell_names))
     if positive:
         _add_shares(evaluation, matrices, scorer.cell_names.index(positive), positive, finder, seed)
@@ -61,7 +67,9 @@ def _method_notes(scorer: Scorer) -> list[str]:
 
 def positive_class(scorer: Scorer, named: str | None, usual: str | None = None) -> str | None:
     """The class that was named, or else the `usual` one, or else `Positive`, if there is such a class of cells."""
-    found = {name.casefold(): name for name in scorer.cell_names}.get((named or usual or "Positive").casefold())
+    found = {name.casefold(): name for name in scorer.cell_names}.get(
+        (named or usual or "Positive").casefold()
+    )
     if named and not found:
         raise InputError(
             f"--positive-class {named!r} is not one of the classes of cells: {', '.join(scorer.cell_names)}."
@@ -69,22 +77,31 @@ def positive_class(scorer: Scorer, named: str | None, usual: str | None = None) 
     return found
 
 
-def _add_shares(evaluation: Evaluation, matrices: NDArray, code: int, positive: str, finder: str, seed: int) -> None:
+def _add_shares(
+    evaluation: Evaluation, matrices: NDArray, code: int, positive: str, finder: str, seed: int
+) -> None:
     """Compare each image's percentage of the `positive` class, which has this code in the confusion matrices."""
     each_image = evaluation.tables["images"]
     dotted, found = _percent(matrices.sum(axis=2), code), _percent(matrices.sum(axis=1), code)
     known, error = np.isfinite(dotted + found), found - dotted
     low_error = np.where(dotted < LOW_SHARE, error, np.nan)
     errors = {"error": error, "absolute error": abs(error)}
-    errors |= {f"error under {LOW_SHARE}%": low_error, f"absolute error under {LOW_SHARE}%": abs(low_error)}
+    errors |= {
+        f"error under {LOW_SHARE}%": low_error,
+        f"absolute error under {LOW_SHARE}%": abs(low_error),
+    }
     table = agreement_scores(dotted, found, errors, list(each_image["case"]), seed)
     title = f"Share of {positive} cells in {known.sum()} images, {np.isfinite(low_error).sum()} under {LOW_SHARE}%"
     evaluation.add("share", table, title)
     evaluation.add("images", each_image.assign(dotted_percent=dotted, found_percent=found))
-    evaluation.pictures["agreement"] = partial(agreement_plot, dotted[known], found[known], ("Dots", finder))
+    evaluation.pictures["agreement"] = partial(
+        agreement_plot, dotted[known], found[known], ("Dots", finder)
+    )
     if not known.all():
         bare = each_image["image"][~known]
-        evaluation.notes.append(f"No share is compared where one side has no cells: {', '.join(bare)}.")
+        evaluation.notes.append(
+            f"No share is compared where one side has no cells: {', '.join(bare)}."
+        )
 
 
 def _percent(counts: NDArray, code: int) -> NDArray:
@@ -93,14 +110,22 @@ def _percent(counts: NDArray, code: int) -> NDArray:
         return 100 * counts[:, code] / counts[:, :-1].sum(axis=1)
 
 
-def _misses(images: Sequence[LabelledImage], counted: Sequence[ImageCounts], labels: list[str]) -> pd.DataFrame:
-    xy, truth, found = (np.concatenate(part) for part in zip(*(each.outcomes for each in counted), strict=True))
+def _misses(
+    images: Sequence[LabelledImage], counted: Sequence[ImageCounts], labels: list[str]
+) -> pd.DataFrame:
+    xy, truth, found = (
+        np.concatenate(part) for part in zip(*(each.outcomes for each in counted), strict=True)
+    )
     names = np.repeat([image.name for image in images], [len(each.outcomes.xy) for each in counted])
     columns = {"image": names, "x": xy[:, 0].round(1), "y": xy[:, 1].round(1)}
-    return pd.DataFrame(columns | {"dotted": np.take(labels, truth), "found": np.take(labels, found)})[truth != found]
+    return pd.DataFrame(
+        columns | {"dotted": np.take(labels, truth), "found": np.take(labels, found)}
+    )[truth != found]
 
 
-def _worst_images(images: Sequence[LabelledImage], counted: Sequence[ImageCounts], class_count: int) -> Figure:
+def _worst_images(
+    images: Sequence[LabelledImage], counted: Sequence[ImageCounts], class_count: int
+) -> Figure:
     mistakes = [np.count_nonzero(each.outcomes.truth != each.outcomes.found) for each in counted]
     worst = np.argsort(np.negative(mistakes), kind="stable")[:_WORST_IMAGES]
     return misses_plot([_view(images[at], counted[at].outcomes) for at in worst], class_count)
@@ -117,4 +142,8 @@ def _view(image: LabelledImage, result: Outcomes) -> View:
     corner = np.clip(wrong[crowding.argmax()] - size / 2 if len(wrong) else low, low, high - size)
     window = Window(*corner.astype(int).tolist(), *np.ceil(size).astype(int).tolist())
     title = f"{image.name}: {len(wrong)} disagreements in {len(xy)} cells"
-    return View(title, image.slide.read_scaled(window, downsample).pixels, result._replace(xy=xy - window[:2]))
+    return View(
+        title,
+        image.slide.read_scaled(window, downsample).pixels,
+        result._replace(xy=xy - window[:2]),
+    )

@@ -15,7 +15,13 @@ from qpmihc.core.geometry import Geometry
 from qpmihc.core.progress import progress
 from qpmihc.evaluation.plots import ChannelView, channels_plot
 from qpmihc.evaluation.result import Evaluation, flag_notes, interval_note, with_intervals
-from qpmihc.evaluation.similarity import RELIABLE_PEARSON, SCORES, color_regression, similarity_scores, similarity_sums
+from qpmihc.evaluation.similarity import (
+    RELIABLE_PEARSON,
+    SCORES,
+    color_regression,
+    similarity_scores,
+    similarity_sums,
+)
 from qpmihc.inference.engine import Detector
 from qpmihc.inference.virtual_stain import FULL_STRENGTH, VirtualStain
 from qpmihc.inputs.dataset import Section
@@ -62,7 +68,9 @@ def score_stain(pairs: Sequence[Pair], detector: Detector, seed: int = 0) -> Eva
     sums = np.array([each.sums for each in comparisons])  # (pairs, guesses, channels, sums)
     pooled = similarity_scores(sums.sum(axis=0))
     names = []
-    for name, channel, pearson in zip(card.class_names, card.channels, pooled[0, :, _PEARSON], strict=True):
+    for name, channel, pearson in zip(
+        card.class_names, card.channels, pooled[0, :, _PEARSON], strict=True
+    ):
         fails_here = channel.is_reliable and not pearson >= RELIABLE_PEARSON
         names.append(f"{name.removesuffix(')')}, unreliable here)" if fails_here else name)
 
@@ -71,17 +79,25 @@ def score_stain(pairs: Sequence[Pair], detector: Detector, seed: int = 0) -> Eva
         return [own.mean(), baseline.mean(), *own]
 
     cases = [pair.case for pair in pairs]
-    labels = ["mean Pearson", "mean Pearson of colour regression", *(f"Pearson {name}" for name in names)]
+    labels = [
+        "mean Pearson",
+        "mean Pearson of colour regression",
+        *(f"Pearson {name}" for name in names),
+    ]
     scores = with_intervals(labels, score, cases, seed)
     each_channel = _score_table(pooled, method=[card.name, "colour regression"], channel=names)
-    each_image = _score_table(similarity_scores(sums[:, 0]), image=[pair.name for pair in pairs], channel=names)
+    each_image = _score_table(
+        similarity_scores(sums[:, 0]), image=[pair.name for pair in pairs], channel=names
+    )
 
     limit = f"A channel whose Pearson is under {RELIABLE_PEARSON} is unreliable."
     evaluation = Evaluation(notes=[limit, interval_note(cases), *flag_notes(flags)])
     evaluation.add("scores", scores, f"{card.name} against {len(pairs)} real stains")
     evaluation.add("channels", each_channel, "Each channel")
     evaluation.add("images", each_image)
-    titles = [(f"{real.name} (real)", name) for real, name in zip(card.channels, names, strict=True)]
+    titles = [
+        (f"{real.name} (real)", name) for real, name in zip(card.channels, names, strict=True)
+    ]
     evaluation.pictures["channels"] = partial(channels_plot, _some_views(comparisons), titles)
     return evaluation
 
@@ -90,12 +106,16 @@ def _compare_with_real(pair: Pair, detector: Detector, area: Geometry) -> _Compa
     card = detector.model.card
 
     def read(window: Window, pixels: NDArray, predicted: NDArray) -> _Block:
-        values, imaged = pair.read_channels(window, card.pixel_size_um, [each.name for each in card.channels])
+        values, imaged = pair.read_channels(
+            window, card.pixel_size_um, [each.name for each in card.channels]
+        )
         real = np.nan_to_num(values / [each.full_scale for each in card.channels]).clip(0, 1)
         baseline = color_regression(pixels, [each.regression for each in card.channels])
         return _Block(real, [predicted / 255, baseline], imaged)
 
-    return _compare(pair.brightfield, area, detector, read, [each.threshold for each in card.channels])
+    return _compare(
+        pair.brightfield, area, detector, read, [each.threshold for each in card.channels]
+    )
 
 
 def score_single_stain(sections: Sequence[Section], detector: Detector, stain: str) -> Evaluation:
@@ -104,7 +124,9 @@ def score_single_stain(sections: Sequence[Section], detector: Detector, stain: s
     The deconvolution is Ruifrok and Johnston's, into the model's colours for this stain and the counterstain.
     """
     card = detector.model.card
-    code = {name.casefold(): code for code, name in enumerate(card.class_names)}.get(stain.casefold())
+    code = {name.casefold(): code for code, name in enumerate(card.class_names)}.get(
+        stain.casefold()
+    )
     if card.stains is None or code is None:
         raise InputError(
             f"--single-stain {stain!r} is not a stain of {card.name}. Give a multiplex model, and one of its classes: "
@@ -119,7 +141,9 @@ def score_single_stain(sections: Sequence[Section], detector: Detector, stain: s
     comparisons = []
     with progress("Scoring", len(sections), "images") as advance:
         for _, slide, area in sections:
-            comparisons.append(_compare(slide, area, detector, partial(read, glass_color(slide)), _STAINED))
+            comparisons.append(
+                _compare(slide, area, detector, partial(read, glass_color(slide)), _STAINED)
+            )
             advance(1)
     sums = np.array([each.sums[0, 0] for each in comparisons])
     name, method = card.class_names[code], f"{detector.method or DEFAULT_METHOD} method"
@@ -127,7 +151,10 @@ def score_single_stain(sections: Sequence[Section], detector: Detector, stain: s
     evaluation = Evaluation(notes=[scale])
     pooled = _score_table(similarity_scores(sums.sum(axis=0)), stain=[name])
     evaluation.add("scores", pooled, f"{card.name}'s {method} against colour deconvolution")
-    evaluation.add("images", _score_table(similarity_scores(sums), image=[section.name for section in sections]))
+    evaluation.add(
+        "images",
+        _score_table(similarity_scores(sums), image=[section.name for section in sections]),
+    )
     titles = [(f"{name} (deconvolved)", f"{name} ({method})")]
     evaluation.pictures["channels"] = partial(channels_plot, _some_views(comparisons), titles)
     return evaluation
@@ -164,7 +191,9 @@ def _compare(
             real, guessed = (each[shown].astype(np.float16) for each in (reference, guesses[0]))
             view = ChannelView(slide.name, pixels[shown].copy(), real, guessed)
     if view is None:
-        raise InputError(f"{slide.name} has no tissue to compare. Check its regions, and that its partner covers it.")
+        raise InputError(
+            f"{slide.name} has no tissue to compare. Check its regions, and that its partner covers it."
+        )
     return _Comparison(np.sum(sums, axis=0), view)
 
 

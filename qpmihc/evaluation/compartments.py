@@ -19,7 +19,13 @@ from qpmihc.core.regions import IGNORE
 from qpmihc.evaluation.agreement import icc
 from qpmihc.evaluation.overlap import by_class, dice, judged_area, overlaps
 from qpmihc.evaluation.plots import Overlay, compartments_plot
-from qpmihc.evaluation.result import Evaluation, flag_notes, interval_note, mean_of_known, with_intervals
+from qpmihc.evaluation.result import (
+    Evaluation,
+    flag_notes,
+    interval_note,
+    mean_of_known,
+    with_intervals,
+)
 from qpmihc.inference.engine import Detector
 from qpmihc.inference.pieces import Findings
 from qpmihc.inputs.labels import LabelledImage
@@ -34,7 +40,10 @@ _NUMBER = ["compartment", "number"]
 
 
 def score_compartments(
-    images: Sequence[LabelledImage], detector: Detector, cell_detector: Detector | None = None, seed: int = 0
+    images: Sequence[LabelledImage],
+    detector: Detector,
+    cell_detector: Detector | None = None,
+    seed: int = 0,
 ) -> Evaluation:
     """The cells are those that `cell_detector` finds or, with none, the images' dots."""
     card = detector.model.card
@@ -45,16 +54,24 @@ def score_compartments(
             findings = detector.find(image.slide, image.area)
             areas.append(overlaps(image, findings, card.class_names))
             cells = _cells(image, cell_detector)
-            numbers.append(_numbers(image, findings, cells, card).assign(image=image.name, case=image.case))
+            numbers.append(
+                _numbers(image, findings, cells, card).assign(image=image.name, case=image.case)
+            )
             flags.append((image.name, detector.flags(image.slide, findings)))
             outlines.append(findings.objects)
             advance(1)
     evaluation = _overlap_scores(images, np.array(areas), card, seed)
     rows = pd.concat(numbers, ignore_index=True)[["image", "case", *_NUMBER, "drawn", "predicted"]]
     evaluation.add("numbers", rows)
-    evaluation.add("errors", _errors(rows), "Each image's numbers in the predicted compartments, against the drawn")
+    evaluation.add(
+        "errors",
+        _errors(rows),
+        "Each image's numbers in the predicted compartments, against the drawn",
+    )
     worst = np.argsort(evaluation.tables["images"]["mean Dice"].to_numpy())[:_WORST]
-    evaluation.pictures["worst"] = partial(_worst_plot, [(images[at], outlines[at]) for at in worst], card)
+    evaluation.pictures["worst"] = partial(
+        _worst_plot, [(images[at], outlines[at]) for at in worst], card
+    )
     origin = f"{cell_detector.model.name} found" if cell_detector else "were dotted"
     evaluation.notes += [
         f"Only what is drawn is scored, and the undrawn tissue of a Region* as {OTHER}. Strokes alone avoid the hard "
@@ -68,7 +85,9 @@ def score_compartments(
     return evaluation
 
 
-def _in_models_classes(images: Sequence[LabelledImage], card: ModelCard) -> tuple[list[LabelledImage], list[str]]:
+def _in_models_classes(
+    images: Sequence[LabelledImage], card: ModelCard
+) -> tuple[list[LabelledImage], list[str]]:
     """What is drawn as a class that the model lacks is not scored."""
     renamed, unknown = [], set()
     for image in images:
@@ -76,17 +95,23 @@ def _in_models_classes(images: Sequence[LabelledImage], card: ModelCard) -> tupl
         unknown |= set(image.outlines["class"][outlines["class"].isna()])
         outlines = outlines[outlines["class"].notna()]
         if len(outlines):
-            renamed.append(replace(image, outlines=outlines, area=union_of(outlines.geometry.to_numpy())))
+            renamed.append(
+                replace(image, outlines=outlines, area=union_of(outlines.geometry.to_numpy()))
+            )
     listed = ", ".join(sorted(unknown))
     if not any((image.outlines["class"] != OTHER).any() for image in renamed):
         raise InputError(
             f"The annotations' classes ({listed}) are not those of {card.name} ({', '.join(card.class_names)}). "
             "Give them the model's class names in QuPath, or choose another model."
         )
-    return renamed, [f"Not scored, because the model has no such class: {listed}."] if unknown else []
+    return renamed, [
+        f"Not scored, because the model has no such class: {listed}."
+    ] if unknown else []
 
 
-def _overlap_scores(images: Sequence[LabelledImage], areas: NDArray, card: ModelCard, seed: int) -> Evaluation:
+def _overlap_scores(
+    images: Sequence[LabelledImage], areas: NDArray, card: ModelCard, seed: int
+) -> Evaluation:
     names, each = card.class_names, dice(areas)
 
     def score(rows: NDArray) -> list[float]:
@@ -97,7 +122,9 @@ def _overlap_scores(images: Sequence[LabelledImage], areas: NDArray, card: Model
     scores = with_intervals(titles, score, [image.case for image in images], seed)
     evaluation.add("scores", scores, f"{card.name} on {len(images)} images")
     by_image = pd.DataFrame(each, columns=titles[: len(names)])
-    about = pd.DataFrame({"image": [image.name for image in images], "mean Dice": by_image.mean(axis=1)})
+    about = pd.DataFrame(
+        {"image": [image.name for image in images], "mean Dice": by_image.mean(axis=1)}
+    )
     evaluation.add("images", about.join(by_image))
     return evaluation
 
@@ -114,7 +141,9 @@ def _cells(image: LabelledImage, detector: Detector | None) -> dict[str, NDArray
     return {name: xy[(cells["class"] == name).to_numpy(bool)] for name in names}
 
 
-def _numbers(image: LabelledImage, findings: Findings, cells: dict[str, NDArray], card: ModelCard) -> pd.DataFrame:
+def _numbers(
+    image: LabelledImage, findings: Findings, cells: dict[str, NDArray], card: ModelCard
+) -> pd.DataFrame:
     """A row for each compartment and number, with its `drawn` and its `predicted` value."""
     area, pixel_size = judged_area(image, findings), image.slide.require_pixel_size()
     tissue = union_of(findings.tissue & area)
@@ -124,12 +153,16 @@ def _numbers(image: LabelledImage, findings: Findings, cells: dict[str, NDArray]
         values[side] = {
             (name, number): value
             for name, shape in zip(card.class_names, shapes, strict=True)
-            for number, value in _in_compartment(shape, tissue, cells, float(np.prod(pixel_size)) / 1e6)
+            for number, value in _in_compartment(
+                shape, tissue, cells, float(np.prod(pixel_size)) / 1e6
+            )
         }
         if card.target:
             tumour = scale(shapes[card.class_names.index(card.target)], pixel_size)
             for name, xy in cells.items():
-                values[side][card.target, f"{name} median µm to it"] = _median_distance(xy * pixel_size, tumour)
+                values[side][card.target, f"{name} median µm to it"] = _median_distance(
+                    xy * pixel_size, tumour
+                )
     return pd.DataFrame(values).rename_axis(_NUMBER).reset_index()
 
 
@@ -150,7 +183,11 @@ def _median_distance(xy: NDArray, shape: Geometry) -> float:
     if shape.is_empty or not len(xy):
         return np.nan
     tree = shapely.STRtree(shapely.get_parts(shape))
-    return float(np.median(tree.query_nearest(shapely.points(xy), return_distance=True, all_matches=False)[1]))
+    return float(
+        np.median(
+            tree.query_nearest(shapely.points(xy), return_distance=True, all_matches=False)[1]
+        )
+    )
 
 
 def _errors(rows: pd.DataFrame) -> pd.DataFrame:
@@ -160,9 +197,15 @@ def _errors(rows: pd.DataFrame) -> pd.DataFrame:
         both = own.dropna(subset=["drawn", "predicted"])
         error = both["predicted"] - both["drawn"]
         counts = {"images": len(both), "lost": own["drawn"].count() - len(both)}
-        errors = {"mean drawn": both["drawn"].mean(), "mean error": error.mean(), "absolute": error.abs().mean()}
+        errors = {
+            "mean drawn": both["drawn"].mean(),
+            "mean error": error.mean(),
+            "absolute": error.abs().mean(),
+        }
         agreement = {"ICC(A,1)": icc(both["drawn"], both["predicted"])}
-        summaries.append({"compartment": compartment, "number": number} | counts | errors | agreement)
+        summaries.append(
+            {"compartment": compartment, "number": number} | counts | errors | agreement
+        )
     return pd.DataFrame(summaries)
 
 
@@ -172,9 +215,16 @@ def _worst_plot(shown: Sequence[tuple[LabelledImage, Objects]], card: ModelCard)
     for image, found in shown:
         corners = np.reshape(image.area.bounds, (2, 2))
         factor = max(1.0, float(np.ptp(corners, axis=0).max()) / _VIEW_SIDE)
-        corner, size = (corners[0] / factor).astype(int), np.ceil(np.ptp(corners, axis=0) / factor).astype(int)
-        pixels = image.slide.read_scaled(Window(*corner.tolist(), *size.tolist()), (factor, factor)).pixels
+        corner, size = (
+            (corners[0] / factor).astype(int),
+            np.ceil(np.ptp(corners, axis=0) / factor).astype(int),
+        )
+        pixels = image.slide.read_scaled(
+            Window(*corner.tolist(), *size.tolist()), (factor, factor)
+        ).pixels
         shapes = np.concatenate([by_class(objects, [name]) for objects in (image.outlines, found)])
-        drawn, predicted = (translate(shape, *-corner) for shape in scale(shapes, (1 / factor, 1 / factor)))
+        drawn, predicted = (
+            translate(shape, *-corner) for shape in scale(shapes, (1 / factor, 1 / factor))
+        )
         overlays.append(Overlay(image.name, pixels, drawn, predicted))
     return compartments_plot(overlays, name)

@@ -99,9 +99,13 @@ def evaluate(
             "reported percentages, run the model first and give its result folder as DATA."
         )
     if roi_model and against:
-        raise InputError("--roi-model goes with the --model that finds the cells. Leave out --against.")
+        raise InputError(
+            "--roi-model goes with the --model that finds the cells. Leave out --against."
+        )
     if against and (methods or single_stain):
-        raise InputError("--method and --single-stain are for scoring a model. Give --model, or leave them out.")
+        raise InputError(
+            "--method and --single-stain are for scoring a model. Give --model, or leave them out."
+        )
     if radius_um is not None and not 0.1 <= radius_um <= 50:
         raise InputError(f"--radius is {radius_um:g}. Give from 0.1 to 50 µm.")
     if out:
@@ -128,15 +132,23 @@ def evaluate(
     return evaluation
 
 
-def _of_compartments(dataset: Dataset, given: Detector, roi_model: str | Path | Model | None, seed: int) -> Evaluation:
+def _of_compartments(
+    dataset: Dataset, given: Detector, roi_model: str | Path | Model | None, seed: int
+) -> Evaluation:
     if roi_model is None:
         return score_compartments(dataset.strokes(), given, seed=seed)
     divider = as_model(roi_model)
     check_pair(given.model.card, divider.card)
-    return score_compartments(dataset.strokes(), Detector(divider, given.device, given.tile_size), given, seed)
+    return score_compartments(
+        dataset.strokes(), Detector(divider, given.device, given.tile_size), given, seed
+    )
 
 
-def _against(dataset: Dataset, other: Path, radius_um: float | None, positive: str | None, seed: int) -> Evaluation:
+def _against(
+    dataset: Dataset, other: Path, radius_um: float | None, positive: str | None, seed: int
+) -> Evaluation:
     if is_result(dataset.path) or other.suffix.lower() in (".csv", ".xlsx"):
-        return score_reported(measured_shares(dataset.path, positive, dataset.roi_classes), other, seed)
+        return score_reported(
+            measured_shares(dataset.path, positive, dataset.roi_classes), other, seed
+        )
     return score_reader(dataset.labelled(), other, dataset.roi_classes, radius_um, positive, seed)

@@ -41,9 +41,13 @@ def match_points(first: NDArray, second: NDArray, radius: float) -> NDArray[np.i
 
     Of all pairings with no pair further apart than `radius`, this has the most pairs and then the least distance.
     """
-    near = KDTree(first).sparse_distance_matrix(KDTree(second), radius * (1 + 1e-9), output_type="ndarray")
+    near = KDTree(first).sparse_distance_matrix(
+        KDTree(second), radius * (1 + 1e-9), output_type="ndarray"
+    )
     count = len(first) + len(second)
-    links = coo_array((np.ones(len(near), bool), (near["i"], near["j"] + len(first))), shape=(count, count))
+    links = coo_array(
+        (np.ones(len(near), bool), (near["i"], near["j"] + len(first))), shape=(count, count)
+    )
     cluster = connected_components(links, directed=False)[1][near["i"]]
     sizes = np.bincount(cluster)
     alone = sizes[cluster] == 1
@@ -60,15 +64,24 @@ def _assign(pairs: NDArray, radius: float) -> NDArray[np.intp]:
     columns, column = np.unique(pairs["j"], return_inverse=True)
     # Each row has a spare column, dearer than any pairing. Whole numbers keep the solver from cycling on rounding.
     spare, steps = np.arange(len(rows)), 2**20
-    costs = np.r_[1 + np.rint(pairs["v"] / radius * steps), np.full(len(rows), 2.0 * steps * len(rows))]
-    places = np.r_[row, spare].astype(np.int32), np.r_[column, spare + len(columns)].astype(np.int32)
+    costs = np.r_[
+        1 + np.rint(pairs["v"] / radius * steps), np.full(len(rows), 2.0 * steps * len(rows))
+    ]
+    places = (
+        np.r_[row, spare].astype(np.int32),
+        np.r_[column, spare + len(columns)].astype(np.int32),
+    )
     row, column = min_weight_full_bipartite_matching(coo_array((costs, places)).tocsr())
     paired = column < len(columns)
     return np.stack([rows[row[paired]], columns[column[paired]]])
 
 
 def outcomes(
-    found: Objects, dots: Objects, classes: Sequence[str], pixel_size_um: PixelSizeLike, radius_um: float
+    found: Objects,
+    dots: Objects,
+    classes: Sequence[str],
+    pixel_size_um: PixelSizeLike,
+    radius_um: float,
 ) -> Outcomes:
     """Pair centroids by place alone, whatever their class.
 
@@ -85,9 +98,13 @@ def outcomes(
     return Outcomes(np.vstack([dot_xy, found_xy[extra]])[decided], truth[decided], answer[decided])
 
 
-def _scored(objects: Objects, classes: Sequence[str]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+def _scored(
+    objects: Objects, classes: Sequence[str]
+) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
     codes = class_codes(objects, classes)
-    return centroids(np.asarray(objects.geometry.array)[codes != UNSCORED]), codes[codes != UNSCORED]
+    return centroids(np.asarray(objects.geometry.array)[codes != UNSCORED]), codes[
+        codes != UNSCORED
+    ]
 
 
 def confusion_matrix(result: Outcomes, class_count: int) -> NDArray[np.intp]:
@@ -96,7 +113,11 @@ def confusion_matrix(result: Outcomes, class_count: int) -> NDArray[np.intp]:
 
 
 def confusion(
-    found: Objects, dots: Objects, classes: Sequence[str], pixel_size_um: PixelSizeLike, radius_um: float
+    found: Objects,
+    dots: Objects,
+    classes: Sequence[str],
+    pixel_size_um: PixelSizeLike,
+    radius_um: float,
 ) -> NDArray[np.intp]:
     """Counts with a row a dot's class and a column a found class, background last. Matrices add over images."""
     return confusion_matrix(outcomes(found, dots, classes, pixel_size_um, radius_um), len(classes))
@@ -112,7 +133,10 @@ def precision_recall_f1(counts: NDArray) -> NDArray[np.float64]:
     """(..., 3) scores from (..., 3) true positives, false positives and false negatives. NaN where undefined."""
     hits, extra, missed = np.moveaxis(counts, -1, 0)
     with np.errstate(invalid="ignore"):
-        return np.stack([hits / (hits + extra), hits / (hits + missed), 2 * hits / (2 * hits + extra + missed)], -1)
+        return np.stack(
+            [hits / (hits + extra), hits / (hits + missed), 2 * hits / (2 * hits + extra + missed)],
+            -1,
+        )
 
 
 def f1_of(counts: NDArray) -> NDArray[np.float64]:
@@ -126,7 +150,9 @@ def dots_counted(counts: NDArray) -> NDArray:
     return hits + missed
 
 
-def disc_counts(found: Objects, dots: Objects, classes: Sequence[str], pixel_size_um: PixelSizeLike) -> NDArray:
+def disc_counts(
+    found: Objects, dots: Objects, classes: Sequence[str], pixel_size_um: PixelSizeLike
+) -> NDArray:
     """(classes, 3): masks that touch a disc of their class, masks that touch none, and discs that no mask touches.
 
     Objects of one class that touch are one mask. A mask that touches only `Ignore*` discs counts as nothing.
@@ -145,7 +171,9 @@ def disc_counts(found: Objects, dots: Objects, classes: Sequence[str], pixel_siz
     first = np.unique(mask, return_index=True)[1]
     hits, extra = guess[first][hit[first]], guess[first][~(hit | excused)[first]]
     groups = hits, extra, np.delete(truth, disc[agree])
-    return np.column_stack([np.bincount(codes[codes >= 0], minlength=len(classes)) for codes in groups])
+    return np.column_stack(
+        [np.bincount(codes[codes >= 0], minlength=len(classes)) for codes in groups]
+    )
 
 
 def _masks(shapes: Shapes, codes: NDArray) -> NDArray:
@@ -154,5 +182,7 @@ def _masks(shapes: Shapes, codes: NDArray) -> NDArray:
     rivals = (one < other) & (codes[one] == codes[other])
     one, other = one[rivals], other[rivals]
     touch = shapely.intersects(shapes[one], shapes[other])
-    links = coo_array((np.ones(touch.sum(), bool), (one[touch], other[touch])), shape=(len(shapes),) * 2)
+    links = coo_array(
+        (np.ones(touch.sum(), bool), (one[touch], other[touch])), shape=(len(shapes),) * 2
+    )
     return connected_components(links, directed=False)[1]

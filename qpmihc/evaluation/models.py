@@ -47,14 +47,22 @@ def score_model(
     method = str(detectors[0].method)
     finder = model.name if len(model.card.methods) == 1 else f"{model.name} ({method})"
     evaluation = score_cells(scorer, images, counted[method], finder, positive, seed)
-    evaluation.notes += [*notes, *flag_notes(flags), "Scores on images that the model was trained on are too high."]
+    evaluation.notes += [
+        *notes,
+        *flag_notes(flags),
+        "Scores on images that the model was trained on are too high.",
+    ]
     if len(detectors) > 1:
         _add_methods(evaluation, scorer, counted)
     return evaluation
 
 
 def _unknown_classes(scorer: Scorer, images: Sequence[LabelledImage], model_name: str) -> list[str]:
-    drawn = (scorer.respelled(objects)["class"] for image in images for objects in (image.dots, image.outlines))
+    drawn = (
+        scorer.respelled(objects)["class"]
+        for image in images
+        for objects in (image.dots, image.outlines)
+    )
     names = {name for classes in drawn for name in classes.unique()} - {IGNORE}
     unknown = ", ".join(sorted(names - {*scorer.names}))
     if names.isdisjoint(scorer.names):
@@ -65,15 +73,21 @@ def _unknown_classes(scorer: Scorer, images: Sequence[LabelledImage], model_name
     return [f"Not scored, because the model has no such class: {unknown}."] if unknown else []
 
 
-def _add_methods(evaluation: Evaluation, scorer: Scorer, counted: dict[str, list[ImageCounts]]) -> None:
+def _add_methods(
+    evaluation: Evaluation, scorer: Scorer, counted: dict[str, list[ImageCounts]]
+) -> None:
     """The multiplex paper's tables 2 to 5: a row a method and a column a class."""
-    rows = pd.concat({method: scorer.by_class(done) for method, done in counted.items()}, names=["method"])
+    rows = pd.concat(
+        {method: scorer.by_class(done) for method, done in counted.items()}, names=["method"]
+    )
     rows = rows.reset_index("method")
     evaluation.add("methods", rows)
     for score, (title, basis) in _METHOD_TABLES.items():
         if score not in rows:
             continue
-        wide = rows.pivot(index="method", columns="class", values=score).loc[list(counted), scorer.names]
+        wide = rows.pivot(index="method", columns="class", values=score).loc[
+            list(counted), scorer.names
+        ]
         labelled_classes = rows["class"][rows[basis].notna()].unique()
         wide["mean"] = wide[labelled_classes].mean(axis=1)
         table = wide.rename_axis(columns=None).reset_index()

@@ -17,7 +17,9 @@ SHARED, PREDICTED, DRAWN = range(3)
 
 def by_class(objects: Objects, names: Sequence[str]) -> Shapes:
     """What the objects of each class cover."""
-    return np.array([union_of(objects.geometry[objects["class"] == name].to_numpy()) for name in names], object)
+    return np.array(
+        [union_of(objects.geometry[objects["class"] == name].to_numpy()) for name in names], object
+    )
 
 
 def judged_area(image: LabelledImage, findings: Findings) -> Geometry:
@@ -36,7 +38,9 @@ def overlaps(image: LabelledImage, findings: Findings, names: Sequence[str]) -> 
         np.array([union_of(shape & area) for shape in by_class(objects, names)], object)
         for objects in (findings.objects, image.outlines)
     )
-    areas = shapely.area(np.column_stack([shapely.intersection(predicted, drawn), predicted, drawn]))
+    areas = shapely.area(
+        np.column_stack([shapely.intersection(predicted, drawn), predicted, drawn])
+    )
     return areas * np.prod(image.slide.require_pixel_size())
 
 

@@ -30,7 +30,11 @@ def score_reader(
 ) -> Evaluation:
     """`other` is a QuPath project, a folder of files named after the images or, for one image, a file."""
     sources = _sources(images, other)
-    both = [_common(image, sources[image.name], roi_classes or [LABELLED]) for image in images if image.name in sources]
+    both = [
+        _common(image, sources[image.name], roi_classes or [LABELLED])
+        for image in images
+        if image.name in sources
+    ]
     read = [pair for pair in both if pair]
     if not read:
         raise InputError(
@@ -45,11 +49,17 @@ def score_reader(
             f"({', '.join(sorted(first)) or 'none'}). Give both readers' cells the same class names."
         )
     names = sorted({name.casefold(): name for name in [*sorted(second), *sorted(first)]}.values())
-    scorer = Scorer([ObjectClass(name=name, color="#808080") for name in names], radius_um or MATCH_RADIUS_UM)
+    scorer = Scorer(
+        [ObjectClass(name=name, color="#808080") for name in names], radius_um or MATCH_RADIUS_UM
+    )
     scored, counted = [image for image, _ in read], [scorer.count(*pair) for pair in read]
-    evaluation = score_cells(scorer, scored, counted, other.name, positive_class(scorer, positive), seed)
+    evaluation = score_cells(
+        scorer, scored, counted, other.name, positive_class(scorer, positive), seed
+    )
     if left := sorted({image.name for image in images} - {image.name for image in scored}):
-        evaluation.notes.append(f"Left out, having no second reading of their labelled area: {', '.join(left)}.")
+        evaluation.notes.append(
+            f"Left out, having no second reading of their labelled area: {', '.join(left)}."
+        )
     return evaluation
 
 
@@ -66,7 +76,11 @@ def _sources(images: Sequence[LabelledImage], other: Path) -> dict[str, ImageInp
         return {images[0].name: ImageInput(images[0].name, None, object_files=(other,))}
     paths = {Path(image.name): image.name for image in images}
     files = object_files([other] if other.is_file() else visible_in(other), list(paths))
-    return {paths[path]: ImageInput(paths[path], None, object_files=found) for path, found in files.items() if found}
+    return {
+        paths[path]: ImageInput(paths[path], None, object_files=found)
+        for path, found in files.items()
+        if found
+    }
 
 
 def _common(
@@ -83,5 +97,8 @@ def _common(
     area = union_of(area - excluded_area(objects, plane=plane))
     if area.is_empty or (cells.empty and regions.empty):
         return None
-    dots, cells = (each[shapely.intersects_xy(area, *centroids(each.geometry).T)] for each in (image.dots, cells))
+    dots, cells = (
+        each[shapely.intersects_xy(area, *centroids(each.geometry).T)]
+        for each in (image.dots, cells)
+    )
     return replace(image, area=area, dots=dots), with_undecided(cells)

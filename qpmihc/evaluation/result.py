@@ -58,7 +58,10 @@ class Evaluation:
     def json(self) -> str:
         whole = {
             "format_version": FORMAT_VERSION,
-            "tables": {name: json.loads(table.to_json(orient="records")) for name, table in self.tables.items()},
+            "tables": {
+                name: json.loads(table.to_json(orient="records"))
+                for name, table in self.tables.items()
+            },
             "pictures": list(self.pictures),
             "notes": self.notes,
         }
@@ -73,7 +76,10 @@ class Evaluation:
         for name, table in self.tables.items():
             write_csv(table, folder / f"{name}.csv")
         for name, draw in self.pictures.items():
-            with matplotlib.rc_context({"text.parse_math": False}), atomic(folder / f"{name}.png") as scratch:
+            with (
+                matplotlib.rc_context({"text.parse_math": False}),
+                atomic(folder / f"{name}.png") as scratch,
+            ):
                 draw().savefig(scratch, dpi=110)
 
 
@@ -82,11 +88,17 @@ def earlier_files(folder: Path) -> list[Path]:
     present = visible_in(folder)
     try:
         index = json.loads((folder / INDEX).read_bytes())
-        ours = {INDEX, *(f"{name}.csv" for name in index["tables"]), *(f"{name}.png" for name in index["pictures"])}
+        ours = {
+            INDEX,
+            *(f"{name}.csv" for name in index["tables"]),
+            *(f"{name}.png" for name in index["pictures"]),
+        }
     except (OSError, ValueError, KeyError, TypeError):
         ours = set()
     if folder.is_file() or any(path.name not in ours for path in present):
-        raise InputError(f"{folder} holds files that are not an evaluation's. Give --out a new folder.")
+        raise InputError(
+            f"{folder} holds files that are not an evaluation's. Give --out a new folder."
+        )
     return present
 
 
@@ -95,11 +107,16 @@ def _as_text(rows: pd.DataFrame) -> str:
 
 
 def with_intervals(
-    names: Sequence[str], score: Callable[[NDArray[np.intp]], ArrayLike], cases: Sequence[str], seed: int
+    names: Sequence[str],
+    score: Callable[[NDArray[np.intp]], ArrayLike],
+    cases: Sequence[str],
+    seed: int,
 ) -> pd.DataFrame:
     """A row for each named value of `score(rows)`, with its interval from resampling the rows' cases."""
     low, high = resampled_interval(score, cases, seed)
-    return pd.DataFrame({"score": names, "value": score(np.arange(len(cases))), "low": low, "high": high})
+    return pd.DataFrame(
+        {"score": names, "value": score(np.arange(len(cases))), "low": low, "high": high}
+    )
 
 
 def agreement_scores(
@@ -108,10 +125,19 @@ def agreement_scores(
     """The ICC of two sets of percentages, with both its intervals, and the mean of each named kind of error."""
 
     def score(rows: NDArray) -> list[float]:
-        return [icc(first[rows], second[rows]), *(mean_of_known(each[rows]) for each in errors.values())]
+        return [
+            icc(first[rows], second[rows]),
+            *(mean_of_known(each[rows]) for each in errors.values()),
+        ]
 
-    table = with_intervals(["ICC(A,1)", *(f"mean {name}, points" for name in errors)], score, cases, seed)
-    table.loc[len(table)] = ["ICC(A,1), interval by F test", icc(first, second), *icc_interval(first, second)]
+    table = with_intervals(
+        ["ICC(A,1)", *(f"mean {name}, points" for name in errors)], score, cases, seed
+    )
+    table.loc[len(table)] = [
+        "ICC(A,1), interval by F test",
+        icc(first, second),
+        *icc_interval(first, second),
+    ]
     return table
 
 
@@ -138,4 +164,7 @@ def flag_notes(flags: Sequence[tuple[str, Sequence[Flag]]]) -> list[str]:
     for name, raised in flags:
         for flag in raised:
             names.setdefault(flag.code, []).append(name)
-    return [f"Flagged as {code}, and scored all the same: {', '.join(images)}." for code, images in names.items()]
+    return [
+        f"Flagged as {code}, and scored all the same: {', '.join(images)}."
+        for code, images in names.items()
+    ]

@@ -54,9 +54,12 @@ class Scorer:
 
     def respelled(self, objects: Objects) -> Objects:
         """With the scored classes' own spelling, where only the letter case differs."""
-        spelling = {name.casefold(): name for name in self.names} | {name: name for name in self.names}
+        spelling = {name.casefold(): name for name in self.names} | {
+            name: name for name in self.names
+        }
         renamed = {
-            name: spelling.get(name, spelling.get(name.casefold(), name)) for name in objects["class"].dropna().unique()
+            name: spelling.get(name, spelling.get(name.casefold(), name))
+            for name in objects["class"].dropna().unique()
         }
         return objects.assign(**{"class": objects["class"].map(renamed)})
 
@@ -64,13 +67,23 @@ class Scorer:
         size, found = image.slide.require_pixel_size(), self.respelled(as_nuclei(found))
         dots, outlines = self.respelled(image.dots), self.respelled(image.outlines)
         # A region of the class Tumor is no outline of a Tumor cell.
-        outlines = outlines[~outlines["class"].isin(self.cell_names) | (outlines.area * np.prod(size) < _CELL_UM2)]
-        dots = concat_objects([dots, _dots_for(outlines[outlines["class"].isin(self.cell_names)], dots, image)])
+        outlines = outlines[
+            ~outlines["class"].isin(self.cell_names) | (outlines.area * np.prod(size) < _CELL_UM2)
+        ]
+        dots = concat_objects(
+            [dots, _dots_for(outlines[outlines["class"].isin(self.cell_names)], dots, image)]
+        )
         discs = disc_counts(found, dots, self.names, size)
         # An area that is outlined and not dotted has no discs to touch.
-        discs[pd.Index(self.names).isin(outlines["class"]) & ~pd.Index(self.names).isin(dots["class"])] = 0
-        overlap = np.array([_overlap(found, outlines, name, image) for name in self.names]) * np.prod(size)
-        return ImageCounts(outcomes(found, dots, self.cell_names, size, self.radius_um), discs, overlap)
+        discs[
+            pd.Index(self.names).isin(outlines["class"]) & ~pd.Index(self.names).isin(dots["class"])
+        ] = 0
+        overlap = np.array(
+            [_overlap(found, outlines, name, image) for name in self.names]
+        ) * np.prod(size)
+        return ImageCounts(
+            outcomes(found, dots, self.cell_names, size, self.radius_um), discs, overlap
+        )
 
     def matrices(self, counted: Sequence[ImageCounts]) -> NDArray:
         return np.array([confusion_matrix(each.outcomes, len(self.cell_names)) for each in counted])
@@ -78,7 +91,10 @@ class Scorer:
     def by_class(self, counted: Sequence[ImageCounts]) -> pd.DataFrame:
         """One-to-one scores, which an area class does not have, then the paper's, then Dice."""
         scores = ["precision", "recall", "F1"]
-        counts, discs = class_counts(self.matrices(counted).sum(0)), np.sum([each.discs for each in counted], 0)
+        counts, discs = (
+            class_counts(self.matrices(counted).sum(0)),
+            np.sum([each.discs for each in counted], 0),
+        )
         table = pd.DataFrame(precision_recall_f1(counts), self.cell_names, scores)
         hits, extra, missed = counts.T
         table.insert(0, "dots", hits + missed)
@@ -90,36 +106,59 @@ class Scorer:
             table["Dice"] = shared / np.where(total > 0, total, np.nan)
         return table.rename_axis("class").reset_index()
 
-    def means(self, counted: Sequence[ImageCounts], cases: Sequence[str], seed: int) -> pd.DataFrame:
+    def means(
+        self, counted: Sequence[ImageCounts], cases: Sequence[str], seed: int
+    ) -> pd.DataFrame:
         """Each dotted class's F1 and their mean, and the mean of the paper's F1, with intervals."""
-        counts, discs = class_counts(self.matrices(counted)), np.array([each.discs for each in counted])
+        counts, discs = (
+            class_counts(self.matrices(counted)),
+            np.array([each.discs for each in counted]),
+        )
         dotted, has_discs = (dots_counted(each.sum(axis=0)) > 0 for each in (counts, discs))
 
         def score(rows: NDArray) -> list[float]:
             matched, touched = (f1_of(each[rows].sum(axis=0)) for each in (counts, discs))
-            return [mean_of_known(matched[dotted]), mean_of_known(touched[has_discs]), *matched[dotted]]
+            return [
+                mean_of_known(matched[dotted]),
+                mean_of_known(touched[has_discs]),
+                *matched[dotted],
+            ]
 
-        names = ["macro F1", "mean disc F1", *(f"F1 {name}" for name in np.array(self.cell_names)[dotted])]
+        names = [
+            "macro F1",
+            "mean disc F1",
+            *(f"F1 {name}" for name in np.array(self.cell_names)[dotted]),
+        ]
         return with_intervals(names, score, cases, seed)
 
 
 def as_nuclei(found: Objects) -> Objects:
     """A cell is dotted and outlined at its nucleus, where it has one, and not at the cytoplasm grown round that."""
     nuclei = found["nucleus"].to_numpy()
-    return found.assign(geometry=np.where(shapely.is_geometry(nuclei), nuclei, found.geometry.to_numpy()))
+    return found.assign(
+        geometry=np.where(shapely.is_geometry(nuclei), nuclei, found.geometry.to_numpy())
+    )
 
 
 def _dots_for(outlines: Objects, dots: Objects, image: LabelledImage) -> Objects:
     """A dot at the centre of each outlined cell that has none."""
     shapes = outlines.geometry.to_numpy()
-    bare = np.delete(np.arange(len(shapes)), shapely.STRtree(dots.geometry.to_numpy()).query(shapes, "intersects")[0])
+    bare = np.delete(
+        np.arange(len(shapes)),
+        shapely.STRtree(dots.geometry.to_numpy()).query(shapes, "intersects")[0],
+    )
     bare = bare[shapely.intersects_xy(image.area, *centroids(shapes[bare]).T)]
     return outlines.iloc[bare].assign(geometry=shapely.centroid(shapes[bare]))
 
 
-def _overlap(found: Objects, outlines: Objects, name: str, image: LabelledImage) -> tuple[float, float]:
+def _overlap(
+    found: Objects, outlines: Objects, name: str, image: LabelledImage
+) -> tuple[float, float]:
     """Nothing, unless this class is outlined in this image and the finder gives outlines at all."""
     if not (outlines["class"] == name).any() or (len(found) and not found.area.any()):
         return 0.0, 0.0
-    one, other = (union_of(each.geometry[each["class"] == name].to_numpy()) & image.area for each in (found, outlines))
+    one, other = (
+        union_of(each.geometry[each["class"] == name].to_numpy()) & image.area
+        for each in (found, outlines)
+    )
     return 2 * (one & other).area, one.area + other.area

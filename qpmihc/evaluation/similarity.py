@@ -29,15 +29,23 @@ def similarity_sums(
     """
     valid = np.ones(real.shape[:2], bool) if valid is None else valid
     square = np.ones((SSIM_WINDOW, SSIM_WINDOW), np.uint8)
-    whole_window = cv2.erode(valid.view(np.uint8), square, borderType=cv2.BORDER_CONSTANT, borderValue=(0,)) > 0
+    whole_window = (
+        cv2.erode(valid.view(np.uint8), square, borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
+        > 0
+    )
     rows = []
     for channel, threshold in enumerate(np.broadcast_to(thresholds, real.shape[2])):
-        one, other = real[..., channel].astype(np.float64), predicted[..., channel].astype(np.float64)
+        one, other = (
+            real[..., channel].astype(np.float64),
+            predicted[..., channel].astype(np.float64),
+        )
         local = _ssim_map(one, other)[whole_window]
         a, b = one[valid], other[valid]
         in_a, in_b = a > threshold, b > threshold
         masks = 2 * np.count_nonzero(in_a & in_b), np.count_nonzero(in_a) + np.count_nonzero(in_b)
-        rows.append([len(a), a.sum(), b.sum(), a @ a, b @ b, a @ b, local.sum(), len(local), *masks])
+        rows.append(
+            [len(a), a.sum(), b.sum(), a @ a, b @ b, a @ b, local.sum(), len(local), *masks]
+        )
     return np.array(rows)
 
 

@@ -40,7 +40,9 @@ class Chunk:
         return f"{self.window.x // CHUNK}-{self.window.y // CHUNK}-{digest[:12]}"
 
 
-def plan(slide: Slide, area: Geometry, card: ModelCard, keep_unreadable: bool = False) -> list[Chunk]:
+def plan(
+    slide: Slide, area: Geometry, card: ModelCard, keep_unreadable: bool = False
+) -> list[Chunk]:
     """The chunks that touch an area, row by row, each cut down to the blocks that it needs."""
     downsample = slide.downsample(card.pixel_size_um)
     on_grid = scale(area, (1 / downsample[0], 1 / downsample[1]))
@@ -64,7 +66,11 @@ def plan(slide: Slide, area: Geometry, card: ModelCard, keep_unreadable: bool = 
         width, height = (np.ptp(needed, axis=0) + BLOCK).tolist()
         window = Window(x, y, width, height)
         near = _is_near(_blocks_in(window.grown(BLOCK)), on_grid).reshape(height // BLOCK + 2, -1)
-        area_mm2 = shapely.clip_by_rect(on_grid, x, y, x + width, y + height).area * card.pixel_size_um**2 / 1e6
+        area_mm2 = (
+            shapely.clip_by_rect(on_grid, x, y, x + width, y + height).area
+            * card.pixel_size_um**2
+            / 1e6
+        )
         chunks.append(Chunk(window, tuple(map(tuple, near.tolist())), glass, area_mm2, backdrop))
     return chunks
 
@@ -72,14 +78,20 @@ def plan(slide: Slide, area: Geometry, card: ModelCard, keep_unreadable: bool = 
 def _backdrop(slide: Slide, overview: Patch, card: ModelCard) -> Backdrop:
     """A stain that the model knows to fill wide areas is no ink."""
     colors = card.stains.of_classes if card.stains else []
-    of_areas = [to_rgb(color) for color, each in zip(colors, card.classes, strict=False) if each.kind == "areas"]
+    of_areas = [
+        to_rgb(color)
+        for color, each in zip(colors, card.classes, strict=False)
+        if each.kind == "areas"
+    ]
     may_have_eosin = card.appearance is None or card.appearance.may_be_pink
     return backdrop_of(overview, max(slide.require_pixel_size()), may_have_eosin, of_areas)
 
 
 def _blocks_in(window: Window) -> np.ndarray:
     """The corners of the blocks that touch a window, row by row."""
-    xs, ys = (np.arange(at // BLOCK * BLOCK, at + size, BLOCK) for at, size in (window[::2], window[1::2]))
+    xs, ys = (
+        np.arange(at // BLOCK * BLOCK, at + size, BLOCK) for at, size in (window[::2], window[1::2])
+    )
     return np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
 
 

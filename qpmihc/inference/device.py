@@ -39,7 +39,9 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def describe_device(device: torch.device) -> str:
-    return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
+    return (
+        f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
+    )
 
 
 @cache
@@ -53,7 +55,11 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 def precision_of(card: ModelCard, device: torch.device) -> str:
     """What `prepare` makes a model's networks compute in, such as `int8` or `float32`."""
     floats = str(fast_dtype(device)).removeprefix("torch.")
-    kinds = [ARCHITECTURES[spec.architecture] for spec in card.networks.values() if spec.architecture in ARCHITECTURES]
+    kinds = [
+        ARCHITECTURES[spec.architecture]
+        for spec in card.networks.values()
+        if spec.architecture in ARCHITECTURES
+    ]
     return " and ".join(sorted({"int8" if _is_int8(kind, device) else floats for kind in kinds}))
 
 
@@ -72,7 +78,11 @@ def prepare(network: Network, device: torch.device) -> Callable[[Tensor], Tensor
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 block[index], block[index + 1] = fuse_conv_bn_eval(conv, norm), nn.Identity()
     head, dtype = getattr(network, "head", None), fast_dtype(device)
-    exact_head = _ExactHead(head).to(device) if isinstance(head, nn.Conv2d) and head.kernel_size == (1, 1) else None
+    exact_head = (
+        _ExactHead(head).to(device)
+        if isinstance(head, nn.Conv2d) and head.kernel_size == (1, 1)
+        else None
+    )
     network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if exact_head:
         network.head = exact_head
@@ -90,18 +100,28 @@ class _ExactHead(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         weight = self.weight.expand(len(features), -1, -1)
-        return torch.baddbmm(self.bias, weight, features.flatten(2).float()).unflatten(2, features.shape[2:])
+        return torch.baddbmm(self.bias, weight, features.flatten(2).float()).unflatten(
+            2, features.shape[2:]
+        )
 
 
 def upload(array: NDArray, device: torch.device) -> Tensor:
     """To a CUDA device the copy is pinned and asynchronous, so that it overlaps other threads' work."""
-    tensor = torch.from_numpy(array if array.flags.writeable and array.flags.c_contiguous else array.copy())
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+    tensor = torch.from_numpy(
+        array if array.flags.writeable and array.flags.c_contiguous else array.copy()
+    )
+    return (
+        tensor.pin_memory().to(device, non_blocking=True)
+        if device.type == "cuda"
+        else tensor.to(device)
+    )
 
 
 def own_stream(device: torch.device) -> AbstractContextManager:
     """Within this, a thread's transfers and kernels do not wait for those of other threads."""
-    return torch.cuda.stream(_stream(device, get_ident())) if device.type == "cuda" else nullcontext()
+    return (
+        torch.cuda.stream(_stream(device, get_ident())) if device.type == "cuda" else nullcontext()
+    )
 
 
 @cache

@@ -32,7 +32,10 @@ from qpmihc.slides.tissue import default_area, is_snapshot
 _SMALLEST_TILE = 64
 _FEWEST_TO_COMPARE = 15
 _MUCH_UNREADABLE = 0.25
-_NO_TISSUE = Flag(code="no_tissue", message="No tissue was found in the regions. Check that they lie on the section.")
+_NO_TISSUE = Flag(
+    code="no_tissue",
+    message="No tissue was found in the regions. Check that they lie on the section.",
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,9 @@ class Detector:
                 f"{', '.join(self.model.card.methods)}. The multiplex paper's need a model trained with --paper."
             )
         if self.tile_size is not None and self.tile_size < _SMALLEST_TILE:
-            raise InputError(f"--tile-size {self.tile_size} is too small. Give {_SMALLEST_TILE} or more.")
+            raise InputError(
+                f"--tile-size {self.tile_size} is too small. Give {_SMALLEST_TILE} or more."
+            )
 
     @property
     def device_name(self) -> str:
@@ -76,7 +81,9 @@ class Detector:
         from qpmihc.inference.view import process
 
         method = self.method or DEFAULT_METHOD
-        return process(_cleaned(slide), chunk, self.model, method, self.device, self.tile_size, cores)
+        return process(
+            _cleaned(slide), chunk, self.model, method, self.device, self.tile_size, cores
+        )
 
     def join(self, slide: Slide, area: Geometry, parts: Iterable[Objects]) -> Findings:
         return pieces.join(slide, area, self.model, concat_objects(parts))
@@ -98,15 +105,23 @@ class Detector:
         """The doubts about this model on an area of a slide, without looking at what is `hidden`."""
         card, slide = self.model.card, _cleaned(slide)
         # A virtual stain's cells have no confidence.
-        second_opinion = None if card.traits.learns_from == "pairs" else partial(self._surer_at, slide, hidden)
+        second_opinion = (
+            None if card.traits.learns_from == "pairs" else partial(self._surer_at, slide, hidden)
+        )
         of_staining = staining.flags if (staining := self._staining_on(slide)) else []
         of_look = check(card.appearance, slide, area, hidden, second_opinion)
         return [*of_look, *model_flags(card, slide, area), *of_staining]
 
     def _staining_on(self, slide: Slide) -> Staining | None:
-        return (self.staining or Staining()).on(slide) if self.model.card.traits.measures_stains else None
+        return (
+            (self.staining or Staining()).on(slide)
+            if self.model.card.traits.measures_stains
+            else None
+        )
 
-    def _surer_at(self, slide: Slide, hidden: Geometry | None, windows: list[Window], factor: float) -> float:
+    def _surer_at(
+        self, slide: Slide, hidden: Geometry | None, windows: list[Window], factor: float
+    ) -> float:
         """The gain in the cells' mean confidence, if the pixels were `factor` times the size that they are said to be.
 
         A network is surest at the scale that it learned. The gain is -1 where it would find too few cells to tell.
@@ -117,7 +132,9 @@ class Detector:
         own = self._confidences(slide, hidden, windows, 1.0)
         return float(np.mean(other) - np.mean(own or [0.0]))
 
-    def _confidences(self, slide: Slide, hidden: Geometry | None, windows: list[Window], factor: float) -> list[float]:
+    def _confidences(
+        self, slide: Slide, hidden: Geometry | None, windows: list[Window], factor: float
+    ) -> list[float]:
         """Of the cells in a sample's windows, with the slide's pixel size multiplied by `factor`."""
         card, reader, confidences = self.model.card, replace(self, keep_unreadable=True), []
         assert card.appearance is not None
@@ -186,9 +203,17 @@ def detect(
     if isinstance(regions, pd.DataFrame):
         drawn = select_regions(regions)
         if drawn.empty:
-            raise InputError(f"The regions given for {slide.name} hold no area annotation. Pass a shape, or None.")
+            raise InputError(
+                f"The regions given for {slide.name} hold no area annotation. Pass a shape, or None."
+            )
         plane = plane_of(drawn, slide.name)
-        regions = shapely.difference(union_of(drawn.geometry.to_numpy()), excluded_area(regions, plane=plane))
-    area = default_area(slide) if regions is None else union_of(shapely.make_valid(regions, method="structure"))
+        regions = shapely.difference(
+            union_of(drawn.geometry.to_numpy()), excluded_area(regions, plane=plane)
+        )
+    area = (
+        default_area(slide)
+        if regions is None
+        else union_of(shapely.make_valid(regions, method="structure"))
+    )
     objects = Detector(model, device, method=method).find(slide, area).objects
     return objects.assign(z=np.int32(plane[0]), t=np.int32(plane[1]))

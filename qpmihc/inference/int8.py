@@ -28,10 +28,14 @@ class Int8UNet:
 
     @torch.no_grad()
     def __init__(self, network: FastUNet) -> None:
-        levels, narrows = [_blocks(level) for level in (network.stem, *network.down)], _blocks(network.narrow)
+        levels, narrows = (
+            [_blocks(level) for level in (network.stem, *network.down)],
+            _blocks(network.narrow),
+        )
         # What is added must share one scale.
         sums = [
-            (_scale(level[-1]) + _scale(narrow)) * 0.75 for level, narrow in zip(levels, narrows[::-1], strict=False)
+            (_scale(level[-1]) + _scale(narrow)) * 0.75
+            for level, narrow in zip(levels, narrows[::-1], strict=False)
         ]
         scale, shift = torch.full((levels[0][0][0].in_channels,), 1 / 128), -1.0
         self.down: list[list[_Layer]] = []
@@ -44,7 +48,9 @@ class Int8UNet:
         self.up = []
         for narrow, block, shared in zip(narrows, _blocks(network.up), sums[::-1], strict=True):
             before, scale = scale, _scale(block)
-            self.up.append((_Layer(_fused(narrow), before, shared), _Layer(_fused(block), shared, scale)))
+            self.up.append(
+                (_Layer(_fused(narrow), before, shared), _Layer(_fused(block), shared, scale))
+            )
         self.head = _Layer(network.head, scale, None)
 
     def __call__(self, pixels: Tensor) -> Tensor:
@@ -55,7 +61,9 @@ class Int8UNet:
             skips.append(features)
         for (narrow, block), skip in zip(self.up, skips[-2::-1], strict=True):
             coarse = F.interpolate(narrow(features), scale_factor=2.0)
-            features = block(torch.minimum(coarse, ~skip, out=coarse).add_(skip))  # a sum that stops at 255
+            features = block(
+                torch.minimum(coarse, ~skip, out=coarse).add_(skip)
+            )  # a sum that stops at 255
         return self.head(features)
 
 
@@ -63,7 +71,9 @@ class _Layer:
     """A convolution whose input channels are worth `value * before + shift`. It gives `relu(output) / after` in 8 bits,
     or with no `after` the output itself."""
 
-    def __init__(self, conv: nn.Conv2d, before: Tensor, after: Tensor | None, shift: float = 0.0) -> None:
+    def __init__(
+        self, conv: nn.Conv2d, before: Tensor, after: Tensor | None, shift: float = 0.0
+    ) -> None:
         assert conv.bias is not None
         divisor = torch.ones(len(conv.bias)) if after is None else after
         weight = conv.weight * before[:, None, None] / divisor[:, None, None, None]
@@ -71,9 +81,14 @@ class _Layer:
         # Each weight passes its rounding error on to the next, or the errors would add up to a bias.
         totals = (weight.flatten(1) / self._scales[:, None]).cumsum(dim=1).round()
         whole = totals.diff(prepend=torch.zeros(len(totals), 1)).reshape(weight.shape)
-        self._bias = conv.bias / divisor + shift * (whole / before[:, None, None]).sum(dim=(1, 2, 3)) * self._scales
+        self._bias = (
+            conv.bias / divisor
+            + shift * (whole / before[:, None, None]).sum(dim=(1, 2, 3)) * self._scales
+        )
         self._geometry = list(conv.stride), list(conv.padding), [1, 1], 1
-        self._weight = torch.ops.onednn.qconv_prepack(whole.to(torch.int8), self._scales, 1.0, 0, *self._geometry, None)
+        self._weight = torch.ops.onednn.qconv_prepack(
+            whole.to(torch.int8), self._scales, 1.0, 0, *self._geometry, None
+        )
         self._zeros = torch.zeros(len(whole), dtype=torch.long)
         self._output = (torch.float32, "none") if after is None else (None, "relu")
 

@@ -16,13 +16,17 @@ def find_peaks(heat: Tensor, least: float, distance: float) -> NDArray[np.int64]
     """
     reach, (height, width) = max(1, int(distance)), heat.shape
     upright = torch.maximum(torch.maximum(heat[:-2], heat[2:]), heat[1:-1])
-    around = torch.maximum(torch.maximum(upright[:, :-2], upright[:, 2:]), upright[:, 1:-1]).clamp_(min=least)
+    around = torch.maximum(torch.maximum(upright[:, :-2], upright[:, 2:]), upright[:, 1:-1]).clamp_(
+        min=least
+    )
     y, x = (heat[1:-1, 1:-1] >= around).nonzero().add_(1).T
     inside = (x >= reach) & (y >= reach) & (x < width - reach) & (y < height - reach)
     places = (y * width + x)[inside]
 
     dy, dx = np.mgrid[-reach : reach + 1, -reach : reach + 1]
-    offsets = torch.from_numpy((dy * width + dx)[np.hypot(dx, dy) <= max(distance, 1.5)]).to(heat.device)
+    offsets = torch.from_numpy((dy * width + dx)[np.hypot(dx, dy) <= max(distance, 1.5)]).to(
+        heat.device
+    )
     # The disc is symmetric and in reading order, so its middle is the pixel itself, and argmax takes the first.
     wins = heat.flatten()[places[:, None] + offsets].argmax(dim=1) == len(offsets) // 2
     return np.column_stack(np.divmod(places[wins].cpu().numpy(), width)[::-1])
@@ -46,10 +50,16 @@ def refine(heat: Tensor, xy: NDArray) -> NDArray[np.float64]:
 def strongest(maps: Tensor) -> NDArray[np.uint8]:
     """The first channel that is highest in each pixel. On a CPU this is several times faster than argmax."""
     ranks = torch.arange(len(maps), 0, -1, dtype=torch.uint8, device=maps.device)[:, None, None]
-    return (len(maps) - (maps == maps.amax(dim=0)).view(torch.uint8).mul_(ranks).amax(dim=0)).cpu().numpy()
+    return (
+        (len(maps) - (maps == maps.amax(dim=0)).view(torch.uint8).mul_(ranks).amax(dim=0))
+        .cpu()
+        .numpy()
+    )
 
 
-def centres(view: ChunkView, heat: Tensor, class_maps: Tensor, codes: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+def centres(
+    view: ChunkView, heat: Tensor, class_maps: Tensor, codes: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
     """The pixel, class and confidence of each centre that reaches its class's threshold. The maps are logits.
 
     `codes` says which of `class_maps`, and so of the model's classes, a centre can have.

@@ -42,9 +42,13 @@ class Findings(NamedTuple):
     overlaps neither the tissue nor another kind."""
 
 
-def make_pieces(role: str, shapes: Shapes, codes: Any = -1, measurements: Mapping[str, Any] | None = None) -> Objects:
+def make_pieces(
+    role: str, shapes: Shapes, codes: Any = -1, measurements: Mapping[str, Any] | None = None
+) -> Objects:
     """`codes` are indices into the model's classes."""
-    return make_objects(shapes, {"object_type": role, CODE: np.full(len(shapes), codes), **(measurements or {})})
+    return make_objects(
+        shapes, {"object_type": role, CODE: np.full(len(shapes), codes), **(measurements or {})}
+    )
 
 
 def join(slide: Slide, area: Geometry, model: Model, pieces: Objects) -> Findings:
@@ -54,13 +58,20 @@ def join(slide: Slide, area: Geometry, model: Model, pieces: Objects) -> Finding
     downsample = slide.downsample(model.card.pixel_size_um)
     area = shapely.intersection(area, shapely.box(0, 0, *slide.size))
     pieces = pd.DataFrame(
-        {name: np.asarray(pieces[name].array) for name in ["geometry", "nucleus", *measurement_names(pieces)]}
+        {
+            name: np.asarray(pieces[name].array)
+            for name in ["geometry", "nucleus", *measurement_names(pieces)]
+        }
     ).assign(role=pieces["object_type"].array)
     cells = pieces[pieces["role"] == CELL].drop(columns="role")
     areas, tissue, hidden, support = (
-        pieces[pieces["role"] == role].drop(columns=["role", "nucleus"]) for role in (AREA, TISSUE, UNREADABLE, SUPPORT)
+        pieces[pieces["role"] == role].drop(columns=["role", "nucleus"])
+        for role in (AREA, TISSUE, UNREADABLE, SUPPORT)
     )
-    by_kind = {kind: _outline(hidden[hidden[CODE] == code], downsample, area) for code, kind in enumerate(KINDS)}
+    by_kind = {
+        kind: _outline(hidden[hidden[CODE] == code], downsample, area)
+        for code, kind in enumerate(KINDS)
+    }
     unreadable = {kind: shape for kind, shape in by_kind.items() if not shape.is_empty}
     for shape in unreadable.values():
         area = shapely.difference(area, shape)
@@ -85,12 +96,20 @@ def _kept(
     return _on(cells, anchored), _on(areas, anchored)
 
 
-def _within(cells: pd.DataFrame, areas: pd.DataFrame, downsample: Downsample, area: Geometry) -> pd.DataFrame:
+def _within(
+    cells: pd.DataFrame, areas: pd.DataFrame, downsample: Downsample, area: Geometry
+) -> pd.DataFrame:
     clipped, origin = _clipped(scale(_shapes(areas), downsample), area)
-    outlines, nuclei = (scale(cells[name].to_numpy(object), downsample) for name in ("geometry", "nucleus"))
+    outlines, nuclei = (
+        scale(cells[name].to_numpy(object), downsample) for name in ("geometry", "nucleus")
+    )
     is_inside = shapely.intersects_xy(area, *cell_centres(outlines, nuclei).T)
     cells = cells.assign(geometry=outlines, nucleus=nuclei)[is_inside]
-    return pd.concat([cells, areas.iloc[origin].assign(geometry=clipped, nucleus=None)]) if len(clipped) else cells
+    return (
+        pd.concat([cells, areas.iloc[origin].assign(geometry=clipped, nucleus=None)])
+        if len(clipped)
+        else cells
+    )
 
 
 def _outline(pieces: pd.DataFrame, downsample: Downsample, area: Geometry) -> Geometry:
@@ -119,8 +138,12 @@ def _merged(pieces: pd.DataFrame) -> pd.DataFrame:
 
 def _on(table: pd.DataFrame, support: pd.DataFrame) -> pd.DataFrame:
     """The rows that lie on support of their own class."""
-    under, row = shapely.STRtree(shapely.point_on_surface(_shapes(table))).query(_shapes(support), "intersects")
-    return table.iloc[np.unique(row[support[CODE].to_numpy()[under] == table[CODE].to_numpy()[row]])]
+    under, row = shapely.STRtree(shapely.point_on_surface(_shapes(table))).query(
+        _shapes(support), "intersects"
+    )
+    return table.iloc[
+        np.unique(row[support[CODE].to_numpy()[under] == table[CODE].to_numpy()[row]])
+    ]
 
 
 def _clipped(shapes: Shapes, area: Geometry) -> tuple[Shapes, NDArray]:
@@ -150,7 +173,9 @@ def _finished(found: pd.DataFrame, slide: Slide, model: Model) -> Objects:
     if model.card.traits.geometry == "cells":
         columns |= {"object_type": "cell", "nucleus": found["nucleus"]}
     measured = found.drop(columns=["geometry", "nucleus", CODE, ANCHORED], errors="ignore")
-    objects = make_objects(shapes, columns | {name: measured[name].to_numpy(float).round(3) for name in measured})
+    objects = make_objects(
+        shapes, columns | {name: measured[name].to_numpy(float).round(3) for name in measured}
+    )
     return graded(objects, model.card.scoring, classes) if model.card.scoring else objects
 
 

@@ -24,7 +24,11 @@ def grow(classes: NDArray, xy: NDArray, wanted: NDArray, pixel_size_um: float) -
     radius, core = LARGEST_RADIUS_UM / pixel_size_um, _CORE_RADIUS_UM / pixel_size_um
     labels = np.zeros((height, width), np.int32)
     labels[[0, -1], :] = labels[:, [0, -1]] = -1  # a fence, so that no neighbour is off the map
-    flat, flat_classes, neighbours = labels.ravel(), classes.ravel(), np.array([-width, -1, 1, width])
+    flat, flat_classes, neighbours = (
+        labels.ravel(),
+        classes.ravel(),
+        np.array([-width, -1, 1, width]),
+    )
     front, owner = xy[:, 1] * width + xy[:, 0], np.arange(len(xy))
     flat[front] = owner + 1
     for _ in range(ceil(1.4 * radius)):
@@ -33,7 +37,9 @@ def grow(classes: NDArray, xy: NDArray, wanted: NDArray, pixel_size_um: float) -
         front, owner = front[free], owner[free]
         y, x = np.divmod(front, width)
         squared = (x - xy[owner, 0]) ** 2 + (y - xy[owner, 1]) ** 2
-        fits = (squared <= core**2) | (flat_classes[front] == wanted[owner]) & (squared <= radius**2)
+        fits = (squared <= core**2) | (flat_classes[front] == wanted[owner]) & (
+            squared <= radius**2
+        )
         # Of several claims to a pixel, the nearest centre's wins.
         claims = np.sort((front[fits] << 36) | (squared[fits] << 22) | owner[fits])
         claims = claims[np.diff(claims >> 36, prepend=-1) > 0]

@@ -30,14 +30,19 @@ class Tiler:
 
     @torch.inference_mode()
     def predict(
-        self, pixels: Tensor, tile_size: int | None = None, wanted: Callable[[Window], bool] = lambda tile: True
+        self,
+        pixels: Tensor,
+        tile_size: int | None = None,
+        wanted: Callable[[Window], bool] = lambda tile: True,
     ) -> Tensor:
         """From 8-bit (height, width, 3) on the device, with its halo, to float (channels, rows, columns) without it.
 
         The rectangle must start and end on the network's stride. Tiles that are not `wanted` are left at 0.
         """
         height, width = (side - 2 * self.halo for side in pixels.shape[:2])
-        across, down = (self._spans(side, tile_size or DEFAULT_TILE_SIZE) for side in (width, height))
+        across, down = (
+            self._spans(side, tile_size or DEFAULT_TILE_SIZE) for side in (width, height)
+        )
         every = [Window(x, y, columns, rows) for y, rows in down for x, columns in across]
         tiles = [tile for tile in every if wanted(tile)] or every[:1]
         step, output = self.network.output_stride, None
@@ -48,9 +53,9 @@ class Tiler:
                 output = blank((batch.shape[1], height // step, width // step), dtype=torch.float32)
             for tile, result in zip(tiles, batch, strict=False):
                 x, y, columns, rows = (value // step for value in tile)
-                output[:, y : y + rows, x : x + columns] = result[:, self.halo // step :, self.halo // step :][
-                    :, :rows, :columns
-                ]
+                output[:, y : y + rows, x : x + columns] = result[
+                    :, self.halo // step :, self.halo // step :
+                ][:, :rows, :columns]
             tiles = tiles[len(batch) :]
         assert output is not None
         if not output.sum().isfinite():
@@ -71,7 +76,9 @@ class Tiler:
         while True:
             batch = tiles[: max(1, self._batch_pixels // (columns * rows))]
             try:
-                stacked = torch.stack([pixels[y : y + rows, x : x + columns] for x, y, _, _ in batch])
+                stacked = torch.stack(
+                    [pixels[y : y + rows, x : x + columns] for x, y, _, _ in batch]
+                )
                 return self._forward(stacked)
             except torch.OutOfMemoryError:
                 if len(batch) == 1:

@@ -35,7 +35,13 @@ class ChunkView:
     """
 
     def __init__(
-        self, slide: Slide, chunk: Chunk, model: Model, margin: int, device: torch.device, tile_size: int | None
+        self,
+        slide: Slide,
+        chunk: Chunk,
+        model: Model,
+        margin: int,
+        device: torch.device,
+        tile_size: int | None,
     ) -> None:
         self.card, self.chunk, self.margin, self.device = model.card, chunk, margin, device
         self.window = chunk.window.grown(margin)
@@ -48,7 +54,9 @@ class ChunkView:
         self._covered = self.window.aligned(stride)
         self._fine_step = _step_of_at_least(0.9 * PIXEL_UM, self.card.pixel_size_um)
         context = max(BLOCK, REACH * SQUARE * self._fine_step if chunk.backdrop else 0)
-        self._read = self._covered.grown(max(context - margin, *(tiler.halo for tiler in self._tilers.values())))
+        self._read = self._covered.grown(
+            max(context - margin, *(tiler.halo for tiler in self._tilers.values()))
+        )
         self._patch = slide.read(self._read, model.card.pixel_size_um)
         self._uploaded = upload(self._patch.pixels, device)
         self._blocks = np.array(chunk.blocks)
@@ -62,9 +70,12 @@ class ChunkView:
         tiler = self._tilers[network]
         pixels = self._uploaded[self._covered.grown(tiler.halo).slices_in(self._read)]
         x, y, width, height = (
-            value // tiler.network.output_stride for value in self.window.moved(-self._covered.x, -self._covered.y)
+            value // tiler.network.output_stride
+            for value in self.window.moved(-self._covered.x, -self._covered.y)
         )
-        return tiler.predict(pixels, self._tile_size, self._is_wanted)[:, y : y + height, x : x + width]
+        return tiler.predict(pixels, self._tile_size, self._is_wanted)[
+            :, y : y + height, x : x + width
+        ]
 
     def step_of(self, array: Any) -> int:
         return int(self.window.width // array.shape[-1])
@@ -106,7 +117,9 @@ class ChunkView:
         cells = np.zeros(mask.shape, bool)
         x, y = ((cells_xy - self.chunk.window[:2] + BLOCK) // step).astype(int).T
         cells[y, x] = True
-        mask |= morphed(cells, cv2.MORPH_DILATE, round(_CELL_RADIUS_UM / pixel_size_um)) & patch.imaged
+        mask |= (
+            morphed(cells, cv2.MORPH_DILATE, round(_CELL_RADIUS_UM / pixel_size_um)) & patch.imaged
+        )
         inset = BLOCK // step
         return self.outline_core(label_patches(mask[inset:-inset, inset:-inset]), step)[1]
 
@@ -116,9 +129,15 @@ class ChunkView:
             return concat_objects([])
         step = self._fine_step
         patch = self._reduced(REACH * SQUARE * step, step)
-        kinds = find_unreadable(patch, step * self.card.pixel_size_um, self.chunk.backdrop)[REACH:-REACH, REACH:-REACH]
+        kinds = find_unreadable(patch, step * self.card.pixel_size_um, self.chunk.backdrop)[
+            REACH:-REACH, REACH:-REACH
+        ]
         return concat_objects(
-            make_pieces(UNREADABLE, self.outline_core(label_patches(kinds == kind), SQUARE * step)[1], kind - 1)
+            make_pieces(
+                UNREADABLE,
+                self.outline_core(label_patches(kinds == kind), SQUARE * step)[1],
+                kind - 1,
+            )
             for kind in np.unique(kinds[kinds > 0]).tolist()
         )
 
@@ -130,18 +149,31 @@ class ChunkView:
 
     def _is_wanted(self, tile: Window) -> bool:
         blocks = self.chunk.window.grown(BLOCK)
-        touched = tile.moved(*self._covered[:2]).aligned(BLOCK).intersection(blocks).moved(-blocks.x, -blocks.y)
+        touched = (
+            tile.moved(*self._covered[:2])
+            .aligned(BLOCK)
+            .intersection(blocks)
+            .moved(-blocks.x, -blocks.y)
+        )
         x, y, width, height = (value // BLOCK for value in touched)
         return bool(self._blocks[y : y + height, x : x + width].any())
 
 
 def _step_of_at_least(wanted_um: float, pixel_size_um: float) -> int:
     """The least power of two that makes pixels this large, within what divides a block into squares."""
-    return 2 ** int(np.clip(np.ceil(np.log2(wanted_um / pixel_size_um)), 0, np.log2(BLOCK // SQUARE)))
+    return 2 ** int(
+        np.clip(np.ceil(np.log2(wanted_um / pixel_size_um)), 0, np.log2(BLOCK // SQUARE))
+    )
 
 
 def process(
-    slide: Slide, chunk: Chunk, model: Model, method: str, device: str, tile_size: int | None, cores: int
+    slide: Slide,
+    chunk: Chunk,
+    model: Model,
+    method: str,
+    device: str,
+    tile_size: int | None,
+    cores: int,
 ) -> Objects:
     """A chunk's pieces: what the model's task finds in it, its tissue, and what of it is unreadable."""
     task, processor = model.card.traits, choose_device(device)

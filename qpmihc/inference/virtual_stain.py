@@ -44,7 +44,10 @@ class VirtualStain(Pyramid):
         self.area = None if area is None else scale(area, (1 / x, 1 / y))
         """In this slide's own pixels."""
         self.name, self.size = f"{slide.name} (predicted)", slide.grid((x, y))[2:]
-        self.pixel_size_um, self.levels = (card.pixel_size_um, card.pixel_size_um), [Level(self.size)]
+        self.pixel_size_um, self.levels = (
+            (card.pixel_size_um, card.pixel_size_um),
+            [Level(self.size)],
+        )
         self.channels = _channels(card)
 
     def read_level(self, index: int, window: Window) -> Patch:
@@ -65,7 +68,9 @@ class VirtualStain(Pyramid):
         pixels = upload(patch.pixels, device)
 
         def predict(name: str) -> "Tensor":
-            return tilers[name].predict(pixels[covered.grown(tilers[name].halo).slices_in(read)], detector.tile_size)
+            return tilers[name].predict(
+                pixels[covered.grown(tilers[name].halo).slices_in(read)], detector.tile_size
+            )
 
         with own_cores(1):
             maps = self._as_maps(predict, detector.method or DEFAULT_METHOD)
@@ -77,7 +82,9 @@ class VirtualStain(Pyramid):
         x, y, width, height = window
         if self.area is None:
             return np.ones((height, width), bool)
-        part = shapely.MultiPolygon(list(polygons_of(shapely.clip_by_rect(self.area, x, y, x + width, y + height))))
+        part = shapely.MultiPolygon(
+            list(polygons_of(shapely.clip_by_rect(self.area, x, y, x + width, y + height)))
+        )
         if part.area in (0, width * height):
             return np.full((height, width), part.area > 0)
         shapely.prepare(part)
@@ -92,9 +99,15 @@ def _bounds(mask: NDArray[np.bool_], window: Window) -> Window:
 
 def as_channels(maps: "Tensor", width: int) -> NDArray[np.uint8]:
     """From a network's (channels, rows, columns) to 8-bit (height, width, channels) at the input's resolution."""
-    values, factor = (maps.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).cpu().numpy(), width / maps.shape[-1]
+    values, factor = (
+        (maps.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).cpu().numpy(),
+        width / maps.shape[-1],
+    )
     return by_planes(
-        lambda planes: cv2.resize(planes, None, fx=factor, fy=factor, interpolation=cv2.INTER_LINEAR_EXACT), values
+        lambda planes: cv2.resize(
+            planes, None, fx=factor, fy=factor, interpolation=cv2.INTER_LINEAR_EXACT
+        ),
+        values,
     )
 
 
@@ -103,7 +116,10 @@ def _channels(card: ModelCard) -> tuple[Channel, ...]:
         return tuple(Channel(each.name, each.color) for each in card.classes)
     # Channels are shown on black, so each colour is raised to full brightness. Glass stays dim, or it hides the rest.
     colors = stain_colors(card.stains) + 1
-    colors = np.vstack([255 * colors[:-1] // colors[:-1].max(axis=1, keepdims=True), [24] * 3]).tolist()
+    colors = np.vstack(
+        [255 * colors[:-1] // colors[:-1].max(axis=1, keepdims=True), [24] * 3]
+    ).tolist()
     return tuple(
-        Channel(f"{name} (estimated)", to_hex(color)) for name, color in zip(stain_names(card), colors, strict=True)
+        Channel(f"{name} (estimated)", to_hex(color))
+        for name, color in zip(stain_names(card), colors, strict=True)
     )

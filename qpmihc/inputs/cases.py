@@ -37,5 +37,7 @@ def _match(pattern: str, name: str) -> str:
     try:
         found = re.search(pattern, name)
     except re.error as error:
-        raise InputError(f"--case-key '{pattern}' is neither a metadata key nor a valid pattern: {error}.") from error
+        raise InputError(
+            f"--case-key '{pattern}' is neither a metadata key nor a valid pattern: {error}."
+        ) from error
     return (found[min(found.re.groups, 1)] or "").strip() if found else ""

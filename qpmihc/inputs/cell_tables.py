@@ -23,7 +23,9 @@ REGION = "Region"
 """The column that says which region the table puts each cell in."""
 
 _FEWEST_NUMBERED_CELLS = 20
-_ABOUT_POSITIONS = "Name the cells' positions x and y if they are in pixels, or x µm and y µm if they are in µm."
+_ABOUT_POSITIONS = (
+    "Name the cells' positions x and y if they are in pixels, or x µm and y µm if they are in µm."
+)
 _CORE = "TMA Core"
 _UUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _NUMERIC = "[-−+]?([0-9.,]|[ \u202f'][0-9]{3})*(e[-+]?[0-9]+)?|#?n/?a|nan|null|none"
@@ -80,12 +82,16 @@ class _Layout:
 def read_cell_table(path: Path, options: TableOptions) -> Iterator[TableImage]:
     """The cells of each image, field, TMA core or patient that the table holds, as points."""
     x_names, y_names = [one.x for one in POSITIONS], [one.y for one in POSITIONS]
-    top = first_rows(path, ["x", *x_names], ["y", *y_names], count=FIRST_ROWS, advice=_ABOUT_POSITIONS)
+    top = first_rows(
+        path, ["x", *x_names], ["y", *y_names], count=FIRST_ROWS, advice=_ABOUT_POSITIONS
+    )
     if top.empty:
         raise NoCells(f"{path} holds no cells. Export them again, or move the file away.")
     layout = _layout(top, path, options)
     unknown = _unknown_labels(top, layout)
-    table = read_table(path, *layout.known, keep=lambda name: options.measurements or name in unknown)
+    table = read_table(
+        path, *layout.known, keep=lambda name: options.measurements or name in unknown
+    )
     table = _only_cells(table, layout, path)
     xy, pixel_size = _positions(table, layout.positions, path, options)
     objects = make_objects(shapely.points(xy), _columns(table, layout, path, options))
@@ -104,12 +110,16 @@ def read_cell_table(path: Path, options: TableOptions) -> Iterator[TableImage]:
 def _layout(top: pd.DataFrame, path: Path, options: TableOptions) -> _Layout:
     header = list(top)
     classes = [named_column(header, name, "--class-column", path) for name in options.class_columns]
-    classes = classes or find_class_columns(top.loc[:, ~top.columns.duplicated()], last_resort=("Name",))
+    classes = classes or find_class_columns(
+        top.loc[:, ~top.columns.duplicated()], last_resort=("Name",)
+    )
     if options.needs_classes and not classes:
         raise InputError(
             f"{path} has no column of classes, such as Classification or Phenotype. Name it with --class-column."
         )
-    region = options.region_column and named_column(header, options.region_column, "--region-column", path)
+    region = options.region_column and named_column(
+        header, options.region_column, "--region-column", path
+    )
     spellings = {
         "id": conventions.ID,
         "type": [conventions.OBJECT_TYPE],
@@ -117,10 +127,21 @@ def _layout(top: pd.DataFrame, path: Path, options: TableOptions) -> _Layout:
         "parent": ["Parent"],
         **conventions.PLANE,
     }
-    single = {key: found[0] for key, names in spellings.items() if (found := present(header, names))}
-    carried = present(header, [*conventions.PATIENT, *filter(None, [options.case_key]), *conventions.CORE])
+    single = {
+        key: found[0] for key, names in spellings.items() if (found := present(header, names))
+    }
+    carried = present(
+        header, [*conventions.PATIENT, *filter(None, [options.case_key]), *conventions.CORE]
+    )
     images = present(header, conventions.IMAGE)
-    return _Layout(_position_columns(header, path), list(dict.fromkeys(classes)), region, images, carried, single)
+    return _Layout(
+        _position_columns(header, path),
+        list(dict.fromkeys(classes)),
+        region,
+        images,
+        carried,
+        single,
+    )
 
 
 def _position_columns(header: list[str], path: Path) -> Positions:
@@ -152,7 +173,9 @@ def _only_cells(table: pd.DataFrame, layout: _Layout, path: Path) -> pd.DataFram
     if "type" in layout.single:
         is_other |= table[layout.single["type"]].str.lower().isin(conventions.NO_CELL_TYPES)
     if is_other.all():
-        raise InputError(f"{path} holds no cells. From QuPath, export the detection or cell measurements.")
+        raise InputError(
+            f"{path} holds no cells. From QuPath, export the detection or cell measurements."
+        )
     return table[~is_other]
 
 
@@ -177,11 +200,18 @@ def _positions(
         xy = xy / pixel_size
     is_far = np.abs(xy * pixel_size) > _FARTHEST_UM
     for axis, name in enumerate((columns.x, columns.y)):
-        refuse_rows(table[name], is_far[:, axis], path, "lies over a metre away. Correct it, or --pixel-size")
+        refuse_rows(
+            table[name],
+            is_far[:, axis],
+            path,
+            "lies over a metre away. Correct it, or --pixel-size",
+        )
     return xy, pixel_size
 
 
-def _columns(table: pd.DataFrame, layout: _Layout, path: Path, options: TableOptions) -> dict[str, object]:
+def _columns(
+    table: pd.DataFrame, layout: _Layout, path: Path, options: TableOptions
+) -> dict[str, object]:
     """The columns of Objects, but for the geometry."""
     columns: dict[str, object] = {}
     if layout.classes:
@@ -202,14 +232,18 @@ def _columns(table: pd.DataFrame, layout: _Layout, path: Path, options: TableOpt
 
 
 def _is_numeric(column: pd.Series) -> bool:
-    return bool(column.str.fullmatch(_NUMERIC, case=False).all() and column.str.contains(r"\d").any())
+    return bool(
+        column.str.fullmatch(_NUMERIC, case=False).all() and column.str.contains(r"\d").any()
+    )
 
 
 def _carried(table: pd.DataFrame, layout: _Layout) -> dict[str, pd.Series]:
     """Each cell's core and patient. QuPath 0.1 names the core in `A-1 - Tumor`, and later ones as the parent."""
     # Some tools number their cells under such a name as Unique ID.
     is_short = len(table) < _FEWEST_NUMBERED_CELLS
-    carried = {name: table[name] for name in layout.carried if is_short or not table[name].is_unique}
+    carried = {
+        name: table[name] for name in layout.carried if is_short or not table[name].is_unique
+    }
     if present(carried, conventions.CORE):
         return carried
     for key, pattern in (("name", rf"^({CORE_NAME}) [-–—] "), ("parent", rf"^({CORE_NAME})$")):
@@ -224,7 +258,11 @@ def _carried(table: pd.DataFrame, layout: _Layout) -> dict[str, pd.Series]:
 
 
 def _image_names(
-    table: pd.DataFrame, layout: _Layout, carried: dict[str, pd.Series], path: Path, options: TableOptions
+    table: pd.DataFrame,
+    layout: _Layout,
+    carried: dict[str, pd.Series],
+    path: Path,
+    options: TableOptions,
 ) -> pd.Series:
     """Each cell's image, followed by its core and by whatever else differs within that image."""
     filled = [table[name] for name in layout.images if (table[name] != "").any()]

@@ -22,7 +22,14 @@ class Positions(NamedTuple):
 
 def _with_units(*names: str) -> list[Positions]:
     """Each name has {} for the axis, and may be followed by its unit."""
-    units = {"µm": True, "microns": True, "micron": True, "px": False, "pixels": False, "pixel": False}
+    units = {
+        "µm": True,
+        "microns": True,
+        "micron": True,
+        "px": False,
+        "pixels": False,
+        "pixel": False,
+    }
     stated = [(f"{name} {unit}", in_um) for name in names for unit, in_um in units.items()]
     bare = [(name, False) for name in names]
     return [Positions(name.format("X"), name.format("Y"), in_um) for name, in_um in stated + bare]
@@ -38,14 +45,23 @@ POSITIONS = (
     Positions("AreaShape Center X", "AreaShape Center Y"),
     Positions("CenterX global px", "CenterY global px"),  # CosMx
     Positions("centroid-1", "centroid-0"),  # scikit-image: the column, then the row
-    *_with_units("Centroid {}", "{} centroid", "{}", "Cell {} Position", "Cell {}", "Cell centroid {}"),
+    *_with_units(
+        "Centroid {}", "{} centroid", "{}", "Cell {} Position", "Cell {}", "Cell centroid {}"
+    ),
     *_with_units("Center {}", "Centre {}", "{} center", "{} centre", "Location {}", "{} location"),
     *_with_units("Position {}", "{} position", "Pos {}", "{} pos", "{} coordinate", "{} coord"),
 )
 
 CLASS = (
     *("Classification", "Class", "Phenotype", "Cell type", "Type"),
-    *("Phenotypes", "Cell phenotype", "Cell class", "PathClass", "Class name", "Classification name"),
+    *(
+        "Phenotypes",
+        "Cell phenotype",
+        "Cell class",
+        "PathClass",
+        "Class name",
+        "Classification name",
+    ),
 )
 MAYBE_CLASS = ("Label", "Class label", "Type name", "Category", "Predicted class", "Prediction")
 """Taken for the class where nothing else gives it, if they hold a few words and not each cell's number."""
@@ -53,14 +69,33 @@ MAYBE_CLASS = ("Label", "Class label", "Type name", "Category", "Predicted class
 IMAGE = (
     *("Annotation ID", "Sample Name"),  # inForm: a field, and its scan
     *("Image Location", "Image File Name", "Image Tag"),  # HALO
-    *("Image", "Image ID", "Image name", "Image number", "Image file", "Image path", "File name", "File"),
+    *(
+        "Image",
+        "Image ID",
+        "Image name",
+        "Image number",
+        "Image file",
+        "Image path",
+        "File name",
+        "File",
+    ),
     *("Sample", "Sample ID", "Slide", "Slide name"),
 )
 """The first of these that is filled in names the image."""
 CORE = ("TMA Core", "Core", "Core ID", "Core name", "TMA core ID", "Spot ID", "TMA spot")
 PATIENT = (
     *("Slide ID", "Lab ID", "Case ID", "TMA Sector", "TMA Row", "TMA Column"),
-    *("Case", "Patient", "Patient ID", "Subject", "Subject ID", "Donor", "Specimen", "Specimen ID", "Unique ID"),
+    *(
+        "Case",
+        "Patient",
+        "Patient ID",
+        "Subject",
+        "Subject ID",
+        "Donor",
+        "Specimen",
+        "Specimen ID",
+        "Unique ID",
+    ),
 )
 """Carried into the results. Cells that differ in one of these are never measured together."""
 CORE_NAME = r"(?:[A-Z]{1,2}|\d+)-(?:[A-Z]{1,2}|\d+)"
@@ -84,7 +119,9 @@ NUCLEAR_DYE = re.compile(
 """Matches the plain name of a dye that every cell has."""
 
 NUCLEUS_CLASS = re.compile(r"nuclei|nucleus|nuclear|nuc")
-CELL_CLASS = re.compile(r"(whole)?cells?|cytoplasm|membrane|cell(body|boundary|boundaries|membrane)")
+CELL_CLASS = re.compile(
+    r"(whole)?cells?|cytoplasm|membrane|cell(body|boundary|boundaries|membrane)"
+)
 """InstanSeg and others outline each cell twice, under two such classes."""
 
 INFORM_CELLS = re.compile(r".*cell_seg_data\.(txt|tsv|csv)", re.IGNORECASE)

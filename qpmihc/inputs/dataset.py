@@ -39,14 +39,18 @@ class Dataset:
     @property
     def path(self) -> Path:
         if not isinstance(self.source, str | Path):
-            raise InputError("This needs the path of a QuPath project, an image or a folder, and not a list of images.")
+            raise InputError(
+                "This needs the path of a QuPath project, an image or a folder, and not a list of images."
+            )
         return Path(self.source)
 
     def labelled(self) -> list[LabelledImage]:
         """The images that have dots or outlines in a labelled area."""
         if not isinstance(self.source, str | Path):
             return list(self.source)
-        return read_labelled(self.path, self.pixel_size_um, self.roi_classes, self.whole_image, self.case_key)
+        return read_labelled(
+            self.path, self.pixel_size_um, self.roi_classes, self.whole_image, self.case_key
+        )
 
     def strokes(self, classes: Sequence[str] = ()) -> list[LabelledImage]:
         """The images that have area annotations of these classes, or of any."""
@@ -58,7 +62,9 @@ class Dataset:
     def pairs(self) -> list[Pair]:
         """Brightfield images, each with its registered fluorescence."""
         if self.roi_classes:
-            raise InputError("Pairs are used wherever both images show tissue. Leave out --roi-class.")
+            raise InputError(
+                "Pairs are used wherever both images show tissue. Leave out --roi-class."
+            )
         return read_pairs(self.path, self.pixel_size_um, self.case_key)
 
     def sections(self) -> list[Section]:

@@ -30,17 +30,25 @@ def detections_of(objects: Objects) -> Objects:
     Classes that end in `*` are left out, as QuPath leaves them out, and so are the spots inside cells.
     """
     is_spot = objects["parent_id"].isin(objects["id"][objects["object_type"] == "cell"].dropna())
-    counted = ~objects["class"].str.endswith("*", na=False) & ~is_spot & (objects.count_coordinates() > 0)
-    found = objects[counted & objects["object_type"].isin(["detection", "cell", "tile"])].reset_index(drop=True)
+    counted = (
+        ~objects["class"].str.endswith("*", na=False) & ~is_spot & (objects.count_coordinates() > 0)
+    )
+    found = objects[
+        counted & objects["object_type"].isin(["detection", "cell", "tile"])
+    ].reset_index(drop=True)
     if found.empty:
         dots = objects[counted & (shapely.get_dimensions(objects.geometry.to_numpy()) == 0)]
         points, owner = shapely.get_parts(dots.geometry.to_numpy(), return_index=True)
-        found = make_objects(points, {name: dots[name].iloc[owner] for name in ("class", "color", "z", "t")})
+        found = make_objects(
+            points, {name: dots[name].iloc[owner] for name in ("class", "color", "z", "t")}
+        )
     # Some tools give every object one id, or count from 1 in each tile.
     if (unnamed := (found["id"].isna() | found["id"].duplicated()).to_numpy()).any():
         found.loc[unnamed, "id"] = reproducible_ids(found.geometry.to_numpy()[unnamed], "imported")
         while (twins := found["id"].duplicated().to_numpy() & unnamed).any():
-            found.loc[twins, "id"] = reproducible_ids(found.geometry.to_numpy()[twins], f"twin {twins.sum()}")
+            found.loc[twins, "id"] = reproducible_ids(
+                found.geometry.to_numpy()[twins], f"twin {twins.sum()}"
+            )
     return found
 
 
@@ -61,10 +69,17 @@ def classes_of(detections: Objects, pixel_um2: float) -> list[ObjectClass]:
 
 
 def of_kind(detections: Objects, classes: Sequence[ObjectClass], kind: str) -> NDArray[np.bool_]:
-    return detections["class"].fillna(UNCLASSIFIED).isin([one.name for one in classes if one.kind == kind]).to_numpy()
+    return (
+        detections["class"]
+        .fillna(UNCLASSIFIED)
+        .isin([one.name for one in classes if one.kind == kind])
+        .to_numpy()
+    )
 
 
-def refuse_two_sets(detections: Objects, classes: Sequence[ObjectClass], pixel_size_um: PixelSize, name: str) -> None:
+def refuse_two_sets(
+    detections: Objects, classes: Sequence[ObjectClass], pixel_size_um: PixelSize, name: str
+) -> None:
     """Refuse an image that holds its cells twice, as after an import, which leaves QuPath's own in place."""
     cells = detections[of_kind(detections, classes, "cells")]
     ours = is_ours(cells)
@@ -78,7 +93,9 @@ def _refuse_cells_on_cells(xy_um: NDArray[np.float64], classes: pd.Series, name:
     from scipy.spatial import KDTree
 
     sample = xy_um[:: len(xy_um) // _SAMPLE + 1]
-    gaps, pairs = KDTree(xy_um, balanced_tree=False).query(sample, 2, distance_upper_bound=_ON_TOP_UM)
+    gaps, pairs = KDTree(xy_um, balanced_tree=False).query(
+        sample, 2, distance_upper_bound=_ON_TOP_UM
+    )
     on_top = np.isfinite(gaps[:, 1])
     if on_top.sum() >= max(_FEWEST_TWINS, _ON_TOP_SHARE * len(sample)):
         commonest = classes.iloc[pairs[on_top].ravel()].value_counts().index[:2]
@@ -89,7 +106,9 @@ def _refuse_cells_on_cells(xy_um: NDArray[np.float64], classes: pd.Series, name:
         )
 
 
-def _refuse_ours_and_others(ours_um: NDArray[np.float64], others_um: NDArray[np.float64], name: str) -> None:
+def _refuse_ours_and_others(
+    ours_um: NDArray[np.float64], others_um: NDArray[np.float64], name: str
+) -> None:
     from scipy.spatial import KDTree
 
     fewer, more = sorted((ours_um, others_um), key=len)

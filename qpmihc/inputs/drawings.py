@@ -47,7 +47,9 @@ def shapes_of(layer: Layer) -> list[tuple[Geometry, Drawing]]:
         cutting = near[~shapely.contains_properly(near, shapes[index])]
         if len(cutting):
             shapes[index] = shapes[index].difference(shapely.union_all(cutting))
-    return [(shape, one) for shape, one in zip(shapes, drawings, strict=True) if not one.is_negative]
+    return [
+        (shape, one) for shape, one in zip(shapes, drawings, strict=True) if not one.is_negative
+    ]
 
 
 def _shape(drawing: Drawing) -> Geometry:

@@ -64,7 +64,9 @@ def read_objects(path: str | PathLike, image: str | PathLike | None = None) -> O
         with parsing(path, "GeoParquet", "Write it again."):
             return with_named_classes(read_geoparquet(path))
     if suffix in GEOJSON_SUFFIXES:
-        with parsing(path, "GeoJSON", "Export it again from QuPath, with File > Export objects as GeoJSON."):
+        with parsing(
+            path, "GeoJSON", "Export it again from QuPath, with File > Export objects as GeoJSON."
+        ):
             return with_named_classes(_read_zip(path) if suffix == ".zip" else _read_text(path))
     raise InputError(
         f"{path} is not a file of objects. Give a .qpdata, .geojson, .tsv, .parquet, .xml, .annotations or .ndpa file."
@@ -92,9 +94,13 @@ def write_objects(objects: Objects, path: str | PathLike) -> None:
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in (*GEOJSON_SUFFIXES, *PARQUET_SUFFIXES, ".tsv"):
-        raise InputError(f"Cannot write objects to {path}. End its name with .geojson, .tsv or .parquet.")
+        raise InputError(
+            f"Cannot write objects to {path}. End its name with .geojson, .tsv or .parquet."
+        )
     if not set(COLUMNS) <= set(objects.columns):
-        objects = make_objects(objects.geometry, dict(objects.drop(columns=objects.geometry.name).items()))
+        objects = make_objects(
+            objects.geometry, dict(objects.drop(columns=objects.geometry.name).items())
+        )
     with atomic(path) as scratch, scratch.open("wb") as file:
         if suffix == ".tsv":
             write_points(objects, file)
@@ -105,7 +111,10 @@ def write_objects(objects: Objects, path: str | PathLike) -> None:
                 write_geojson(objects, packed)  # type: ignore[arg-type]
         elif suffix == ".zip":
             name = Path(path.stem).with_suffix(".geojson").name
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive, archive.open(name, "w") as member:
+            with (
+                zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive,
+                archive.open(name, "w") as member,
+            ):
                 write_geojson(objects, member)
         else:
             write_geojson(objects, file)
@@ -125,7 +134,9 @@ def _read_text(path: Path) -> Objects:
 
 def _read_zip(path: Path) -> Objects:
     with zipfile.ZipFile(path) as archive:
-        members = [member for member in archive.infolist() if member.filename.lower().endswith("json")]
+        members = [
+            member for member in archive.infolist() if member.filename.lower().endswith("json")
+        ]
         members = [member for member in members if "__MACOSX" not in member.filename]
         if not members:
             raise ValueError("the archive holds no .geojson file")
@@ -143,4 +154,6 @@ def _most_bytes(path: Path) -> int:
 
 def _refuse_too_much(text_bytes: int, path: Path) -> None:
     if text_bytes > (most := _most_bytes(path)):
-        raise ValueError(f"it holds over {most / 2**20:,.0f} MB of text, the limit for a file of its size")
+        raise ValueError(
+            f"it holds over {most / 2**20:,.0f} MB of text, the limit for a file of its size"
+        )

@@ -24,7 +24,9 @@ from qpmihc.slides.open import IMAGE_SUFFIXES, open_slide
 from qpmihc.slides.slide import Slide
 
 _SAME_SCALE = 0.02
-_BESIDE = re.compile(r"(\.geojson(\.gz|\.zip)?|([-_ ]points)?\.tsv|\.xml|\.annotations|\.ndpa)$", re.IGNORECASE)
+_BESIDE = re.compile(
+    r"(\.geojson(\.gz|\.zip)?|([-_ ]points)?\.tsv|\.xml|\.annotations|\.ndpa)$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,11 @@ class ImageInput:
         """What the `roi` file holds; nothing if there is none."""
         if self.roi is None:
             return make_objects()
-        if self.roi.suffix.lower() in VIEWER_SUFFIXES and self.entry and len(self.entry.placement) > 1:
+        if (
+            self.roi.suffix.lower() in VIEWER_SUFFIXES
+            and self.entry
+            and len(self.entry.placement) > 1
+        ):
             raise InputError(
                 f"The project shows {self.label} turned or cropped, so the regions of {self.roi.name} would lie "
                 "elsewhere. Give the image file in place of the project."
@@ -113,7 +119,10 @@ say_once = cache(say)
 
 
 def open_inputs(
-    path: Path | str, pixel_size_um: PixelSizeLike | None = None, roi: Path | None = None, entries: Sequence[str] = ()
+    path: Path | str,
+    pixel_size_um: PixelSizeLike | None = None,
+    roi: Path | None = None,
+    entries: Sequence[str] = (),
 ) -> list[ImageInput]:
     """The images of a project (its folder or its .qpproj), of a folder, or one image.
 
@@ -129,7 +138,9 @@ def open_inputs(
         raise InputError(
             f"{path} holds no images. Give a QuPath project, an image, or the folder that holds the images."
         )
-    images = images if pixel_size_um is None else _with_pixel_size(images, as_pixel_size(pixel_size_um))
+    images = (
+        images if pixel_size_um is None else _with_pixel_size(images, as_pixel_size(pixel_size_um))
+    )
     images = _picked(images, entries, path) if entries else images
     if roi and len(images) > 1:
         raise InputError(
@@ -148,8 +159,13 @@ def _with_pixel_size(images: list[ImageInput], given: PixelSize) -> list[ImageIn
     stated = {key: size for key, size in own.items() if size}
     if len(stated) < len(own):
         if stated:
-            say(f"--pixel-size is for the {len(own) - len(stated)} images that have none. The others keep their own.")
-        return [image if image.key in stated else replace(image, pixel_size_um=given) for image in images]
+            say(
+                f"--pixel-size is for the {len(own) - len(stated)} images that have none. The others keep their own."
+            )
+        return [
+            image if image.key in stated else replace(image, pixel_size_um=given)
+            for image in images
+        ]
     sizes = np.array([*stated.values()] or [given])
     if not np.allclose(sizes, sizes[0], rtol=_SAME_SCALE):
         raise InputError(
@@ -164,15 +180,23 @@ def _with_pixel_size(images: list[ImageInput], given: PixelSize) -> list[ImageIn
 def _picked(images: list[ImageInput], entries: Sequence[str], path: Path) -> list[ImageInput]:
     keys = {image.key for image in images}
     if unknown := set(entries) - keys - {image.name for image in images}:
-        raise InputError(f"{path} has no image {', '.join(sorted(unknown))}. `qpmihc inspect` lists those that it has.")
+        raise InputError(
+            f"{path} has no image {', '.join(sorted(unknown))}. `qpmihc inspect` lists those that it has."
+        )
     return [image for image in images if image.key in entries or image.name in set(entries) - keys]
 
 
 def find_project(path: Path) -> Path | None:
     """The .qpproj file that a path means, if it means one."""
-    found = [file for file in (_files_in(path) if path.is_dir() else [path]) if file.suffix.lower() == ".qpproj"]
+    found = [
+        file
+        for file in (_files_in(path) if path.is_dir() else [path])
+        if file.suffix.lower() == ".qpproj"
+    ]
     if len(found) > 1:
-        raise InputError(f"{path} holds several projects ({', '.join(file.name for file in found)}). Name one.")
+        raise InputError(
+            f"{path} holds several projects ({', '.join(file.name for file in found)}). Name one."
+        )
     return found[0] if found else None
 
 
@@ -180,14 +204,24 @@ def images_beside(image: ImageInput) -> dict[str, ImageInput]:
     """All the images of this one's project or folder, by their keys."""
     if image.project:
         return {each.key: each for each in _in_project(image.project)}
-    return {file.name: ImageInput(file.name, file) for file in (_files_in(image.path.parent) if image.path else [])}
+    return {
+        file.name: ImageInput(file.name, file)
+        for file in (_files_in(image.path.parent) if image.path else [])
+    }
 
 
 def _in_project(project: Path) -> list[ImageInput]:
     entries = open_project(project).images
     names = Counter(entry.name for entry in entries)
     return [
-        ImageInput(entry.name, entry.path, dict(entry.metadata), project, entry, has_namesake=names[entry.name] > 1)
+        ImageInput(
+            entry.name,
+            entry.path,
+            dict(entry.metadata),
+            project,
+            entry,
+            has_namesake=names[entry.name] > 1,
+        )
         for entry in entries
     ]
 
@@ -198,7 +232,9 @@ def _in_folder(path: Path) -> list[ImageInput]:
     chosen = one_file_a_slide(images) if path.is_dir() else [path]
     beside = object_files(files, chosen)
     if path.is_dir():
-        _say_what_is_left(path, files, {*images, *(file for found in beside.values() for file in found)})
+        _say_what_is_left(
+            path, files, {*images, *(file for found in beside.values() for file in found)}
+        )
     return [ImageInput(file.name, file, object_files=beside[file]) for file in chosen]
 
 
@@ -218,7 +254,9 @@ def object_files(files: list[Path], images: list[Path]) -> dict[Path, tuple[Path
     beside = {}
     for image in images:
         named_alike = [file for stem in _stems(image) for file in by_stem.get(stem, ())]
-        beside[image] = tuple(file for file in named_alike if file.suffix.lower() != ".xml" or holds_annotations(file))
+        beside[image] = tuple(
+            file for file in named_alike if file.suffix.lower() != ".xml" or holds_annotations(file)
+        )
     for file, count in Counter(file for found in beside.values() for file in found).items():
         if count > 1:
             names = [image.name for image, found in beside.items() if file in found]
@@ -236,7 +274,9 @@ def _stems(image: Path) -> list[str]:
 def _say_what_is_left(folder: Path, files: list[Path], used: set[Path]) -> None:
     stems = {file.stem for file in used}
     folders = [
-        f"{child.name}/" for child in visible_in(folder) if child.is_dir() and child.name.strip("_") not in stems
+        f"{child.name}/"
+        for child in visible_in(folder)
+        if child.is_dir() and child.name.strip("_") not in stems
     ]
     left = [file.name for file in files if file not in used]
     say_not_used(left + folders, "being neither an image nor named after one")

@@ -58,11 +58,17 @@ class Inspection:
 def inspect_image(image: ImageInput, settings: Settings) -> Inspection:
     """Each check is made whether or not another failed, so that one look shows all there is to put right."""
     seen = Inspection(
-        image.name, image.key if image.project else None, str(image.path) if image.path else None, image.metadata
+        image.name,
+        image.key if image.project else None,
+        str(image.path) if image.path else None,
+        image.metadata,
     )
     with seen.noting_problems():
         annotations = image.annotations()
-        seen.annotations, seen.dots = _class_counts(annotations), _class_counts(dots_in(annotations))
+        seen.annotations, seen.dots = (
+            _class_counts(annotations),
+            _class_counts(dots_in(annotations)),
+        )
         found = survey(image, settings, annotations)
         seen.size, seen.pixel_size_um = found.slide.size, found.slide.pixel_size_um
         seen.cases = cases_of_cores(found.cores) or [found.case]
@@ -88,6 +94,8 @@ def _class_counts(objects: Objects) -> dict[str, int]:
 def _region_totals(found: Survey) -> dict[str, RegionTotal]:
     width_um, height_um = found.slide.require_pixel_size()
     return {
-        str(name): RegionTotal(len(group), shapely.area(union_of(group.to_numpy())) * width_um * height_um / 1e6)
+        str(name): RegionTotal(
+            len(group), shapely.area(union_of(group.to_numpy())) * width_um * height_um / 1e6
+        )
         for name, group in found.regions.geometry.groupby(found.regions["class"])
     }

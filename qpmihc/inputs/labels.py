@@ -81,7 +81,10 @@ def label_images(
 
 
 def label_image(
-    image: ImageInput, roi_classes: Sequence[str] | None = None, whole_image: bool = False, case_key: str | None = None
+    image: ImageInput,
+    roi_classes: Sequence[str] | None = None,
+    whole_image: bool = False,
+    case_key: str | None = None,
 ) -> LabelledImage | None:
     """One image's labels, or None where it has none."""
     roi_classes = roi_classes or [LABELLED]
@@ -103,7 +106,9 @@ def label_image(
     plane = plane_of((outlines if dots.empty else dots) if whole_image else regions, image.name)
     slide = image.slide(*plane)
     frame = shapely.box(0, 0, *slide.size)
-    drawn = frame if whole_image else shapely.intersection(frame, union_of(regions.geometry.to_numpy()))
+    drawn = (
+        frame if whole_image else shapely.intersection(frame, union_of(regions.geometry.to_numpy()))
+    )
     area = union_of(shapely.difference(drawn, excluded_area(annotations, plane=plane)))
     dots, outlines = on_plane(dots, plane), on_plane(outlines, plane)
     inside = dots[shapely.intersects_xy(area, *centroids(dots.geometry).T)].reset_index(drop=True)
@@ -113,15 +118,23 @@ def label_image(
             "Check that the annotations belong to this image, and move the region over its dots."
         )
     if whole_image or not has_class(regions, [LABELLED]).any():
-        _refuse_undotted(area, inside, on_plane(select_regions(annotations, [LABELLED]), plane), image.name)
+        _refuse_undotted(
+            area, inside, on_plane(select_regions(annotations, [LABELLED]), plane), image.name
+        )
     if unclassified := int(inside["class"].isna().sum()):
         say(f"{image.name}: {unclassified} dots have no class, and count as undecided.")
     if unnamed := _unclassified_outlines(on_plane(annotations, plane), area, slide):
-        say(f"{image.name}: {unnamed} small outlines have no class, so they are not learned as cells. Give them one.")
+        say(
+            f"{image.name}: {unnamed} small outlines have no class, so they are not learned as cells. Give them one."
+        )
     # A tumour region drawn round the labelled area is no cell's outline.
     shapes = outlines.geometry.to_numpy()
-    outlines = outlines[shapely.intersects(area, shapes) & ~shapely.covers(shapes, area)].reset_index(drop=True)
-    return LabelledImage(image.label, case_of(image, case_key), slide, area, with_undecided(inside), outlines)
+    outlines = outlines[
+        shapely.intersects(area, shapes) & ~shapely.covers(shapes, area)
+    ].reset_index(drop=True)
+    return LabelledImage(
+        image.label, case_of(image, case_key), slide, area, with_undecided(inside), outlines
+    )
 
 
 def _are_corrections(dots: Objects, image: ImageInput) -> bool:
@@ -146,7 +159,9 @@ def _refuse_undotted(area: Geometry, dots: Objects, marked: Objects, name: str) 
 
 def with_undecided(dots: Objects) -> Objects:
     """With `Ignore*` as the class of every dot that has none, or one derived from it."""
-    return dots.assign(**{"class": dots["class"].mask(dots["class"].isna() | is_ignored(dots), IGNORE)})
+    return dots.assign(
+        **{"class": dots["class"].mask(dots["class"].isna() | is_ignored(dots), IGNORE)}
+    )
 
 
 def dots_in(annotations: Objects) -> Objects:
@@ -156,16 +171,26 @@ def dots_in(annotations: Objects) -> Objects:
     xy, rows = shapely.get_coordinates(sets.geometry.to_numpy(), return_index=True)
     columns = {name: sets[name].iloc[rows] for name in ("class", "color", "z", "t")}
     dots = make_objects(shapely.points(xy), {"object_type": "annotation", **columns})
-    return dots[~dots[["class", "z", "t"]].assign(x=xy[:, 0].round(1), y=xy[:, 1].round(1)).duplicated()]
+    return dots[
+        ~dots[["class", "z", "t"]].assign(x=xy[:, 0].round(1), y=xy[:, 1].round(1)).duplicated()
+    ]
 
 
 def _unclassified_outlines(annotations: Objects, area: Geometry, slide: Slide) -> int:
     """How many lie in the labelled area and are small enough for a cell."""
     drawn, (width, height) = drawn_areas(annotations), slide.pixel_size_um or (1, 1)
     shapes = drawn.geometry.to_numpy()[has_class(drawn, [UNCLASSIFIED])]
-    return int((shapely.intersects(area, shapes) & (shapely.area(shapes) * width * height < _LARGEST_CELL_UM2)).sum())
+    return int(
+        (
+            shapely.intersects(area, shapes)
+            & (shapely.area(shapes) * width * height < _LARGEST_CELL_UM2)
+        ).sum()
+    )
 
 
 def _outlines(annotations: Objects, roi_classes: Sequence[str]) -> Objects:
     outlines = select_regions(drawn_areas(annotations))
-    return outlines[(outlines["object_type"] == "annotation") & ~has_class(outlines, [*roi_classes, UNCLASSIFIED])]
+    return outlines[
+        (outlines["object_type"] == "annotation")
+        & ~has_class(outlines, [*roi_classes, UNCLASSIFIED])
+    ]

@@ -49,7 +49,9 @@ class ObjectSource:
     def contents(self) -> Contents:
         detections, annotations = self.objects()
         if detections.empty:
-            raise NoRegion(f"{self.image.label} has no detections. Detect its cells in QuPath and save.")
+            raise NoRegion(
+                f"{self.image.label} has no detections. Detect its cells in QuPath and save."
+            )
         drawn = concat_objects([annotations, self.image.roi_objects()])
         return Contents(classes_of(detections, self._pixel_um2()), drawn_areas(drawn))
 
@@ -63,7 +65,9 @@ class ObjectSource:
             objects = self.image.objects() if self.given is None else self.given
             if self.class_columns:
                 objects = self._reclassed(objects)
-            objects = one_row_a_cell(objects, self._pixel_um2, self.image.label, self.image.entry is not None)
+            objects = one_row_a_cell(
+                objects, self._pixel_um2, self.image.label, self.image.entry is not None
+            )
             is_drawn = objects["object_type"].isin(["annotation", "tma_core"])
             detections = detections_of(objects)
             if self.image.object_files:
@@ -114,16 +118,22 @@ def from_path(path: Path, roi: Path | None, options: TableOptions) -> list[Objec
     seen: dict[str, ObjectSource] = {}
     for source in sources:
         if seen.setdefault(source.image.name, source) is not source:
-            raise InputError(f"Two files in {path} hold {source.image.name}. Move one away, or its cells count twice.")
+            raise InputError(
+                f"Two files in {path} hold {source.image.name}. Move one away, or its cells count twice."
+            )
     return sources
 
 
 def _files_of_cells(path: Path, files: list[Path], roi: Path | None) -> list[Path]:
-    usable = [file for file in files if file.suffix.lower() in (*_OBJECT_SUFFIXES, *cell_tables.SUFFIXES)]
+    usable = [
+        file for file in files if file.suffix.lower() in (*_OBJECT_SUFFIXES, *cell_tables.SUFFIXES)
+    ]
     if roi and roi.exists():
         usable = [file for file in usable if not file.samefile(roi)]
     if not usable:
-        raise InputError(f"{path} holds no cells. Give a result folder, a QuPath project, GeoJSON or a cell table.")
+        raise InputError(
+            f"{path} holds no cells. Give a result folder, a QuPath project, GeoJSON or a cell table."
+        )
     usable = [file for file in usable if not NO_CELLS_FILE.fullmatch(file.name)] or usable
     say_not_used([file.name for file in files if file not in usable], "holding no cells")
     return usable
@@ -137,7 +147,9 @@ def _refuse_region_column(path: Path, options: TableOptions) -> None:
 def _from_objects(file: Path, roi: Path | None, options: TableOptions) -> ObjectSource:
     _refuse_region_column(file, options)
     name = Path(file.name.removesuffix(".gz")).stem
-    image = ImageInput(name, None, object_files=(file,), roi=roi, pixel_size_um=options.pixel_size_um)
+    image = ImageInput(
+        name, None, object_files=(file,), roi=roi, pixel_size_um=options.pixel_size_um
+    )
     return ObjectSource(image, class_columns=options.class_columns)
 
 
@@ -167,7 +179,9 @@ def _read_tables(files: list[Path], options: TableOptions) -> list[TableImage]:
         say(f"These tables hold no cells: {', '.join(file.name for file in empty)}.")
     for rest, parts in by_class.items():
         name = files[0].absolute().parent.name if rest in ("", "pred") else rest
-        joined = replace(parts[0], name=name, objects=concat_objects(part.objects for part in parts))
+        joined = replace(
+            parts[0], name=name, objects=concat_objects(part.objects for part in parts)
+        )
         images.append(joined if len(parts) > 1 else parts[0])
     return images
 

@@ -42,8 +42,12 @@ def share_out(area: Geometry, xy: NDArray[np.float64], labels: NDArray) -> dict[
     xy, first = np.unique(xy, axis=0, return_index=True)
     if len(names := np.unique(labels[first])) == 1:
         return {names[0]: area}
-    tiles = shapely.get_parts(shapely.voronoi_polygons(shapely.multipoints(xy), extend_to=area, ordered=True))
-    return {name: union_of(shapely.union_all(tiles[labels[first] == name]) & area) for name in names}
+    tiles = shapely.get_parts(
+        shapely.voronoi_polygons(shapely.multipoints(xy), extend_to=area, ordered=True)
+    )
+    return {
+        name: union_of(shapely.union_all(tiles[labels[first] == name]) & area) for name in names
+    }
 
 
 def _spacing(xy: NDArray[np.float64]) -> float:

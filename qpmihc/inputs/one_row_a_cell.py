@@ -24,7 +24,9 @@ _SAMPLED_TILES, _SHARED_EDGE = 200, 0.5
 _SAME_PLACE_PX = 1.0
 
 
-def one_row_a_cell(objects: Objects, pixel_um2: Callable[[], float], name: str, in_project: bool) -> Objects:
+def one_row_a_cell(
+    objects: Objects, pixel_um2: Callable[[], float], name: str, in_project: bool
+) -> Objects:
     """`pixel_um2` gives a pixel's area, and is asked only where an object's size decides what it is.
 
     In a QuPath project, annotations are what the user drew, and never cells.
@@ -156,5 +158,7 @@ def _nuclei_in_their_cells(objects: Objects) -> Objects:
 
 
 def _rows_of(objects: Objects, spelling: Pattern) -> NDArray[np.intp]:
-    names = [name for name in objects["class"].dropna().unique() if spelling.fullmatch(plain_name(name))]
+    names = [
+        name for name in objects["class"].dropna().unique() if spelling.fullmatch(plain_name(name))
+    ]
     return np.flatnonzero(objects["class"].isin(names) & objects["object_type"].isin(_DETECTIONS))

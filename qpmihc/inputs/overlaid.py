@@ -32,12 +32,16 @@ _MINGLED = 0.7
 
 def refuse_several_images(detections: Objects, name: str) -> None:
     """A file of outlines is one image, so a property that tells images, cores or patients apart is an error."""
-    properties = detections[measurement_names(detections)].select_dtypes(["number", "bool", "category", "string"])
+    properties = detections[measurement_names(detections)].select_dtypes(
+        ["number", "bool", "category", "string"]
+    )
     labels = {one: codes_of(properties[one]) for one in repeating(properties)}
     known = [one for one in present(labels, (*IMAGE, *CORE, *PATIENT)) if labels[one].any()]
     column = known[0] if known else None
     if column is None and labels:
-        column = overlaying_column(centroids(detections.geometry.to_numpy()), labels, codes_of(detections["class"]))
+        column = overlaying_column(
+            centroids(detections.geometry.to_numpy()), labels, codes_of(detections["class"])
+        )
     if column:
         raise InputError(
             f"In {name}, the property {column!r} splits the cells into several images, cores or patients. Save each "
@@ -48,14 +52,20 @@ def refuse_several_images(detections: Objects, name: str) -> None:
 def repeating(table: pd.DataFrame) -> list[str]:
     """The columns that could tell images apart, by their first rows: their values repeat, and are no marker's."""
     top = table.head(FIRST_ROWS)
-    return [name for name in top if top[name].nunique() <= len(top) / 4 and "positive" not in name.casefold()]
+    return [
+        name
+        for name in top
+        if top[name].nunique() <= len(top) / 4 and "positive" not in name.casefold()
+    ]
 
 
 def codes_of(column: pd.Series) -> Codes:
     return pd.factorize(column, use_na_sentinel=False)[0]
 
 
-def overlaying_column(xy: NDArray[np.float64], columns: Mapping[str, Codes], classes: Codes) -> str | None:
+def overlaying_column(
+    xy: NDArray[np.float64], columns: Mapping[str, Codes], classes: Codes
+) -> str | None:
     """The first column whose values are images that overlap, if there is one. Cells are in the file's order."""
     splitting = {name: codes for name, codes in columns.items() if _has_large_groups(codes)}
     if not splitting:

@@ -17,7 +17,9 @@ from qpmihc.inputs.conventions import CLASS, MARKER_COLUMN, MAYBE_CLASS, NUCLEAR
 from qpmihc.qupath.rows import class_of
 
 _POSITIVE = re.compile(r"1([.,]0+)?|true|y|yes|pos|positive|\+", re.IGNORECASE)
-_NEGATIVE = re.compile(r"0([.,]0+)?|false|n|no|.*neg(ative)?|[^+]*[-−]|others?|none|#?n/?a|null|", re.IGNORECASE)
+_NEGATIVE = re.compile(
+    r"0([.,]0+)?|false|n|no|.*neg(ative)?|[^+]*[-−]|others?|none|#?n/?a|null|", re.IGNORECASE
+)
 _YES_OR_NO = r"[01]([.,]0+)?|true|false|yes|no"
 _UNCLEAR = re.compile(r"[-+.,\de?]+", re.IGNORECASE)
 _NO_CLASS = ("#N/A", "N/A", "NA", "NaN", "nan", "null")
@@ -46,13 +48,17 @@ def named_column(header: Iterable[str], name: str, option: str, source: Path | s
     header = list(header)
     if found := present(header, [name]):
         return found[0]
-    raise InputError(f"{option}: {source} has no column {name!r}. Found: {', '.join(header)[:200]}.")
+    raise InputError(
+        f"{option}: {source} has no column {name!r}. Found: {', '.join(header)[:200]}."
+    )
 
 
 def with_named_classes(objects: Objects) -> Objects:
     """Objects that have no class take it from a property such as `label` or `cell_type`, if there is one."""
     unclassed = objects["class"].isna() & objects["source"].isna()
-    for name in present(measurement_names(objects), (*CLASS, *MAYBE_CLASS)) if unclassed.any() else ():
+    for name in (
+        present(measurement_names(objects), (*CLASS, *MAYBE_CLASS)) if unclassed.any() else ()
+    ):
         texts = objects.loc[unclassed, name]
         if texts.dtype != float and holds_class_names(texts) and not texts.isin(_SHAPES).any():
             classes = texts.map({text: _one_class(str(text)) for text in texts.dropna().unique()})
@@ -65,7 +71,9 @@ def classes_from(objects: Objects, names: Sequence[str], source: str) -> pd.Seri
     header = [*measurement_names(objects), "name", "class"]
     if not present(header, ["classification"]):
         names = ["class" if plain_name(name) == "classification" else name for name in names]
-    columns = list(dict.fromkeys(named_column(header, name, "--class-column", source) for name in names))
+    columns = list(
+        dict.fromkeys(named_column(header, name, "--class-column", source) for name in names)
+    )
     texts = {name: objects[name].astype(TEXT).fillna("").str.removesuffix(".0") for name in columns}
     table = pd.DataFrame(texts).set_axis(range(1, len(objects) + 1))
     return read_classes(table, columns, Path(source)).astype(TEXT).set_axis(objects.index)
@@ -107,8 +115,12 @@ def _one_spelling(names: list[str | None], counts: NDArray[np.intp]) -> NDArray[
 
 
 def _refuse_unclear(column: pd.Series, path: Path) -> None:
-    unclear = [value for value in column.unique() if _UNCLEAR.fullmatch(value) and _has(value) is None]
-    refuse_rows(column, column.isin(unclear), path, "is neither positive nor negative. Write 1 or 0")
+    unclear = [
+        value for value in column.unique() if _UNCLEAR.fullmatch(value) and _has(value) is None
+    ]
+    refuse_rows(
+        column, column.isin(unclear), path, "is neither positive nor negative. Write 1 or 0"
+    )
 
 
 def _one_class(text: str) -> str | None:

@@ -42,7 +42,12 @@ class Settings(BaseModel, frozen=True):
 
     @classmethod
     def of_options(
-        cls, roi_class: list[str] | None, exclude_class: list[str] | None, whole_image: bool, tissue: bool, **rest: Any
+        cls,
+        roi_class: list[str] | None,
+        exclude_class: list[str] | None,
+        whole_image: bool,
+        tissue: bool,
+        **rest: Any,
     ) -> Self:
         classes = {"roi_classes": roi_class or (), "exclude_classes": exclude_class or ()}
         return cls.model_validate({**classes, "whole_image": whole_image, "tissue": tissue, **rest})
@@ -54,9 +59,15 @@ class Settings(BaseModel, frozen=True):
 
     @model_validator(mode="after")
     def _one_kind_of_region(self) -> Self:
-        chosen = {"--roi-class": self.roi_classes, "--whole-image": self.whole_image, "--tissue": self.tissue}
+        chosen = {
+            "--roi-class": self.roi_classes,
+            "--whole-image": self.whole_image,
+            "--tissue": self.tissue,
+        }
         if len(given := [option for option, value in chosen.items() if value]) > 1:
-            raise InputError(f"{' and '.join(given)} each say what the regions are. Give one of them.")
+            raise InputError(
+                f"{' and '.join(given)} each say what the regions are. Give one of them."
+            )
         return self
 
     @property

@@ -10,7 +10,15 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import Geometry, Shapes, union_of
 from qpmihc.core.objects import Objects, concat_objects, make_objects, reproducible_ids
 from qpmihc.core.progress import say
-from qpmihc.core.regions import LABELLED, UNCLASSIFIED, excluded_area, has_class, on_plane, plane_of, select_regions
+from qpmihc.core.regions import (
+    LABELLED,
+    UNCLASSIFIED,
+    excluded_area,
+    has_class,
+    on_plane,
+    plane_of,
+    select_regions,
+)
 from qpmihc.inputs.cases import case_of
 from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.labels import LabelledImage, dots_in, with_undecided
@@ -20,7 +28,9 @@ OTHER, _OTHER_COLOR = "Other", "#ffc800"
 
 def stroke_keys(annotations: Objects) -> pd.Series:
     """By which a model knows again the annotations that taught it. They say nothing of the image."""
-    return pd.Series(reproducible_ids(annotations.geometry.to_numpy(), ""), annotations.index).str[-12:]
+    return pd.Series(reproducible_ids(annotations.geometry.to_numpy(), ""), annotations.index).str[
+        -12:
+    ]
 
 
 def read_strokes(
@@ -35,7 +45,9 @@ def read_strokes(
     An image's `outlines` do not overlap, make up its `area`, and have their `stroke_keys` as ids. `roi_classes` are
     those of the areas that are outlined in full, as every image is with `whole_image`.
     """
-    read = [_read(image, classes, roi_classes or [LABELLED], whole_image, case_key) for image in images]
+    read = [
+        _read(image, classes, roi_classes or [LABELLED], whole_image, case_key) for image in images
+    ]
     kept = [labels for labels in read if labels is not None]
     if not any((labels.outlines["class"] != OTHER).any() for labels in kept):
         wanted = f"of class {' or '.join(classes)}" if classes else "with a class"
@@ -49,13 +61,21 @@ def read_strokes(
 
 
 def _read(
-    image: ImageInput, classes: Sequence[str], roi_classes: Sequence[str], whole_image: bool, case_key: str | None
+    image: ImageInput,
+    classes: Sequence[str],
+    roi_classes: Sequence[str],
+    whole_image: bool,
+    case_key: str | None,
 ) -> LabelledImage | None:
     annotations = image.annotations()
     strokes = select_regions(annotations, classes)
-    strokes = strokes[(strokes["object_type"] == "annotation") & ~has_class(strokes, [*roi_classes, UNCLASSIFIED])]
+    strokes = strokes[
+        (strokes["object_type"] == "annotation") & ~has_class(strokes, [*roi_classes, UNCLASSIFIED])
+    ]
     dots = with_undecided(dots_in(annotations))
-    complete = _outlined_in_full(select_regions(annotations, roi_classes), strokes, dots, image.name)
+    complete = _outlined_in_full(
+        select_regions(annotations, roi_classes), strokes, dots, image.name
+    )
     if strokes.empty and complete.empty:
         return None
     plane = plane_of(concat_objects([strokes, complete]), image.name)
@@ -78,7 +98,9 @@ def _read(
         )
     area = union_of(outlines.geometry.to_numpy())
     dots = on_plane(dots, plane)
-    return LabelledImage(image.label, case_of(image, case_key), slide, area, dots[dots.intersects(area)], outlines)
+    return LabelledImage(
+        image.label, case_of(image, case_key), slide, area, dots[dots.intersects(area)], outlines
+    )
 
 
 def _named_as(strokes: Objects, classes: Sequence[str]) -> pd.Series:
@@ -92,11 +114,16 @@ def _named_as(strokes: Objects, classes: Sequence[str]) -> pd.Series:
 def _outlined_in_full(regions: Objects, strokes: Objects, dots: Objects, name: str) -> Objects:
     """A square that holds dots and no stroke was drawn for a cell model, and its tumour is not `Other`."""
     has_dots, has_strokes = (
-        np.isin(range(len(regions)), shapely.STRtree(held.geometry).query(regions.geometry, "intersects")[0])
+        np.isin(
+            range(len(regions)),
+            shapely.STRtree(held.geometry).query(regions.geometry, "intersects")[0],
+        )
         for held in (dots, strokes)
     )
     if count := int((has_dots & ~has_strokes).sum()):
-        say(f"{name}: {count} labelled area(s) with dots and no stroke teach nothing about compartments.")
+        say(
+            f"{name}: {count} labelled area(s) with dots and no stroke teach nothing about compartments."
+        )
     return regions[has_strokes | ~has_dots]
 
 

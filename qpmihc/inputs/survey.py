@@ -60,7 +60,9 @@ class Survey:
     def regions(self) -> Objects:
         """What is analysed and reported: the regions on the image, less the exclusions."""
         chosen = self.drawn if len(self.drawn) else automatic_region(*self._automatic())
-        regions = trim_regions(share_among_cores(chosen, self.cores, self.image.label), self.slide.size, self.excluded)
+        regions = trim_regions(
+            share_among_cores(chosen, self.cores, self.image.label), self.slide.size, self.excluded
+        )
         if regions.geometry.is_empty.all():
             cause = (
                 f"its regions lie off the image ({self.slide.size[0]} × {self.slide.size[1]} pixels) or under {IGNORE} "
@@ -94,7 +96,11 @@ class Survey:
 
         frame = shapely.box(0, 0, *self.slide.size)
         area = (
-            frame if self.settings.whole_image else self._tissue if self.settings.tissue else default_area(self.slide)
+            frame
+            if self.settings.whole_image
+            else self._tissue
+            if self.settings.tissue
+            else default_area(self.slide)
         )
         return area, "Whole image" if area.area == frame.area else "Detected tissue"
 
@@ -117,21 +123,31 @@ def survey(image: ImageInput, settings: Settings, annotations: Objects | None = 
 def _together(given: Objects, own: Objects) -> Objects:
     """The given annotations, then those of the image's own that are not among them."""
     given_cores = given["name"][given["object_type"] == "tma_core"]
-    repeated = own["id"].isin(given["id"].dropna()) | (own["object_type"] == "tma_core") & own["name"].isin(given_cores)
+    repeated = own["id"].isin(given["id"].dropna()) | (own["object_type"] == "tma_core") & own[
+        "name"
+    ].isin(given_cores)
     return concat_objects([given, own[~repeated]])
 
 
 def _drawn_regions(image: ImageInput, annotations: Objects, settings: Settings) -> Objects:
     if settings.whole_image or settings.tissue:
         if image.roi:
-            raise InputError("--roi gives the regions, and so do --whole-image and --tissue. Give one of them.")
+            raise InputError(
+                "--roi gives the regions, and so do --whole-image and --tissue. Give one of them."
+            )
         return annotations.iloc[:0]
     chosen = select_regions(annotations, settings.roi_classes, settings.exclude_classes)
     drawn = chosen if image.roi else without_strokes(chosen, settings)
     if strokes := len(chosen) - len(drawn):
-        say(f"{image.label}: {strokes} annotation(s) taught the regions model, so they are not taken as regions.")
+        say(
+            f"{image.label}: {strokes} annotation(s) taught the regions model, so they are not taken as regions."
+        )
     if drawn.empty and (image.project or image.roi or settings.roi_classes):
-        wanted = f"of class {' or '.join(settings.roi_classes)}" if settings.roi_classes else "to analyse"
+        wanted = (
+            f"of class {' or '.join(settings.roi_classes)}"
+            if settings.roi_classes
+            else "to analyse"
+        )
         raise NoRegion(
             f"{image.label} has no region {wanted} (its areas' classes: {_listed(area_classes(annotations))}). "
             "Draw an area annotation in QuPath and save, or give --tissue or --whole-image."
@@ -151,7 +167,10 @@ def area_classes(annotations: Objects) -> set[str]:
 
 def check_classes(images: Sequence[ImageInput], settings: Settings) -> None:
     """Refuse a class that no image has: a misspelt one would change the numbers unnoticed."""
-    unseen = {"--roi-class": set(settings.roi_classes), "--exclude-class": set(settings.exclude_classes)}
+    unseen = {
+        "--roi-class": set(settings.roi_classes),
+        "--exclude-class": set(settings.exclude_classes),
+    }
     seen: set[str] = set()
     for image in images:
         if not any(unseen.values()):
@@ -161,7 +180,10 @@ def check_classes(images: Sequence[ImageInput], settings: Settings) -> None:
         except InputError:
             continue  # reported with the image's own result
         seen |= set(areas["class"])
-        unseen = {key: {name for name in names if not has_class(areas, [name]).any()} for key, names in unseen.items()}
+        unseen = {
+            key: {name for name in names if not has_class(areas, [name]).any()}
+            for key, names in unseen.items()
+        }
     for option, names in unseen.items():
         if names:
             raise InputError(

@@ -28,7 +28,11 @@ def cores_with_cases(annotations: Objects, image: ImageInput, case_key: str | No
         return cores
     cores = drawn_areas(cores[~is_missing_core(cores)])
     names = _own_names(cores)
-    key = case_key if case_key and any(metadata_value(own, case_key) for own in cores["metadata"]) else CASE_ID
+    key = (
+        case_key
+        if case_key and any(metadata_value(own, case_key) for own in cores["metadata"])
+        else CASE_ID
+    )
     cases = [metadata_value(own, key) for own in cores["metadata"]]
     if not any(cases) and not case_key:
         cases = [f"{image.label} {name}" for name in names]
@@ -60,7 +64,9 @@ def _without_overlaps(circles: Shapes) -> Shapes:
     for own, other in shapely.STRtree(circles).query(circles, "overlaps").T:
         if (centres[own] != centres[other]).any():
             pair = shapely.multipoints(centres[[own, other]])
-            nearer_to_other = shapely.voronoi_polygons(pair, extend_to=circles[other], ordered=True).geoms[1]
+            nearer_to_other = shapely.voronoi_polygons(
+                pair, extend_to=circles[other], ordered=True
+            ).geoms[1]
             parted[own] = union_of(parted[own] - (circles[other] & nearer_to_other))
     return parted
 
@@ -89,7 +95,8 @@ def share_among_cores(regions: Objects, cores: Objects, image_name: str) -> Obje
     parts["parent_id"] = parts["parent_id"].mask(spans, parts["id"])
     parts["id"] = parts["id"].mask(spans)
     parts["metadata"] = [
-        (drawn or {}) | of_core for drawn, of_core in zip(parts["metadata"], cores["metadata"].iloc[core], strict=True)
+        (drawn or {}) | of_core
+        for drawn, of_core in zip(parts["metadata"], cores["metadata"].iloc[core], strict=True)
     ]
     return concat_objects([own, parts])
 
@@ -102,7 +109,9 @@ def specimens(regions: Objects) -> list[list[int]]:
     groups = defaultdict(list)
     for at, case in enumerate(cases):
         # The regions of older results do not name their core, and go with the one that they lie on.
-        beneath = (core for core in circles if cases[core] == case and shapes[core].intersects(shapes[at]))
+        beneath = (
+            core for core in circles if cases[core] == case and shapes[core].intersects(shapes[at])
+        )
         core = metadata[at].get(CORE) or (at if at in circles else next(beneath, None))
         groups[case, core].append(at)
     return list(groups.values())

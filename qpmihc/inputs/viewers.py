@@ -77,7 +77,9 @@ def _parsed(path: Path) -> Element:
 def _image_beside(path: Path) -> Path | None:
     images = [file for file in visible_in(path.parent) if file.suffix.lower() in IMAGE_SUFFIXES]
     stem = path.stem.casefold()
-    return next((file for file in images if stem in (file.name.casefold(), file.stem.casefold())), None)
+    return next(
+        (file for file in images if stem in (file.name.casefold(), file.stem.casefold())), None
+    )
 
 
 # Each viewer's drawings
@@ -95,20 +97,36 @@ def _aperio_layers(root: Element) -> Iterator[Layer]:
                 continue  # the result of an analysis, which repeats the region that it was run on
             text = region.get("Text", "").strip()
             is_untitled = _DEFAULT_LAYER.fullmatch(title)
-            class_name = text if is_untitled and text else title or f"Layer {layer.get('Id', number)}"
+            class_name = (
+                text if is_untitled and text else title or f"Layer {layer.get('Id', number)}"
+            )
             kind = "line" if _is_on(region.get("HasEndcaps")) else _kind(region.get("Type"))
-            xy = _vertices([(vertex.get("X"), vertex.get("Y")) for vertex in region.findall("Vertices/*")])
-            drawings.append(Drawing(kind, xy, class_name, text, color, _is_on(region.get("NegativeROA"))))
+            xy = _vertices(
+                [(vertex.get("X"), vertex.get("Y")) for vertex in region.findall("Vertices/*")]
+            )
+            drawings.append(
+                Drawing(kind, xy, class_name, text, color, _is_on(region.get("NegativeROA")))
+            )
         yield drawings
 
 
 def _asap_layers(root: Element) -> Iterator[Layer]:
     for drawn in root.findall("Annotations/Annotation"):
-        corners = sorted(drawn.findall("Coordinates/Coordinate"), key=lambda corner: int(corner.get("Order", 0)))
+        corners = sorted(
+            drawn.findall("Coordinates/Coordinate"), key=lambda corner: int(corner.get("Order", 0))
+        )
         xy = _vertices([(corner.get("X"), corner.get("Y")) for corner in corners])
         group = drawn.get("PartOfGroup")
         class_name = None if group == "None" else group
-        yield [Drawing(_kind(drawn.get("Type")), xy, class_name, drawn.get("Name"), _color(drawn.get("Color")))]
+        yield [
+            Drawing(
+                _kind(drawn.get("Type")),
+                xy,
+                class_name,
+                drawn.get("Name"),
+                _color(drawn.get("Color")),
+            )
+        ]
 
 
 def _ndp_layers(root: Element) -> Iterator[Layer]:
@@ -118,12 +136,24 @@ def _ndp_layers(root: Element) -> Iterator[Layer]:
         if (unit := view.findtext("coordformat", "nanometers")) != "nanometers":
             raise ValueError(f"its positions are in {unit}, and not in nanometers")
         kind = "line" if drawn.findtext("closed") == "0" else _kind(drawn.get("type"))
-        pairs = [(point.findtext("x"), point.findtext("y")) for point in drawn.findall("pointlist/point")]
-        own_ends = [(drawn.findtext(f"x{end}"), drawn.findtext(f"y{end}")) for end in ("", "1", "2")]
+        pairs = [
+            (point.findtext("x"), point.findtext("y")) for point in drawn.findall("pointlist/point")
+        ]
+        own_ends = [
+            (drawn.findtext(f"x{end}"), drawn.findtext(f"y{end}")) for end in ("", "1", "2")
+        ]
         xy = _vertices(pairs or [pair for pair in own_ends if pair != (None, None)])
         if kind == "ellipse":
             xy = xy + np.array([[-1], [1]]) * _number(drawn.findtext("radius"))
-        yield [Drawing(kind, xy, view.findtext("title"), view.findtext("details"), _color(drawn.get("color")))]
+        yield [
+            Drawing(
+                kind,
+                xy,
+                view.findtext("title"),
+                view.findtext("details"),
+                _color(drawn.get("color")),
+            )
+        ]
 
 
 def _kind(spelling: str | None) -> str:
@@ -188,7 +218,9 @@ def _ndp_frame(path: Path, image: Path | None) -> ToPixels:
     from qpmihc.slides.file import opening
 
     if image is None or image.suffix.lower() != ".ndpi":
-        raise InputError(f"{path} can only be placed on its .ndpi scan. Keep the two together, as NAME.ndpi.ndpa.")
+        raise InputError(
+            f"{path} can only be placed on its .ndpi scan. Keep the two together, as NAME.ndpi.ndpa."
+        )
     slide = open_slide(image)
     with opening(image.name), TiffFile(image) as tiff:
         centre_nm = np.array([tiff.pages.first.tags[tag].value for tag in _NDPI_CENTRE_TAGS])

@@ -88,19 +88,35 @@ def describe(images: Sequence[tuple[Slide, Geometry]], pixel_size_um: float) -> 
     """Describe training images, each with its labelled area, for a model that reads them at this pixel size."""
     size = max(pixel_size_um, _FINEST_UM)
     chosen = images[:: -(-len(images) // _MOST_IMAGES) or 1]
-    samples = [sample for slide, area in chosen if slide.is_rgb and (sample := take_sample(slide, area, size))]
+    samples = [
+        sample
+        for slide, area in chosen
+        if slide.is_rgb and (sample := take_sample(slide, area, size))
+    ]
     if not samples:
         return Appearance(pixel_size_um=size)
-    diameters = [sample.diameters_um for sample in samples if np.isfinite(sample.diameters_um).all()]
+    diameters = [
+        sample.diameters_um for sample in samples if np.isfinite(sample.diameters_um).all()
+    ]
     dab = Dab(*np.sum([sample.dab for sample in samples], axis=0))
     look = Look(
-        palette=np.max([sample.palette for sample in samples], axis=0).astype(float).round(3).tolist(),
+        palette=np.max([sample.palette for sample in samples], axis=0)
+        .astype(float)
+        .round(3)
+        .tolist(),
         least_pink=round(min(float(sample.bulk[_PINK]) for sample in samples), 3),
-        grounds=np.percentile([sample.ground for sample in samples], [0, 100], axis=0).astype(float).round(3).tolist(),
-        breadths=np.percentile([sample.breadth for sample in samples], [0, 50, 100]).round(3).tolist(),
+        grounds=np.percentile([sample.ground for sample in samples], [0, 100], axis=0)
+        .astype(float)
+        .round(3)
+        .tolist(),
+        breadths=np.percentile([sample.breadth for sample in samples], [0, 50, 100])
+        .round(3)
+        .tolist(),
         diameters_um=np.median(diameters, axis=0).round(2).tolist() if diameters else None,
         sharpness=np.median([sample.sharpness for sample in samples]).round(3),
-        nuclear_share=round(dab.in_nuclei_um2 / dab.area_um2, 3) if dab.area_um2 >= _ENOUGH_DAB_UM2 else 1.0,
+        nuclear_share=round(dab.in_nuclei_um2 / dab.area_um2, 3)
+        if dab.area_um2 >= _ENOUGH_DAB_UM2
+        else 1.0,
         in_poor_light=bool(np.mean([_is_poor(sample.light) for sample in samples]) > 0.1),
     )
     return Appearance(pixel_size_um=size, look=look)
@@ -120,15 +136,25 @@ def check(
     """
     if not slide.is_rgb:
         return [_other_stain("It is not a brightfield RGB image")]
-    if appearance is None or (sample := take_sample(slide, area, appearance.pixel_size_um, hidden)) is None:
+    if (
+        appearance is None
+        or (sample := take_sample(slide, area, appearance.pixel_size_um, hidden)) is None
+    ):
         return []
     look = appearance.look
-    unlike = _unlike_look(look, sample) if look else _unlike_dab(sample) if appearance.dab_in else None
+    unlike = (
+        _unlike_look(look, sample) if look else _unlike_dab(sample) if appearance.dab_in else None
+    )
     flags = [_other_stain(unlike)] if unlike else []
     if sample.sharpness < _BLURRED * (look.sharpness if look else _USUAL_SHARPNESS):
         flags.append(BLURRED)
     # A sample can be stained all over, so the whole image has the last word.
-    if look and not look.in_poor_light and _is_poor(sample.light) and _is_poor(estimate_background(slide)):
+    if (
+        look
+        and not look.in_poor_light
+        and _is_poor(sample.light)
+        and _is_poor(estimate_background(slide))
+    ):
         flags.append(_POOR_LIGHT)
     if flags:  # Shapes and sizes mean little in another stain, or through a blur.
         return flags

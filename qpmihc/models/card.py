@@ -97,7 +97,9 @@ class ModelCard(BaseModel):
     def _agrees_with_itself(self) -> Self:
         """Users edit thresholds by hand, and a misspelt class would fall back to another value unnoticed."""
         if unknown := {*self.thresholds, self.target} - {*self.class_names, None}:
-            raise ValueError(f"{unknown.pop()} is none of the classes {', '.join(self.class_names)}")
+            raise ValueError(
+                f"{unknown.pop()} is none of the classes {', '.join(self.class_names)}"
+            )
         if MAIN not in self.networks:
             raise ValueError(f"there is no network named {MAIN}")
         usual = self.traits.outputs(len(self.classes))
@@ -109,10 +111,14 @@ class ModelCard(BaseModel):
     def is_predictable(self, code: int) -> bool:
         """Whether a stain model's class passed validation. A marker of cells needs the nuclei to have passed too."""
         nuclei_passed = all(channel.is_reliable for channel in self.channels if channel.is_nuclear)
-        return self.channels[code].is_reliable and (nuclei_passed or self.classes[code].kind == "areas")
+        return self.channels[code].is_reliable and (
+            nuclei_passed or self.classes[code].kind == "areas"
+        )
 
     def after_steps(self, steps: int) -> Self:
-        return self.model_copy(update={"training": self.training.model_copy(update={"steps": steps})})
+        return self.model_copy(
+            update={"training": self.training.model_copy(update={"steps": steps})}
+        )
 
     @property
     def class_names(self) -> list[str]:

@@ -32,7 +32,9 @@ class Model:
 
     @cached_property
     def hash(self) -> str:
-        return hashlib.sha256(self.card.model_dump_json(exclude_defaults=True).encode() + self.weights).hexdigest()[:16]
+        return hashlib.sha256(
+            self.card.model_dump_json(exclude_defaults=True).encode() + self.weights
+        ).hexdigest()[:16]
 
     def __hash__(self) -> int:
         return int(self.hash, 16)
@@ -103,10 +105,14 @@ def claim_model_folder(folder: Path) -> Iterator[None]:
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        raise InputError(f"Another training is writing to {folder}. Give --out another folder.") from None
+        raise InputError(
+            f"Another training is writing to {folder}. Give --out another folder."
+        ) from None
     try:
         if visible_in(folder):
-            raise InputError(f"{folder} is not empty. Give --out a new folder, or delete this one first.")
+            raise InputError(
+                f"{folder} is not empty. Give --out a new folder, or delete this one first."
+            )
         yield
     finally:
         lock.release()
@@ -132,7 +138,9 @@ def _read_card(path: Path) -> ModelCard:
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     try:
         if (version := _Versioned.model_validate_json(text).format_version) > FORMAT_VERSION:
-            raise InputError(f"{path} has format {version}, from a newer qpmihc. Upgrade qpmihc to use this model.")
+            raise InputError(
+                f"{path} has format {version}, from a newer qpmihc. Upgrade qpmihc to use this model."
+            )
         return ModelCard.model_validate_json(text)
     except ValidationError as error:
         fault = error.errors()[0]

@@ -19,19 +19,29 @@ def visible_classes(card: ModelCard) -> list[ObjectClass]:
     if card.stains is None:
         return card.classes
     stains = dict(zip(card.classes, card.stains.of_classes, strict=True))
-    hidden = [one for one, stain in stains.items() if _distances([one.color], [stain]).item() < _NEAR]
+    hidden = [
+        one for one, stain in stains.items() if _distances([one.color], [stain]).item() < _NEAR
+    ]
     taken = [one.color for one in card.classes if one not in hidden]
-    free = [color for color in _BRIGHT if not (_distances([color], taken) < _NEAR).any()][: len(hidden)]
+    free = [color for color in _BRIGHT if not (_distances([color], taken) < _NEAR).any()][
+        : len(hidden)
+    ]
     from scipy.optimize import linear_sum_assignment
 
-    rows, columns = linear_sum_assignment(_distances([stains[one] for one in hidden], free), maximize=True)
+    rows, columns = linear_sum_assignment(
+        _distances([stains[one] for one in hidden], free), maximize=True
+    )
     bright = {hidden[row]: free[column] for row, column in zip(rows, columns, strict=True)}
     return [
-        one.model_copy(update={"color": bright[one], "stain_color": stains[one]}) if one in bright else one
+        one.model_copy(update={"color": bright[one], "stain_color": stains[one]})
+        if one in bright
+        else one
         for one in card.classes
     ]
 
 
 def _distances(first: Sequence[str], second: Sequence[str]) -> NDArray[np.float64]:
-    rows, columns = (np.reshape([to_rgb(color) for color in colors], (-1, 3)) for colors in (first, second))
+    rows, columns = (
+        np.reshape([to_rgb(color) for color in colors], (-1, 3)) for colors in (first, second)
+    )
     return np.linalg.norm(rows[:, None] - columns[None], axis=2)

@@ -25,7 +25,9 @@ class Generator(Network):
     def __init__(self, outputs: int, width: int = 64, inputs: int = RGB) -> None:
         super().__init__()
         widths = [width * min(2**level, 8) for level in range(7)]
-        self.down = nn.ModuleList([_down(inputs, width, norm=False), *(_down(*pair) for pair in pairwise(widths))])
+        self.down = nn.ModuleList(
+            [_down(inputs, width, norm=False), *(_down(*pair) for pair in pairwise(widths))]
+        )
         rising = widths[-2::-1]
         incoming = [widths[-1], *(2 * each for each in rising[:-1])]
         self.up = nn.ModuleList(conv_block(*pair) for pair in zip(incoming, rising, strict=True))

@@ -68,23 +68,30 @@ class _Reading(NamedTuple):
     dab: Dab
 
 
-def take_sample(slide: Slide, area: Geometry, pixel_size_um: float, hidden: Geometry | None = None) -> Sample | None:
+def take_sample(
+    slide: Slide, area: Geometry, pixel_size_um: float, hidden: Geometry | None = None
+) -> Sample | None:
     """Measure up to six windows spread over an area of an RGB slide, read at this pixel size.
 
     `area` and `hidden`, which is not looked at, are in the slide's pixels. Returns None where the windows hold next to
     no stained tissue.
     """
     patches = {
-        window: read_visible(slide, window, pixel_size_um, hidden) for window in _windows(slide, area, pixel_size_um)
+        window: read_visible(slide, window, pixel_size_um, hidden)
+        for window in _windows(slide, area, pixel_size_um)
     }
     patches = {
-        window: patch for window, patch in patches.items() if patch.imaged.mean() > 0.1 and min(patch.imaged.shape) > 16
+        window: patch
+        for window, patch in patches.items()
+        if patch.imaged.mean() > 0.1 and min(patch.imaged.shape) > 16
     }
     if not patches:
         return None
     glass = _glass(list(patches.values()))
     by_window = {window: _reading(patch, glass, pixel_size_um) for window, patch in patches.items()}
-    windows = [window for window, reading in by_window.items() if len(reading.tissue_hues) >= _FEWEST_HUES]
+    windows = [
+        window for window, reading in by_window.items() if len(reading.tissue_hues) >= _FEWEST_HUES
+    ]
     readings = [by_window[window] for window in windows]
     stained = [reading.stain_hues for reading in readings if len(reading.stain_hues)]
     if sum(map(len, stained)) < _FEWEST_HUES / 5:
@@ -100,20 +107,25 @@ def take_sample(slide: Slide, area: Geometry, pixel_size_um: float, hidden: Geom
         palette=reaches.max(axis=0),
         ground=np.median([np.median(hues, axis=0) for hues in tissue], axis=0),
         breadth=float(np.median(widths.min(axis=1))),
-        diameters_um=_typical(np.concatenate([reading.diameters for reading in readings])) * pixel_size_um,
+        diameters_um=_typical(np.concatenate([reading.diameters for reading in readings]))
+        * pixel_size_um,
         sharpness=float(np.median([reading.sharpness for reading in readings])),
         dab=Dab(*np.sum([reading.dab for reading in readings], axis=0)),
         light=glass,
     )
 
 
-def read_visible(slide: Slide, window: Window, pixel_size_um: float, hidden: Geometry | None) -> Patch:
+def read_visible(
+    slide: Slide, window: Window, pixel_size_um: float, hidden: Geometry | None
+) -> Patch:
     """Read a window of an RGB slide as if what is `hidden` had not been imaged."""
     pixels, imaged = slide.read(window, pixel_size_um)
     if hidden is None or hidden.is_empty:
         return Patch(pixels, imaged)
     across, down = slide.downsample(pixel_size_um)
-    rows, columns = np.ogrid[window.y : window.y + window.height, window.x : window.x + window.width]
+    rows, columns = np.ogrid[
+        window.y : window.y + window.height, window.x : window.x + window.width
+    ]
     shapely.prepare(hidden)
     visible = imaged & ~shapely.contains_xy(hidden, (columns + 0.5) * across, (rows + 0.5) * down)
     return Patch(np.where(visible[..., None], pixels, np.uint8(255)), visible)
@@ -129,8 +141,12 @@ def _windows(slide: Slide, area: Geometry, pixel_size_um: float) -> list[Window]
     lattice = np.mgrid[: steps[0], : steps[1]].reshape(2, -1).T
     centres = low + (lattice + 0.5) * (high - low) / steps
     centres = centres[shapely.contains_xy(on_grid, centres)]
-    if len(centres) < min(len(lattice) / 2, _MOST_WINDOWS):  # Scattered fragments slip through the lattice.
-        largest = sorted(shapely.get_parts(on_grid), key=shapely.area, reverse=True)[: _MOST_WINDOWS - len(centres)]
+    if len(centres) < min(
+        len(lattice) / 2, _MOST_WINDOWS
+    ):  # Scattered fragments slip through the lattice.
+        largest = sorted(shapely.get_parts(on_grid), key=shapely.area, reverse=True)[
+            : _MOST_WINDOWS - len(centres)
+        ]
         centres = np.vstack([centres, shapely.get_coordinates(shapely.point_on_surface(largest))])
     chosen = np.unique(np.linspace(0, len(centres), 2 * _MOST_WINDOWS + 1)[1::2].astype(int))
 
@@ -154,7 +170,9 @@ def _reading(patch: Patch, glass: NDArray[np.float32], pixel_size_um: float) -> 
     smooth = cv2.GaussianBlur(grey, (0, 0), 0.7)
     brownness = cv2.GaussianBlur(density[..., 2] - density[..., 0], (0, 0), 1)
 
-    coarse = cv2.transform(cv2.resize(density, None, fx=0.5, fy=0.5), _TO_DEPTH_AND_TINT).reshape(-1, 3)
+    coarse = cv2.transform(cv2.resize(density, None, fx=0.5, fy=0.5), _TO_DEPTH_AND_TINT).reshape(
+        -1, 3
+    )
     tissue = coarse.compress((coarse[:, 0] > _PALE) & (coarse[:, 0] < _CLIPPED), axis=0)
     hues = tissue[:, 1:] / tissue[:, :1]
     return _Reading(
@@ -166,10 +184,14 @@ def _reading(patch: Patch, glass: NDArray[np.float32], pixel_size_um: float) -> 
     )
 
 
-def _rings(density: NDArray, levels: NDArray, shortest: int, longest: int) -> Iterator[tuple[NDArray, float]]:
+def _rings(
+    density: NDArray, levels: NDArray, shortest: int, longest: int
+) -> Iterator[tuple[NDArray, float]]:
     """The outlines of the image at each density, with their areas in pixels. A hole's area is negative."""
     for level in levels:
-        for ring in cv2.findContours((density > level).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
+        for ring in cv2.findContours(
+            (density > level).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE
+        )[0]:
             if shortest <= len(ring) <= longest:
                 yield ring, -cv2.contourArea(ring, oriented=True)
 
@@ -177,7 +199,9 @@ def _rings(density: NDArray, levels: NDArray, shortest: int, longest: int) -> It
 def _diameters(density: NDArray) -> NDArray[np.float64]:
     """Of the dark things that are round at any density, in pixels. Unlike a filter, this favours no size."""
     blobs = [cv2.moments(ring) for ring, area in _rings(density, _BLOB_LEVELS, 6, 160) if area > 2]
-    area, spread = np.reshape([(blob["m00"], blob["mu20"] + blob["mu02"]) for blob in blobs], (-1, 2)).T
+    area, spread = np.reshape(
+        [(blob["m00"], blob["mu20"] + blob["mu02"]) for blob in blobs], (-1, 2)
+    ).T
     is_round = area**2 > 0.9 * 2 * np.pi * spread
     return 2 * np.sqrt(area[is_round] / np.pi) + 1
 
@@ -194,7 +218,9 @@ def _typical(diameters: NDArray) -> NDArray:
 
 
 def _dab(density: NDArray, brownness: NDArray, pixel_size_um: float) -> Dab:
-    is_dab = ((brownness > _BROWN) & (density > _DARK)) | ((brownness > -_BROWN) & (density > _BLACK))
+    is_dab = ((brownness > _BROWN) & (density > _DARK)) | (
+        (brownness > -_BROWN) & (density > _BLACK)
+    )
     solid, enclosed = np.zeros((2, *density.shape), np.uint8)
     for ring, area in _rings(density, _DAB_LEVELS if is_dab.any() else np.empty(0), 16, 90):
         if not 25 < abs(area) < 400:

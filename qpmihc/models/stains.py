@@ -19,7 +19,9 @@ def stain_names(card: ModelCard) -> list[str]:
 
 
 def stain_colors(stains: Stains) -> NDArray:
-    return np.array([to_rgb(color) for color in (*stains.of_classes, stains.counterstain, stains.glass)])
+    return np.array(
+        [to_rgb(color) for color in (*stains.of_classes, stains.counterstain, stains.glass)]
+    )
 
 
 def stain_vectors(stains: Stains) -> NDArray[np.float32]:
@@ -28,7 +30,9 @@ def stain_vectors(stains: Stains) -> NDArray[np.float32]:
     return optical_density(colors[:-1], colors[-1])
 
 
-def nearest_stain(density: NDArray, vectors: NDArray) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+def nearest_stain(
+    density: NDArray, vectors: NDArray
+) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
     """For (..., 3) densities, the stain of the most similar hue, and its amount, where its own colour is 1."""
     lengths = np.linalg.norm(vectors, axis=1).clip(1e-3)
     along = density @ (vectors / lengths[:, None]).T

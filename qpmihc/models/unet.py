@@ -20,14 +20,23 @@ class FastUNet(Network):
     output_stride = 2
 
     def __init__(
-        self, outputs: int, widths: Sequence[int] = (16, 32, 64), depth: int = 2, dropout: float = 0, inputs: int = RGB
+        self,
+        outputs: int,
+        widths: Sequence[int] = (16, 32, 64),
+        depth: int = 2,
+        dropout: float = 0,
+        inputs: int = RGB,
     ) -> None:
         super().__init__()
         pairs = list(pairwise(widths))
         # Even kernels where the stride is 2, so that an output pixel's centre is the centre of its inputs.
-        self.stem = nn.Sequential(conv_block(inputs, widths[0], 4, 2), conv_block(widths[0], widths[0]))
+        self.stem = nn.Sequential(
+            conv_block(inputs, widths[0], 4, 2), conv_block(widths[0], widths[0])
+        )
         self.down = nn.ModuleList(
-            nn.Sequential(conv_block(fine, coarse, 2, 2), *(conv_block(coarse, coarse) for _ in range(depth)))
+            nn.Sequential(
+                conv_block(fine, coarse, 2, 2), *(conv_block(coarse, coarse) for _ in range(depth))
+            )
             for fine, coarse in pairs
         )
         self.narrow = nn.ModuleList(conv_block(coarse, fine, 1) for fine, coarse in reversed(pairs))
@@ -37,7 +46,9 @@ class FastUNet(Network):
 
         self.stride = 2 ** len(widths)
         # Within a tile that lies on the stride, each halving of the way up rounds the last one's extra pixel away.
-        self.reach = 3 + 2 ** len(widths) + sum(2 ** (level + 1) * depth for level in range(1, len(widths)))
+        self.reach = (
+            3 + 2 ** len(widths) + sum(2 ** (level + 1) * depth for level in range(1, len(widths)))
+        )
 
     def forward(self, image: Tensor) -> Tensor:
         skips = [self.stem(image)]

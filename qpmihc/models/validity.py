@@ -42,7 +42,9 @@ def check_pair(of_cells: ModelCard, of_regions: ModelCard) -> None:
             f"--roi-model {of_regions.name} is a {of_regions.task} model. Give one that `qpmihc train regions` made."
         )
     if of_cells.divides_tissue:
-        raise InputError(f"--model {of_cells.name} divides tissue too. Give --model one that finds cells.")
+        raise InputError(
+            f"--model {of_cells.name} divides tissue too. Give --model one that finds cells."
+        )
 
 
 def _unlearned_classes(card: ModelCard) -> list[Flag]:
@@ -50,7 +52,12 @@ def _unlearned_classes(card: ModelCard) -> list[Flag]:
     for each in card.classes:
         dots, f1 = card.training.dots.get(each.name), card.validation.get(f"F1 {each.name}")
         # A model that was fine-tuned may have learned the class before.
-        if each.kind == "cells" and dots is not None and dots < FEWEST_DOTS and not card.training.started_from:
+        if (
+            each.kind == "cells"
+            and dots is not None
+            and dots < FEWEST_DOTS
+            and not card.training.started_from
+        ):
             reasons[each.name] = f"{each.name} (only {dots} dot(s))"
         elif f1 is not None and f1 < LEAST_F1:
             reasons[each.name] = f"{each.name} (held-out F1 {f1:.2f})"
@@ -82,11 +89,14 @@ def _unlearned_compartments(card: ModelCard) -> list[Flag]:
 
 
 def _failed_channels(card: ModelCard) -> list[Flag]:
-    failed = tuple(card.class_names[code] for code in range(len(card.classes)) if not card.is_predictable(code))
+    failed = tuple(
+        card.class_names[code] for code in range(len(card.classes)) if not card.is_predictable(code)
+    )
     if not failed:
         return []
     message = (
-        f"Nothing was counted for {', '.join(failed)}: on held-out pairs, the prediction did not match the real stain."
+        f"Nothing was counted for {', '.join(failed)}: on held-out pairs, the "
+        "prediction did not match the real stain."
     )
     return [Flag(code="unmeasured_class", message=message, classes=failed)]
 

@@ -23,7 +23,9 @@ class VggUNet(Network):
         super().__init__()
         self.down = nn.ModuleList(map(_two_blocks, (inputs, *_WIDTHS), _WIDTHS))
         skips = _WIDTHS[-2::-1]
-        self.narrow = nn.ModuleList(nn.Conv2d(wide, skip, 1) for wide, skip in zip(_WIDTHS[:0:-1], skips, strict=True))
+        self.narrow = nn.ModuleList(
+            nn.Conv2d(wide, skip, 1) for wide, skip in zip(_WIDTHS[:0:-1], skips, strict=True)
+        )
         self.up = nn.ModuleList(_two_blocks(2 * skip, skip) for skip in skips)
         self.head = nn.Conv2d(_WIDTHS[0], outputs, 1)
 
@@ -41,13 +43,17 @@ class VggUNet(Network):
         """Start the encoder from ImageNet weights: torchvision's `vgg13_bn`, as a safetensors file."""
         try:
             weights = load_file(path)
-            layers = sorted(int(key.split(".")[1]) for key in weights if key.endswith(".running_mean"))
+            layers = sorted(
+                int(key.split(".")[1]) for key in weights if key.endswith(".running_mean")
+            )
             blocks = [block for level in self.down for block in level.children()]
             for (conv, norm, _), layer in zip(map(nn.Module.children, blocks), layers, strict=True):
                 conv.load_state_dict({"weight": weights[f"features.{layer - 1}.weight"]})
                 state = {name: weights[f"features.{layer}.{name}"] for name in norm.state_dict()}
                 # Our convolutions have no bias, and the norm's mean can take it over.
-                state["running_mean"] = state["running_mean"] - weights[f"features.{layer - 1}.bias"]
+                state["running_mean"] = (
+                    state["running_mean"] - weights[f"features.{layer - 1}.bias"]
+                )
                 norm.load_state_dict(state)
         except (OSError, SafetensorError, KeyError, ValueError, RuntimeError):
             raise InputError(

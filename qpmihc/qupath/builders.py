@@ -73,7 +73,9 @@ class Builder(Stored, extra="allow"):
         if not (calibration := self.metadata and self.metadata.pixel_calibration):
             return None
         sides = calibration.pixel_width, calibration.pixel_height
-        return stated_pixel_size(lambda: [side.value for side in sides if side.unit in ("µm", "μm", "um")])
+        return stated_pixel_size(
+            lambda: [side.value for side in sides if side.unit in ("µm", "μm", "um")]
+        )
 
     def steps(self) -> Iterator["Builder"]:
         """From what QuPath shows down to the file."""
@@ -83,14 +85,21 @@ class Builder(Stored, extra="allow"):
 
     def placement(self) -> list[dict[str, Any]]:
         """What decides which pixel is where, without the file's path."""
-        return [step.model_dump(exclude={"builder", "metadata", "uri"}, exclude_defaults=True) for step in self.steps()]
+        return [
+            step.model_dump(exclude={"builder", "metadata", "uri"}, exclude_defaults=True)
+            for step in self.steps()
+        ]
 
     def check_readable(self) -> None:
         for step in self.steps():
             if step.builder_type not in _READABLE:
-                raise InputError(f"It is a '{step.builder_type}' image, which only QuPath can build. {_HAND_OVER}")
+                raise InputError(
+                    f"It is a '{step.builder_type}' image, which only QuPath can build. {_HAND_OVER}"
+                )
             if option := step.option("--dims", "--name", "-n", "--bfOptions"):
-                raise InputError(f"It is opened with the option '{option}', which only QuPath knows. {_HAND_OVER}")
+                raise InputError(
+                    f"It is opened with the option '{option}', which only QuPath knows. {_HAND_OVER}"
+                )
 
     def option(self, *names: str) -> str | None:
         """The value of `--name value` or `--name=value` in the arguments."""
@@ -101,10 +110,14 @@ class Builder(Stored, extra="allow"):
         if self.builder is None:
             slide = self._file(path, z, t)
         else:
-            source = self.builder.open(path, self.z_start + z * self.z_step, self.t_start + t * self.t_step)
+            source = self.builder.open(
+                path, self.z_start + z * self.z_step, self.t_start + t * self.t_step
+            )
             slide = self._view(source)
         if self.size not in (None, slide.size):
-            recorded, found = (" × ".join(map(str, size)) for size in (self.size, slide.size) if size)
+            recorded, found = (
+                " × ".join(map(str, size)) for size in (self.size, slide.size) if size
+            )
             raise InputError(
                 f"The project records {recorded} pixels, but {path} gives {found}, so the annotations would lie in "
                 f"the wrong place. If the file was replaced, put the original back. Otherwise: {_HAND_OVER}"
@@ -117,15 +130,21 @@ class Builder(Stored, extra="allow"):
 
         by_openslide = "openslide" in self.provider_class_name.lower()
         if self.metadata and self.metadata.size_z > 1 and path.suffix.lower() in OPENSLIDE_SUFFIXES:
-            raise InputError(f"It has {self.metadata.size_z} z-slices, which only QuPath can tell apart. {_HAND_OVER}")
+            raise InputError(
+                f"It has {self.metadata.size_z} z-slices, which only QuPath can tell apart. {_HAND_OVER}"
+            )
         series = "0" if by_openslide else self.option("--series", "-s")
         if series is not None and not re.fullmatch("-1|[0-9]{1,9}", series):
-            raise InputError(f"Its series is '{series}', which is not a number. Add the image to the project again.")
+            raise InputError(
+                f"Its series is '{series}', which is not a number. Add the image to the project again."
+            )
         number = None if series in (None, "-1") else int(series)
         crop = by_openslide and "--no-crop" not in self.args
         slide = open_slide(path, series=number, z=z, t=t, crop_to_bounds=crop, size=self.size)
         if not (by_openslide or self.size) and slide.bounds not in (None, slide.grid()):
-            raise InputError(f"The project does not say which part of {path.name} its reader shows. {_HAND_OVER}")
+            raise InputError(
+                f"The project does not say which part of {path.name} its reader shows. {_HAND_OVER}"
+            )
         return slide
 
     def _view(self, source: Slide) -> Slide:

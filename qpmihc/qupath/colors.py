@@ -18,7 +18,9 @@ def pack(color: str) -> int:
 
 def class_colors(objects: Objects) -> dict[str, str]:
     """The commonest colour in each class. QuPath refuses a class without one, so such a class gets one by its name."""
-    made_up = {name: unpack(zlib.crc32(name.encode())) for name in objects["class"].dropna().unique()}
+    made_up = {
+        name: unpack(zlib.crc32(name.encode())) for name in objects["class"].dropna().unique()
+    }
     return made_up | dict(objects[["class", "color"]].value_counts(ascending=True).index)
 
 

@@ -17,7 +17,14 @@ from shapely.errors import ShapelyError
 from qpmihc.core.errors import InputError
 
 _WRONG_SHAPE = (TypeError, LookupError, AttributeError, ArithmeticError, struct.error)
-_WRONG_CONTENT = (ValueError, EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, NotImplementedError)
+_WRONG_CONTENT = (
+    ValueError,
+    EOFError,
+    gzip.BadGzipFile,
+    zipfile.BadZipFile,
+    zlib.error,
+    NotImplementedError,
+)
 
 
 @contextmanager
@@ -31,15 +38,23 @@ def parsing(path: Path, kind: str, remedy: str) -> Iterator[None]:
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist. Check the path.") from error
     except RecursionError as error:
-        raise InputError(f"{path} cannot be read as {kind}: it is nested too deeply. {remedy}") from error
+        raise InputError(
+            f"{path} cannot be read as {kind}: it is nested too deeply. {remedy}"
+        ) from error
     except ValidationError as error:
         first = error.errors()[0]
         place = "/".join(map(str, first["loc"])) or "its top level"
-        raise InputError(f"{path} cannot be read as {kind}: at {place}, {first['msg'].lower()}. {remedy}") from error
+        raise InputError(
+            f"{path} cannot be read as {kind}: at {place}, {first['msg'].lower()}. {remedy}"
+        ) from error
     except (*_WRONG_CONTENT, ShapelyError, pa.ArrowException) as error:
-        raise InputError(f"{path} cannot be read as {kind}: {str(error).rstrip('.')}. {remedy}") from error
+        raise InputError(
+            f"{path} cannot be read as {kind}: {str(error).rstrip('.')}. {remedy}"
+        ) from error
     except _WRONG_SHAPE as error:
-        raise InputError(f"{path} cannot be read as {kind}: a part is missing or wrong ({error}). {remedy}") from error
+        raise InputError(
+            f"{path} cannot be read as {kind}: a part is missing or wrong ({error}). {remedy}"
+        ) from error
     finally:
         if collecting:
             gc.enable()

@@ -68,12 +68,19 @@ def as_model_classes(objects: Objects, classes: Sequence[ObjectClass]) -> Object
 def only_refines(edits: Objects, classes: Sequence[ObjectClass]) -> NDArray[np.bool_]:
     """Whether each edit only makes a class finer, as QuPath's classifiers do. That corrects nothing."""
     is_same = as_model_classes(edits, classes)["class"] == edits[MODEL_CLASS]
-    return ((edits[KIND] == "reclassified") & is_same & (edits["class"] != edits[MODEL_CLASS])).to_numpy()
+    return (
+        (edits[KIND] == "reclassified") & is_same & (edits["class"] != edits[MODEL_CLASS])
+    ).to_numpy()
 
 
-def bears_on(edits: Objects, objects: Objects, classes: Sequence[ObjectClass], area: Geometry) -> NDArray[np.bool_]:
+def bears_on(
+    edits: Objects, objects: Objects, classes: Sequence[ObjectClass], area: Geometry
+) -> NDArray[np.bool_]:
     """Whether each edit says something about a result: its objects, its classes and its analysed area."""
-    now, was_known = as_model_classes(edits, classes), edits[MODEL_CLASS].isin([one.name for one in classes])
+    now, was_known = (
+        as_model_classes(edits, classes),
+        edits[MODEL_CLASS].isin([one.name for one in classes]),
+    )
     is_known = now["class"].notna()
     about_classes = np.select(
         [edits[KIND] == "added", edits[KIND] == "deleted"],
@@ -82,13 +89,21 @@ def bears_on(edits: Objects, objects: Objects, classes: Sequence[ObjectClass], a
     ).astype(bool)
     shapes = cores(edits)
     shapely.prepare(area)
-    inside = shapely.intersects(area, np.where(is_area(edits, classes, MODEL_CLASS), shapes, shapely.centroid(shapes)))
+    inside = shapely.intersects(
+        area, np.where(is_area(edits, classes, MODEL_CLASS), shapes, shapely.centroid(shapes))
+    )
     return about_classes & (inside | among(edits["id"], objects["id"]))
 
 
-def apply_edits(objects: Objects, edits: Objects, classes: Sequence[ObjectClass], pixel_size: PixelSize) -> Corrected:
+def apply_edits(
+    objects: Objects, edits: Objects, classes: Sequence[ObjectClass], pixel_size: PixelSize
+) -> Corrected:
     """Reclassify, delete and add. Each edit must bear on the objects. A dot on a cell gives it the dot's class."""
-    objects, given, run = objects.reset_index(drop=True), edits.reset_index(drop=True), run_number(objects["id"])
+    objects, given, run = (
+        objects.reset_index(drop=True),
+        edits.reset_index(drop=True),
+        run_number(objects["id"]),
+    )
     edits = as_model_classes(given, classes)
     is_dot, is_other = (edits[KIND] == "added").to_numpy(), edits["class"].isna().to_numpy()
     removes = (edits[KIND] == "deleted").to_numpy() | is_other
@@ -96,17 +111,26 @@ def apply_edits(objects: Objects, edits: Objects, classes: Sequence[ObjectClass]
     edits.loc[is_other, ["class", "color"]] = given.loc[is_other, ["class", "color"]]
 
     # What was corrected comes first, so that a dot can then fall on it, or on the gap that it left.
-    rows, cells = rows_of(edits["id"], objects["id"]).copy(), np.flatnonzero(~is_area(objects, classes))
+    rows, cells = (
+        rows_of(edits["id"], objects["id"]).copy(),
+        np.flatnonzero(~is_area(objects, classes)),
+    )
     seeking = ~is_dot & ~of_areas & (rows < 0) & (edits[SETTLED_FOR] != run).to_numpy()
     rows[seeking] = match_cells(edits[seeking], objects, np.setdiff1d(cells, rows), pixel_size)
-    rows[is_dot] = match_cells(edits[is_dot], objects, np.setdiff1d(cells, rows[removes]), pixel_size)
+    rows[is_dot] = match_cells(
+        edits[is_dot], objects, np.setdiff1d(cells, rows[removes]), pixel_size
+    )
     fell = rows >= 0
 
     changed = objects.copy()
-    changed.loc[rows[fell & ~is_dot], ["class", "color"]] = edits.loc[fell & ~is_dot, ["class", "color"]].to_numpy()
+    changed.loc[rows[fell & ~is_dot], ["class", "color"]] = edits.loc[
+        fell & ~is_dot, ["class", "color"]
+    ].to_numpy()
     confirms = fell & is_dot
     confirms[confirms] = edits["class"].array[confirms] == changed["class"].array[rows[confirms]]
-    changed.loc[rows[fell & is_dot], ["class", "color"]] = edits.loc[fell & is_dot, ["class", "color"]].to_numpy()
+    changed.loc[rows[fell & is_dot], ["class", "color"]] = edits.loc[
+        fell & is_dot, ["class", "color"]
+    ].to_numpy()
     area_names = [one.name for one in classes if one.kind == "areas"]
     kept = changed.drop(index=rows[fell & removes])
     kept = _less_areas(kept, area_names, edits.geometry.to_numpy()[of_areas & ~fell], pixel_size)
@@ -120,7 +144,9 @@ def apply_edits(objects: Objects, edits: Objects, classes: Sequence[ObjectClass]
     stays = is_other & (edits[KIND] == "reclassified").to_numpy()
     settled = edits.assign(**{SETTLED_FOR: float(run)})
     settled.loc[fell & ~is_dot, "id"] = objects["id"].array[rows[fell & ~is_dot]]
-    kinds = np.select([removes, fell & is_dot], ["deleted", "reclassified"], edits[KIND].to_numpy(str))
+    kinds = np.select(
+        [removes, fell & is_dot], ["deleted", "reclassified"], edits[KIND].to_numpy(str)
+    )
     return Corrected(
         concat_objects([kept, as_objects(~removes)]),
         concat_objects([changed.loc[rows[fell & stays]], as_objects(stays)]),
@@ -129,7 +155,9 @@ def apply_edits(objects: Objects, edits: Objects, classes: Sequence[ObjectClass]
     )
 
 
-def match_cells(seekers: Objects, objects: Objects, free: NDArray, pixel_size: PixelSize) -> NDArray:
+def match_cells(
+    seekers: Objects, objects: Objects, free: NDArray, pixel_size: PixelSize
+) -> NDArray:
     """For each seeker, the row of the `free` cell that it lies on or within 3 µm of, or -1.
 
     The nearest pairs come first, and no cell is taken twice.
@@ -149,20 +177,30 @@ def match_cells(seekers: Objects, objects: Objects, free: NDArray, pixel_size: P
     return rows
 
 
-def _less_areas(objects: Objects, areas: list[str], corrected: Shapes, pixel_size: PixelSize) -> Objects:
+def _less_areas(
+    objects: Objects, areas: list[str], corrected: Shapes, pixel_size: PixelSize
+) -> Objects:
     """Cut corrected areas out of the model's. What another model's outline leaves round one is a rim, and goes too."""
     if not len(corrected):
         return objects
     cut = union_of(corrected)
-    touched = objects[objects["class"].isin(areas) & shapely.intersects(cut, objects.geometry.to_numpy())]
+    touched = objects[
+        objects["class"].isin(areas) & shapely.intersects(cut, objects.geometry.to_numpy())
+    ]
     rim_px = _RIM_UM / min(pixel_size)
     with_rim = cut.simplify(rim_px / 4).buffer(rim_px)
     parts = [polygons_of(shape.difference(cut)) for shape in touched.geometry]
     rest = [union_of(own[~shapely.covers(with_rim, own)]) for own in parts]
-    remains = _with_areas(touched.set_geometry(rest), pixel_size)[~shapely.is_empty(rest).astype(bool)]
+    remains = _with_areas(touched.set_geometry(rest), pixel_size)[
+        ~shapely.is_empty(rest).astype(bool)
+    ]
     return concat_objects([objects.drop(index=touched.index), remains])
 
 
 def _with_areas(objects: Objects, pixel_size: PixelSize) -> Objects:
     areas = shapely.area(scale(objects.geometry.to_numpy(), pixel_size))
-    return objects.assign(**{"Area µm^2": np.where(areas > 0, areas, np.nan)}) if areas.any() else objects
+    return (
+        objects.assign(**{"Area µm^2": np.where(areas > 0, areas, np.nan)})
+        if areas.any()
+        else objects
+    )

@@ -26,10 +26,25 @@ from qpmihc.qupath.rows import (
     refuse_huge_table,
 )
 
-_WKB_TYPES = {"Point": 1, "LineString": 2, "Polygon": 3, "MultiPoint": 4, "MultiLineString": 5, "MultiPolygon": 6}
+_WKB_TYPES = {
+    "Point": 1,
+    "LineString": 2,
+    "Polygon": 3,
+    "MultiPoint": 4,
+    "MultiLineString": 5,
+    "MultiPolygon": 6,
+}
 _KNOWN_PROPERTIES = {
     *COLUMNS,
-    *("objectType", "classification", "measurements", "colorRGB", "isLocked", "isMissing", "parentId"),
+    *(
+        "objectType",
+        "classification",
+        "measurements",
+        "colorRGB",
+        "isLocked",
+        "isMissing",
+        "parentId",
+    ),
     *("childObjects", "children", "qpmihcSource", "qpmihcColumns"),
 }
 
@@ -54,7 +69,9 @@ def read_geojson(file: IO[bytes]) -> Objects:
     for name, column in pd.DataFrame([own.get("qpmihcColumns", {}) for own in properties]).items():
         values = column.where(column.notna(), None).tolist()
         is_geometry = any(isinstance(value, dict) for value in values)
-        objects[name] = gpd.GeoSeries(_shapes(values)) if is_geometry else pd.array(values, dtype=TEXT)
+        objects[name] = (
+            gpd.GeoSeries(_shapes(values)) if is_geometry else pd.array(values, dtype=TEXT)
+        )
     return objects
 
 
@@ -87,7 +104,11 @@ def _wkb(kind: int, coordinates: list) -> bytes:
         return struct.pack("<BI2d", 1, kind, *coordinates[:2])
     if kind == 2:
         return struct.pack("<BI", 1, kind) + _vertices(coordinates)
-    pieces = [_vertices(piece) if kind == 3 else _wkb(kind - 3, piece) for piece in coordinates if piece != []]
+    pieces = [
+        _vertices(piece) if kind == 3 else _wkb(kind - 3, piece)
+        for piece in coordinates
+        if piece != []
+    ]
     return struct.pack("<BII", 1, 4 if kind == 1 else kind, len(pieces)) + b"".join(pieces)
 
 
@@ -100,7 +121,9 @@ def _shapes(geometries: list[dict | None]) -> Shapes:
     packed = np.array([g["wkb"] if g else None for g in geometries], object)
     shapes = shapely.from_wkb(packed, on_invalid="fix")
     if (lost := shapely.is_missing(shapes) & packed.astype(bool)).any():
-        raise ValueError(f"shape {lost.argmax() + 1} has a part with one vertex, or a coordinate that is not a number")
+        raise ValueError(
+            f"shape {lost.argmax() + 1} has a part with one vertex, or a coordinate that is not a number"
+        )
     return shapes
 
 
@@ -123,11 +146,18 @@ def _features(node: Any, parent_id: str | None) -> Iterator[tuple[Feature, Row]]
 
 
 def _object_type(feature: Feature, properties: dict[str, Any]) -> str:
-    name = properties.get("objectType") or properties.get("object_type") or properties.get("type") or feature.get("id")
+    name = (
+        properties.get("objectType")
+        or properties.get("object_type")
+        or properties.get("type")
+        or feature.get("id")
+    )
     return object_type_of(name, "annotation")
 
 
-def _row(feature: Feature, properties: dict[str, Any], object_type: str, parent_id: str | None) -> Row:
+def _row(
+    feature: Feature, properties: dict[str, Any], object_type: str, parent_id: str | None
+) -> Row:
     classification = from_text(properties.get("classification", properties.get("class")))
     class_color = _color(classification) if isinstance(classification, dict) else None
     measurements = from_text(properties.get("measurements")) or {}
@@ -157,7 +187,10 @@ def _tables(measurements: list[dict[str, Any]]) -> list[MeasurementTable]:
     rows_with = defaultdict(list)
     for row, own in enumerate(measurements):
         rows_with[tuple(own)].append(row)
-    return [(names, rows, [list(measurements[row].values()) for row in rows]) for names, rows in rows_with.items()]
+    return [
+        (names, rows, [list(measurements[row].values()) for row in rows])
+        for names, rows in rows_with.items()
+    ]
 
 
 def _color(owner: dict[str, Any]) -> str | None:

@@ -26,11 +26,17 @@ def write_geoparquet(objects: Objects, file: Path | IO[bytes]) -> None:
     outlines = {name: objects[name].to_numpy() for name in shapes}
     table = pa.table({name: _stored(name, column) for name, column in objects.items()})
     # A null CRS says that the coordinates are not longitude and latitude.
-    columns: dict = {name: {"encoding": "WKB", "geometry_types": [], "crs": None} for name in shapes}
+    columns: dict = {
+        name: {"encoding": "WKB", "geometry_types": [], "crs": None} for name in shapes
+    }
     geo = {"version": "1.0.0", "primary_column": "geometry", "columns": columns}
-    table = table.replace_schema_metadata({"geo": orjson.dumps(geo), "qpmihc_format": str(FORMAT_VERSION)})
+    table = table.replace_schema_metadata(
+        {"geo": orjson.dumps(geo), "qpmihc_format": str(FORMAT_VERSION)}
+    )
     repetitive = ["class", "object_type", "parent_id", "z", "t", "color", "source"]
-    with pq.ParquetWriter(file, table.schema, use_dictionary=repetitive, write_statistics=False) as writer:
+    with pq.ParquetWriter(
+        file, table.schema, use_dictionary=repetitive, write_statistics=False
+    ) as writer:
         for start in range(0, len(table), _BATCH):
             batch = table.slice(start, _BATCH)
             for name, column in outlines.items():
@@ -48,14 +54,18 @@ def read_geoparquet(file: Path | IO[bytes]) -> Objects:
         if b"qpmihc_format" not in about:
             return _read_others(file)
         if int(about[b"qpmihc_format"]) > FORMAT_VERSION:
-            raise ValueError(f"it is in format {about[b'qpmihc_format'].decode()}, which needs a newer qpmihc")
+            raise ValueError(
+                f"it is in format {about[b'qpmihc_format'].decode()}, which needs a newer qpmihc"
+            )
         return _read_own(stored, orjson.loads(about[b"geo"])["columns"])
 
 
 def _read_own(stored: pq.ParquetFile, shapes: Collection[str]) -> Objects:
     names = stored.schema_arrow.names
     table = stored.read([name for name in names if name not in shapes], use_threads=False)
-    columns = {name: _shapes(stored, name) if name in shapes else _loaded(table[name]) for name in names}
+    columns = {
+        name: _shapes(stored, name) if name in shapes else _loaded(table[name]) for name in names
+    }
     if "metadata" in columns:
         columns["metadata"] = _metadata(columns["metadata"])
     return make_objects(columns.pop("geometry"), columns)
@@ -70,7 +80,9 @@ def _read_others(file: Path | IO[bytes]) -> Objects:
     columns = dict(frame.drop(columns=[frame.geometry.name, "geometry"], errors="ignore").items())
     for axis in columns.keys() & {"z", "t"}:
         if not ((columns[axis] >= 0) & (columns[axis] % 1 == 0)).all():
-            raise ValueError(f"its column {axis} does not hold the numbers of planes, so it needs another name")
+            raise ValueError(
+                f"its column {axis} does not hold the numbers of planes, so it needs another name"
+            )
     if "metadata" in columns:
         columns["metadata"] = _metadata(columns["metadata"])
     for name, column in columns.items():
@@ -80,7 +92,9 @@ def _read_others(file: Path | IO[bytes]) -> Objects:
     if "classification" in columns and "class" not in columns:
         columns["class"] = [class_of(value) for value in columns.pop("classification")]
     if "objectType" in columns and "object_type" not in columns:
-        columns["object_type"] = [object_type_of(value, "annotation") for value in columns.pop("objectType")]
+        columns["object_type"] = [
+            object_type_of(value, "annotation") for value in columns.pop("objectType")
+        ]
     return make_objects(sound_shapes(shapely.force_2d(frame.geometry.to_numpy())), columns)
 
 
@@ -89,7 +103,10 @@ def _metadata(column: pd.Series) -> list | None:
     if column.isna().all():
         return None
     records = (orjson.loads(value) if isinstance(value, str) else value for value in column)
-    return [{k: v for k, v in own.items() if v is not None} if isinstance(own, dict) else None for own in records]
+    return [
+        {k: v for k, v in own.items() if v is not None} if isinstance(own, dict) else None
+        for own in records
+    ]
 
 
 def _stored(name: str, column: pd.Series) -> pa.Array:
@@ -99,7 +116,10 @@ def _stored(name: str, column: pd.Series) -> pa.Array:
     if name == "metadata" and column.isna().all():
         return pa.nulls(len(column), pa.string())
     if name == "metadata":
-        return pa.array([orjson.dumps(value) if isinstance(value, dict) else None for value in column], pa.string())
+        return pa.array(
+            [orjson.dumps(value) if isinstance(value, dict) else None for value in column],
+            pa.string(),
+        )
     return pa.array(column, from_pandas=True)
 
 

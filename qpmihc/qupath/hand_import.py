@@ -20,7 +20,9 @@ def with_tags(shown: Objects, found: Objects) -> Objects:
     model_classes = looked_up(shown["id"], found["id"], found["class"])
     codes, names = pd.factorize(model_classes)
     run = run_number(found["id"])
-    return shown.assign(**{_TAG + name: np.where(codes == code, run, np.nan) for code, name in enumerate(names)})
+    return shown.assign(
+        **{_TAG + name: np.where(codes == code, run, np.nan) for code, name in enumerate(names)}
+    )
 
 
 def read_tags(objects: Objects) -> pd.DataFrame:
@@ -28,7 +30,10 @@ def read_tags(objects: Objects) -> pd.DataFrame:
     tags = pd.DataFrame({MODEL_CLASS: pd.Series(np.nan, objects.index, TEXT), IMPORTED_RUN: np.nan})
     for name in objects.columns[objects.columns.str.startswith(_TAG)]:
         tagged = objects[name].notna()
-        tags.loc[tagged, MODEL_CLASS], tags.loc[tagged, IMPORTED_RUN] = name.removeprefix(_TAG), objects[name][tagged]
+        tags.loc[tagged, MODEL_CLASS], tags.loc[tagged, IMPORTED_RUN] = (
+            name.removeprefix(_TAG),
+            objects[name][tagged],
+        )
     return tags
 
 

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 def rows_of(ids: pd.Series, others: pd.Series) -> NDArray[np.integer]:
     """Where each id is among the others, or -1."""
-    wanted, known = (pa.table({"id": pa.array(column, pa.large_string())})["id"] for column in (ids, others))
+    wanted, known = (
+        pa.table({"id": pa.array(column, pa.large_string())})["id"] for column in (ids, others)
+    )
     return pc.index_in(wanted, known.combine_chunks(), skip_nulls=True).fill_null(-1).to_numpy()
 
 

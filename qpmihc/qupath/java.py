@@ -14,7 +14,16 @@ _LONG_BLOCK, _LONG_STRING, _ENUM = 0x7A, 0x7C, 0x7E
 _END = b"\x78"
 _WRITES_MORE, _EXTERNALIZABLE = 1, 4
 _FIRST_HANDLE = 0x7E0000
-_PRIMITIVES = {"B": "i1", "C": ">u2", "D": ">f8", "F": ">f4", "I": ">i4", "J": ">i8", "S": ">i2", "Z": "?"}
+_PRIMITIVES = {
+    "B": "i1",
+    "C": ">u2",
+    "D": ">f8",
+    "F": ">f4",
+    "I": ">i4",
+    "J": ">i8",
+    "S": ">i2",
+    "Z": "?",
+}
 
 _DEEPEST_INHERITANCE = 32
 

@@ -79,9 +79,15 @@ def read_ledger(data: ImageData, path: Path) -> Objects | None:
     if not (tokens and keys):
         return None
     with parsing(path, "a QuPath data file", "Its record of qpmihc's import is at fault."):
-        ledger = read_geoparquet(io.BytesIO(data.properties[keys.get(tokens[0]) or min(keys.values())]))
-    if tokens[0] not in keys:  # the ledger is of an import that was undone, so it says nothing of what is missing
-        ledger = ledger[among(ledger["id"], data.objects["id"]) | (ledger["object_type"] == "annotation")]
+        ledger = read_geoparquet(
+            io.BytesIO(data.properties[keys.get(tokens[0]) or min(keys.values())])
+        )
+    if (
+        tokens[0] not in keys
+    ):  # the ledger is of an import that was undone, so it says nothing of what is missing
+        ledger = ledger[
+            among(ledger["id"], data.objects["id"]) | (ledger["object_type"] == "annotation")
+        ]
     return ledger if KIND in ledger else as_edits(ledger, None, None)
 
 
@@ -103,7 +109,10 @@ def find_differences(data: ImageData, ledger: Objects | None) -> Objects:
     ours = our_detections(data.objects)
     tags = read_tags(ours)
     rows = no_edits() if ledger is None else ledger
-    imported, earlier = rows[rows[KIND].isna() & (rows["object_type"] != "annotation")], rows[rows[KIND].notna()]
+    imported, earlier = (
+        rows[rows[KIND].isna() & (rows["object_type"] != "annotation")],
+        rows[rows[KIND].notna()],
+    )
     is_listed = among(ours["id"], imported["id"]) & tags[MODEL_CLASS].isna().to_numpy()
     by_hand = as_edits(ours[~is_listed], BY_HAND, tags[MODEL_CLASS][~is_listed])
     by_hand[IMPORTED_RUN] = tags[IMPORTED_RUN][~is_listed].to_numpy()
@@ -136,7 +145,9 @@ def _changed(present: Objects, imported: Objects, earlier: Objects) -> Objects:
     """An earlier edit holds while its object has the class that it gave, even if the present model agrees."""
     earlier = earlier[earlier[KIND] == "reclassified"]
     present_class = present["class"].fillna("").array
-    is_as_edited = present_class == looked_up(present["id"], earlier["id"], earlier["class"].fillna("")).array
+    is_as_edited = (
+        present_class == looked_up(present["id"], earlier["id"], earlier["class"].fillna("")).array
+    )
     holding = earlier[among(earlier["id"], present["id"][is_as_edited])]
     others = present[~among(present["id"], holding["id"])]
     fresh = reclassified(others, looked_up(others["id"], imported["id"], imported["class"]))
@@ -145,7 +156,10 @@ def _changed(present: Objects, imported: Objects, earlier: Objects) -> Objects:
 
 def _with_history(edits: Objects, earlier: Objects) -> Objects:
     """An object that is shown only because of an earlier edit has no class from the present model."""
-    known = {name: looked_up(edits["id"], earlier["id"], earlier[name]) for name in (MODEL_CLASS, SETTLED_FOR)}
+    known = {
+        name: looked_up(edits["id"], earlier["id"], earlier[name])
+        for name in (MODEL_CLASS, SETTLED_FOR)
+    }
     return edits.assign(**{name: edits[name].fillna(values) for name, values in known.items()})
 
 
@@ -156,7 +170,9 @@ def missing(imported: Objects, present_ids: pd.Series, region_ids: pd.Series) ->
     wholesale = ~among(imported["parent_id"], region_ids) & imported["parent_id"].notna()
     wholesale |= gone.all() and len(gone) > _FEW
     cleared = regions.transform("all") & ((regions.transform("size") > _FEW) | wholesale)
-    return as_edits(imported[gone], np.where(cleared[gone], CLEARED, "deleted"), imported["class"][gone])
+    return as_edits(
+        imported[gone], np.where(cleared[gone], CLEARED, "deleted"), imported["class"][gone]
+    )
 
 
 def users_dots(objects: Objects) -> Objects:
@@ -166,7 +182,9 @@ def users_dots(objects: Objects) -> Objects:
     xy, rows = shapely.get_coordinates(sets.geometry.to_numpy(), return_index=True)
     points = shapely.points(xy)
     columns = {name: sets[name].iloc[rows] for name in ("class", "color", "z", "t")}
-    dots = make_objects(points, {"object_type": "annotation", "id": reproducible_ids(points, "dot"), **columns})
+    dots = make_objects(
+        points, {"object_type": "annotation", "id": reproducible_ids(points, "dot"), **columns}
+    )
     return dots.drop_duplicates(["id", "z", "t"])
 
 

@@ -24,7 +24,9 @@ def locate(uri: str, project_uri: str | None, project: Path) -> Path:
     """The file where QuPath last saw it. Failing that, where it is if it moved with the project, or by the map."""
     stored = stored_path(uri)
     if stored is None:
-        raise InputError(f"{uri} is not a file. Run the script in QuPath, which hands over the pixels.")
+        raise InputError(
+            f"{uri} is not a file. Run the script in QuPath, which hands over the pixels."
+        )
     if _is_native(stored) and Path(stored).is_file():
         return Path(stored)
     places = [*_mapped(stored), *_moved_along(stored, stored_path(project_uri or ""), project)]
@@ -34,7 +36,9 @@ def locate(uri: str, project_uri: str | None, project: Path) -> Path:
             f"{stored} could now be {found[0]} or {found[1]}. Open the project in QuPath, and choose the image there."
         )
     if not found:
-        tried = "".join(f", nor at {place}" for place in dict.fromkeys(places) if place != Path(stored))
+        tried = "".join(
+            f", nor at {place}" for place in dict.fromkeys(places) if place != Path(stored)
+        )
         raise InputError(
             f"There is no image at {stored}{tried}. Connect its drive, or open the project in QuPath to say where it "
             f"went, or set {PATH_MAP} to '{posixpath.dirname(stored)}=THE FOLDER ON THIS COMPUTER'."
@@ -50,8 +54,17 @@ def _moved_along(stored: str, old_project: str | None, project: Path) -> list[Pa
     if old_project is None or _volume(stored) != _volume(old_project):
         return []
     folders, image = posixpath.dirname(old_project).split("/"), stored.split("/")
-    shared = [*(old.casefold() == own.casefold() for old, own in zip(folders, image, strict=False)), False].index(False)
-    return [Path(os.path.normpath(project.parent.joinpath(*[".."] * (len(folders) - shared), *image[shared:])))]
+    shared = [
+        *(old.casefold() == own.casefold() for old, own in zip(folders, image, strict=False)),
+        False,
+    ].index(False)
+    return [
+        Path(
+            os.path.normpath(
+                project.parent.joinpath(*[".."] * (len(folders) - shared), *image[shared:])
+            )
+        )
+    ]
 
 
 def _volume(stored: str) -> str:
@@ -65,7 +78,9 @@ def _mapped(stored: str) -> list[Path]:
     for rule in filter(str.strip, os.environ.get(PATH_MAP, "").split(";")):
         old, _, new = (side.strip() for side in rule.partition("="))
         if not (old and new):
-            raise InputError(rf"{PATH_MAP} holds '{rule}'. Write each rule as OLD=NEW, such as G:\slides=/mnt/slides.")
+            raise InputError(
+                rf"{PATH_MAP} holds '{rule}'. Write each rule as OLD=NEW, such as G:\slides=/mnt/slides."
+            )
         prefix = old.replace("\\", "/").rstrip("/") + "/"
         if stored[: len(prefix)].casefold() == prefix.casefold():
             fits.append((len(prefix), Path(new, stored[len(prefix) :]).absolute()))

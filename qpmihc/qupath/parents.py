@@ -12,7 +12,9 @@ from qpmihc.core.geometry import Shapes, centroids
 from qpmihc.core.objects import TEXT, Objects
 
 
-def is_area(objects: Objects, classes: Sequence[ObjectClass], column: str = "class") -> NDArray[np.bool_]:
+def is_area(
+    objects: Objects, classes: Sequence[ObjectClass], column: str = "class"
+) -> NDArray[np.bool_]:
     return objects[column].isin([one.name for one in classes if one.kind == "areas"]).to_numpy()
 
 

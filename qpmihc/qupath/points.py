@@ -23,7 +23,9 @@ def read_points(path: Path) -> Objects:
     """One annotation for the points that share a class, a name, a colour and a plane, as QuPath reads them."""
     table = read_table(path, "x", "y", optional=_OPTIONAL, keep=lambda _: False)
     xy = np.column_stack([numbers(table, "x", path), numbers(table, "y", path)])
-    about = pd.DataFrame({name: _whole_numbers(table, name, path) for name in ("color", "z", "t")}, index=table.index)
+    about = pd.DataFrame(
+        {name: _whole_numbers(table, name, path) for name in ("color", "z", "t")}, index=table.index
+    )
     for name in ("class", "name"):
         about[name] = table[name].replace("null", "") if name in table else ""
     about["class"] = about["class"].map(lambda text: class_of(text) or "")
@@ -38,7 +40,9 @@ def read_points(path: Path) -> Objects:
         "z": about["z"].fillna(0),
         "t": about["t"].fillna(0),
     }
-    return make_objects(shapely.multipoints(xy[order], indices=owners[order]) if len(xy) else (), columns)
+    return make_objects(
+        shapely.multipoints(xy[order], indices=owners[order]) if len(xy) else (), columns
+    )
 
 
 def write_points(objects: Objects, file: IO[bytes]) -> None:
@@ -49,7 +53,9 @@ def write_points(objects: Objects, file: IO[bytes]) -> None:
     xy, owners = shapely.get_coordinates(shapes, return_index=True)
     texts = [*objects["class"].dropna().unique(), *objects["name"].dropna().unique()]
     if any(re.search(r"[\t\r\n]", text) for text in texts):
-        raise InputError("A points file cannot hold a class or name with a tab or a line break. Write GeoJSON instead.")
+        raise InputError(
+            "A points file cannot hold a class or name with a tab or a line break. Write GeoJSON instead."
+        )
     codes, colors = pd.factorize(objects["color"])
     about = {name: objects[name] for name in ("z", "t") if objects[name].any()}
     about |= {name: objects[name] for name in ("class", "name")}
@@ -67,5 +73,7 @@ def _whole_numbers(table: pd.DataFrame, name: str, path: Path) -> np.ndarray:
         return np.full(len(table), np.nan)
     values = numbers(table, name, path, allow_empty=True)
     wrong = (values % 1 > 0) | (np.abs(values) > 2**31) | ((values < 0) & (name != "color"))
-    refuse_rows(table[name], wrong, path, "is not a whole number that QuPath would write. Correct it")
+    refuse_rows(
+        table[name], wrong, path, "is not a whole number that QuPath would write. Correct it"
+    )
     return values

@@ -76,13 +76,21 @@ class Entry:
 
     def objects(self) -> Objects:
         """Every object. A file that was imported twice leaves two with one id, which count as one."""
-        return without_copies(read_qpdata(self.data_path).objects) if self.is_saved() else make_objects()
+        return (
+            without_copies(read_qpdata(self.data_path).objects)
+            if self.is_saved()
+            else make_objects()
+        )
 
     def annotations(self) -> Objects:
         """Annotations and TMA cores only."""
         if not self.is_saved():
             return make_objects()
-        return cached(self.data_path, "annotations", lambda path: read_qpdata(path, annotations_only=True).objects)
+        return cached(
+            self.data_path,
+            "annotations",
+            lambda path: read_qpdata(path, annotations_only=True).objects,
+        )
 
     def stains(self) -> Stains | None:
         """The stain vectors and background, or None if the image was never saved or its type has no stains."""
@@ -94,7 +102,9 @@ class Entry:
             self.builder.check_readable()
             slide = self.builder.open(self._locate(), z, t)
         except InputError as error:
-            raise type(error)(f"{self.name} (entry {self.entry_id}) cannot be read. {error}") from error
+            raise type(error)(
+                f"{self.name} (entry {self.entry_id}) cannot be read. {error}"
+            ) from error
         slide.name = self.name
         if pixel_size_um is not None:
             slide.pixel_size_um = as_pixel_size(pixel_size_um)
@@ -139,19 +149,29 @@ def open_project(path: str | PathLike) -> Project:
         annotations and detections as one GeoDataFrame, and `slide()` for its pixels.
     """
     path = _project_file(Path(path).absolute())
-    with parsing(path, "a QuPath project", f"QuPath may have kept a sound copy, {path.name}.backup."):
+    with parsing(
+        path, "a QuPath project", f"QuPath may have kept a sound copy, {path.name}.backup."
+    ):
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is over {MAX_BYTES // 2**20} MB")
         stored = _StoredProject.model_validate(json.loads(path.read_bytes()))
-        if doubled := [number for number, count in Counter(e.entry_id for e in stored.images).items() if count > 1]:
+        if doubled := [
+            number
+            for number, count in Counter(e.entry_id for e in stored.images).items()
+            if count > 1
+        ]:
             raise ValueError(f"two images have the entry number {doubled[0]}")
-    return Project(path, stored.version, [make_entry(entry, path, stored.uri) for entry in stored.images])
+    return Project(
+        path, stored.version, [make_entry(entry, path, stored.uri) for entry in stored.images]
+    )
 
 
 def _project_file(path: Path) -> Path:
     found = sorted(path.glob("*.qpproj")) if path.is_dir() else [path]
     if len(found) != 1:
-        raise InputError(f"{path} holds {len(found)} QuPath projects. Name the .qpproj file itself.")
+        raise InputError(
+            f"{path} holds {len(found)} QuPath projects. Name the .qpproj file itself."
+        )
     return found[0]
 
 

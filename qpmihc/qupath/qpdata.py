@@ -59,17 +59,23 @@ def read_stains(path: Path) -> Stains | None:
 
 
 def parse_qpdata(data: bytes, annotations_only: bool = False) -> ImageData:
-    stream = SkimmingStream(data, repeated="qupath.lib.objects.Path", varying="qupath.lib.objects.classes.PathClass")
+    stream = SkimmingStream(
+        data, repeated="qupath.lib.objects.Path", varying="qupath.lib.objects.classes.PathClass"
+    )
     version = int(stream.read()[2:].removeprefix(b"Data file version "))
     if version > _NEWEST_FORMAT:
         raise ValueError(f"it is in QuPath's data format {version}, which needs a newer qpmihc")
-    saved = {_short_name(item): item for item in iter(stream.read, "EOF") if isinstance(item, JavaObject)}
+    saved = {
+        _short_name(item): item for item in iter(stream.read, "EOF") if isinstance(item, JavaObject)
+    }
     root = saved["PathObjectHierarchy"].fields["rootObject"]
     table = _Table(data, annotations_only)
     table.add(root, _Batch(1), [None])
     properties = saved["HashMap"].contents[1:]
     root_metadata = table.metadata(_parts(root).metadata, _Batch(1))[0]
-    return ImageData(table.objects(), root_metadata, dict(zip(properties[::2], properties[1::2], strict=True)))
+    return ImageData(
+        table.objects(), root_metadata, dict(zip(properties[::2], properties[1::2], strict=True))
+    )
 
 
 class _Batch(NamedTuple):
@@ -95,13 +101,19 @@ class _Parts(NamedTuple):
 def _parts(stored: JavaObject) -> _Parts:
     """In the order of QuPath's `writeExternal`."""
     name, color, *rest = stored.contents
-    metadata = rest.pop(0) if isinstance(rest[0], JavaObject) and _short_name(rest[0]) == "MetadataMap" else None
+    metadata = (
+        rest.pop(0)
+        if isinstance(rest[0], JavaObject) and _short_name(rest[0]) == "MetadataMap"
+        else None
+    )
     measurements, child_count, *rest = rest
     kind = _object_type(stored)
     if kind == "root":
         return _Parts(name, color, metadata, measurements, child_count, rest)
     *children, _locked, path_class, roi, _probability = rest[:-1] if kind == "cell" else rest
-    return _Parts(name, color, metadata, measurements, child_count, children, path_class, roi, rest[-1])
+    return _Parts(
+        name, color, metadata, measurements, child_count, children, path_class, roi, rest[-1]
+    )
 
 
 @dataclass
@@ -126,17 +138,28 @@ class _Table:
         parts, kind = _parts(stored), _object_type(stored)
         if self._is_unwanted(stored):
             return
-        if {int.from_bytes(number) for number in set(self._each(parts.child_count, batch))} != {len(parts.children)}:
+        if {int.from_bytes(number) for number in set(self._each(parts.child_count, batch))} != {
+            len(parts.children)
+        }:
             raise ValueError("an object has another number of children than it says")
         metadata = self.metadata(parts.metadata, batch)
-        ids: list = [own.pop("Object ID", "") or self._stand_in_id() for own in metadata] if kind != "root" else [None]
+        ids: list = (
+            [own.pop("Object ID", "") or self._stand_in_id() for own in metadata]
+            if kind != "root"
+            else [None]
+        )
         if kind in ANNOTATION_TYPES or not (self._annotations_only or kind == "root"):
-            self._add_rows(parts, kind, batch, {"id": ids, "parent_id": parent_ids, "metadata": metadata})
+            self._add_rows(
+                parts, kind, batch, {"id": ids, "parent_id": parent_ids, "metadata": metadata}
+            )
         self._add_children(parts.children, batch, ids)
 
     def objects(self) -> Objects:
         size = len(self._columns["id"])
-        shapes: dict[str, Shapes] = {"geometry": np.full(size, None), "nucleus": np.full(size, None)}
+        shapes: dict[str, Shapes] = {
+            "geometry": np.full(size, None),
+            "nucleus": np.full(size, None),
+        }
         planes = {"z": np.zeros(size, np.int32), "t": np.zeros(size, np.int32)}
         for (column, java_class), rois in self._rois.items():
             numbers = np.frombuffer(b"".join(rois.values["packed"]), java_class.numbers)
@@ -152,7 +175,9 @@ class _Table:
     def metadata(self, stored: JavaObject | None, batch: _Batch) -> list[dict[str, str]]:
         found: list[dict[str, str]] = [{} for _ in range(batch.size)]
         for key, value in zip(*stored.contents[1:], strict=True) if stored else ():
-            for own, own_key, own_value in zip(found, self._each(key, batch), self._each(value, batch), strict=True):
+            for own, own_key, own_value in zip(
+                found, self._each(key, batch), self._each(value, batch), strict=True
+            ):
                 if own_value is not None:
                     own[own_key + ""] = own_value + ""  # only text can be added to text
         return found
@@ -168,17 +193,29 @@ class _Table:
             self._seen.add(child)
             self.add(child, batch, ids)
         for template, own_starts in starts.items():
-            for first in range(0, 0 if self._is_unwanted(template.example) else len(own_starts), _AT_ONCE):
+            for first in range(
+                0, 0 if self._is_unwanted(template.example) else len(own_starts), _AT_ONCE
+            ):
                 some = own_starts[first : first + _AT_ONCE]
-                self.add(template.example, _Batch(len(some), template.groups(self._data, some)), ids * len(some))
+                self.add(
+                    template.example,
+                    _Batch(len(some), template.groups(self._data, some)),
+                    ids * len(some),
+                )
 
     def _is_unwanted(self, stored: JavaObject) -> bool:
-        return self._annotations_only and _object_type(stored) not in ANNOTATION_TYPES and not _parts(stored).children
+        return (
+            self._annotations_only
+            and _object_type(stored) not in ANNOTATION_TYPES
+            and not _parts(stored).children
+        )
 
     def _add_rows(self, parts: _Parts, kind: str, batch: _Batch, columns: dict[str, list]) -> None:
         rows = range(len(self._columns["id"]), len(self._columns["id"]) + batch.size)
         if kind == "tma_core":
-            for metadata, flags in zip(columns["metadata"], self._each(parts.last, batch), strict=True):
+            for metadata, flags in zip(
+                columns["metadata"], self._each(parts.last, batch), strict=True
+            ):
                 metadata.update({MISSING_CORE: "true"} if flags[-1] else {})
         names, colors = zip(*self._classes(parts.path_class, batch), strict=True)
         columns |= {
@@ -211,14 +248,19 @@ class _Table:
                 self._add_values([item.fields["name"]], item.packed, dtype, rows, batch)
         else:
             dtype = ">f4" if _short_name(stored).endswith("FloatList") else ">f8"
-            self._add_values(_items(stored.fields["names"]), stored.fields["values"], dtype, rows, batch)
+            self._add_values(
+                _items(stored.fields["names"]), stored.fields["values"], dtype, rows, batch
+            )
 
     def _add_values(self, names: list, values: Any, dtype: str, rows: range, batch: _Batch) -> None:
         self._spend(len(names) * batch.size)
         size = len(names) * int(dtype[-1])  # the array may have spare room at its end
         if any(isinstance(name, Slot) for name in names):
             own_names: Any = zip(*(self._each(name, batch) for name in names), strict=True)
-            runs = [(n, [row], [own]) for n, row, own in zip(own_names, rows, self._each(values, batch), strict=True)]
+            runs = [
+                (n, [row], [own])
+                for n, row, own in zip(own_names, rows, self._each(values, batch), strict=True)
+            ]
         else:
             runs = [(tuple(names), rows, self._each(values, batch))] if names else []  # type: ignore[list-item]
         for key, own_rows, own_values in runs:
@@ -230,11 +272,16 @@ class _Table:
         if isinstance(stored, JavaObject):
             parents = self._classes(stored.fields["parentClass"], batch)
             colors = self._colors(stored.fields["colorRGB"], batch)
-            for (parent, _), name, color in zip(parents, self._each(stored.fields["name"], batch), colors, strict=True):
+            for (parent, _), name, color in zip(
+                parents, self._each(stored.fields["name"], batch), colors, strict=True
+            ):
                 yield f"{parent}: {name}" if parent else name, color
         else:
             each = self._each(stored, batch)
-            described = {own: next(self._classes(own, _Batch(1))) if own else (None, None) for own in set(each)}
+            described = {
+                own: next(self._classes(own, _Batch(1))) if own else (None, None)
+                for own in set(each)
+            }
             yield from map(described.__getitem__, each)
 
     def _colors(self, stored: JavaObject | None, batch: _Batch) -> list:
@@ -252,7 +299,9 @@ class _Table:
     def _spend(self, size: int) -> None:
         self._allowance -= size
         if self._allowance < 0:
-            raise ValueError(f"its objects would take over {_GREATEST_EXPANSION} times the size of the file")
+            raise ValueError(
+                f"its objects would take over {_GREATEST_EXPANSION} times the size of the file"
+            )
 
     def _stand_in_id(self) -> str:
         return f"{STAND_IN_PREFIX}{next(self._stand_in_ids):012x}"
@@ -266,7 +315,9 @@ def _object_type(stored: JavaObject) -> str:
     for level in reversed(stored.java_class.lineage):
         if kind := OBJECT_TYPES.get(level.name.rpartition(".")[2]):
             return kind
-    raise ValueError(f"it holds a kind of object that qpmihc does not know, {stored.java_class.name[:80]}")
+    raise ValueError(
+        f"it holds a kind of object that qpmihc does not know, {stored.java_class.name[:80]}"
+    )
 
 
 def _items(stored: JavaObject | None) -> list:

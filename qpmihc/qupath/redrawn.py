@@ -43,9 +43,18 @@ def as_sets(patches: Objects, area: Geometry, plane: tuple[int, int]) -> Sets:
         piece_id = reproducible_ids([piece], salt)[0]
         rows.append(make_objects([piece], about | {"id": piece_id}))
         for name, own in patches.iloc[np.sort(tree.query(piece, "intersects"))].groupby("class"):
-            shape = union_of(shapely.intersection(union_of(own.geometry.to_numpy()), piece, grid_size=1))
-            identity = {"id": reproducible_ids([shape], f"{name} {piece_id}"), "parent_id": piece_id}
-            rows.append(make_objects([shape], about | identity | {"class": name, "color": own["color"].array[:1]}))
+            shape = union_of(
+                shapely.intersection(union_of(own.geometry.to_numpy()), piece, grid_size=1)
+            )
+            identity = {
+                "id": reproducible_ids([shape], f"{name} {piece_id}"),
+                "parent_id": piece_id,
+            }
+            rows.append(
+                make_objects(
+                    [shape], about | identity | {"class": name, "color": own["color"].array[:1]}
+                )
+            )
     ledger = concat_objects(row for row in rows if not row.is_empty.all())
     annotations = ledger[ledger["class"].notna()]
     return Sets(annotations.assign(parent_id=annotations["name"]), as_edits(ledger, None, None))
@@ -65,10 +74,15 @@ def find_redrawn(objects: Objects, ledger: Objects) -> Objects:
         if not among(came["id"], shown.index.to_series()).any():
             continue
         now = shown.reindex(came["id"])
-        before, after = came.geometry.to_numpy(), np.array([_area_of(shape) for shape in now.geometry], object)
+        before, after = (
+            came.geometry.to_numpy(),
+            np.array([_area_of(shape) for shape in now.geometry], object),
+        )
         is_reshaped = shapely.area(shapely.symmetric_difference(before, after)) > _SAME_PX2
         if is_reshaped.any() or (now["class"].to_numpy() != came["class"].to_numpy()).any():
-            redrawn = came.set_geometry(list(_without_overlaps(before, after))).assign(**{"class": now["class"].array})
+            redrawn = came.set_geometry(list(_without_overlaps(before, after))).assign(
+                **{"class": now["class"].array}
+            )
             edits.append(as_edits(listed[listed["id"] == piece_id], REDRAWN, None))
             edits.append(as_edits(redrawn, REDRAWN, came["class"]))
     return pd.concat(edits, ignore_index=True)
@@ -90,13 +104,19 @@ def bearing_sets(edits: Objects, classes: Sequence[ObjectClass], plane: tuple[in
     """The redrawn sets on a plane that are of these compartments, and not of another model's classes."""
     redrawn = edits[(edits[KIND] == REDRAWN) & (edits["z"] == plane[0]) & (edits["t"] == plane[1])]
     known = [one.name.removesuffix(SUFFIX) for one in classes]
-    is_foreign = redrawn[MODEL_CLASS].notna() & ~redrawn[MODEL_CLASS].str.removesuffix(SUFFIX).isin(known)
+    is_foreign = redrawn[MODEL_CLASS].notna() & ~redrawn[MODEL_CLASS].str.removesuffix(SUFFIX).isin(
+        known
+    )
     piece_ids = redrawn["parent_id"].fillna(redrawn["id"])
     return redrawn[~piece_ids.isin(piece_ids[is_foreign])]
 
 
 def with_redrawn(
-    objects: Objects, redrawn: Objects, classes: Sequence[ObjectClass], area: Geometry, pixel_size: PixelSize
+    objects: Objects,
+    redrawn: Objects,
+    classes: Sequence[ObjectClass],
+    area: Geometry,
+    pixel_size: PixelSize,
 ) -> Objects:
     """The objects, with the `bearing_sets` in place of the model's compartments, within the readable `area`."""
     taken = union_of(redrawn.geometry.to_numpy())
@@ -106,11 +126,21 @@ def with_redrawn(
     redrawn = redrawn.assign(**{"class": redrawn["class"].str.removesuffix(SUFFIX)})
     free = area
     for one in classes:
-        drawn = union_of(redrawn.geometry[has_class(redrawn, [one.name.removesuffix(SUFFIX)])].to_numpy())
+        drawn = union_of(
+            redrawn.geometry[has_class(redrawn, [one.name.removesuffix(SUFFIX)])].to_numpy()
+        )
         rest = union_of(replaced.geometry[replaced["class"] == one.name].to_numpy()) - taken
         patches = polygons_of(union_of([union_of(drawn & free), union_of(rest)]))
         free = free - drawn
         columns = {"class": one.name, "color": one.color, "id": reproducible_ids(patches, one.name)}
-        columns |= {"source": "qpmihc correction", "z": redrawn["z"].iloc[0], "t": redrawn["t"].iloc[0]}
-        parts.append(make_objects(patches, columns | {"Area µm^2": shapely.area(patches) * np.prod(pixel_size)}))
+        columns |= {
+            "source": "qpmihc correction",
+            "z": redrawn["z"].iloc[0],
+            "t": redrawn["t"].iloc[0],
+        }
+        parts.append(
+            make_objects(
+                patches, columns | {"Area µm^2": shapely.area(patches) * np.prod(pixel_size)}
+            )
+        )
     return concat_objects(parts)

@@ -98,7 +98,12 @@ class SkimmingStream(JavaStream):
 class _Rereader(JavaStream):
     def __init__(self, stream: SkimmingStream, start: int, handle: int) -> None:
         super().__init__(stream.data)
-        self._stream, self._handles, self.at, self._next_handle = stream, stream._handles, start, handle
+        self._stream, self._handles, self.at, self._next_handle = (
+            stream,
+            stream._handles,
+            start,
+            handle,
+        )
         self._first_handle = handle
 
     def _resolve(self, handle: int) -> Any:
@@ -122,7 +127,9 @@ class _Tracer(_Rereader):
         except ValueError:
             return None
         pattern = b"".join(self._pieces) + re.escape(self.data[self._traced : self.at])
-        return Template(re.compile(pattern, re.DOTALL), example, self._next_handle - self._first_handle)
+        return Template(
+            re.compile(pattern, re.DOTALL), example, self._next_handle - self._first_handle
+        )
 
     def _slot(self, start: int, pattern: bytes, decode: Callable[[bytes], Any]) -> Slot:
         self._pieces.append(re.escape(self.data[self._traced : start]) + b"(" + pattern + b")")
@@ -146,8 +153,12 @@ class _Tracer(_Rereader):
         target = super()._reference()
         if isinstance(target, JavaObject) and target.java_class.name == self._stream._varying:
             stream = self._stream
-            return self._slot(self.at - 4, b".{4}", lambda handle: stream._resolve(int.from_bytes(handle)))
+            return self._slot(
+                self.at - 4, b".{4}", lambda handle: stream._resolve(int.from_bytes(handle))
+            )
         return target
 
     def _class(self) -> JavaClass:
-        raise ValueError("the first object of a class describes the class, so no other looks like it")
+        raise ValueError(
+            "the first object of a class describes the class, so no other looks like it"
+        )

@@ -35,7 +35,12 @@ def _as_labels(found: Objects, dots: Objects, pixel_size: PixelSize) -> Objects:
     """A cell that the pathologist also put a dot on is labelled by that dot alone."""
     shapes = cores(found)
     is_cell = shapely.area(shapes) * pixel_size[0] * pixel_size[1] <= _LARGEST_CELL_UM2
-    dotted = np.isin(np.arange(len(found)), match_cells(dots, found, np.flatnonzero(is_cell), pixel_size))
+    dotted = np.isin(
+        np.arange(len(found)), match_cells(dots, found, np.flatnonzero(is_cell), pixel_size)
+    )
     columns = {name: found[name] for name in ("class", "color", "z", "t")}
-    labels = make_objects(np.where(is_cell, shapely.centroid(shapes), shapes), {"object_type": "annotation", **columns})
+    labels = make_objects(
+        np.where(is_cell, shapely.centroid(shapes), shapes),
+        {"object_type": "annotation", **columns},
+    )
     return labels[~dotted]

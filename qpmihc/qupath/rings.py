@@ -23,12 +23,21 @@ class Rings(NamedTuple):
 
 
 def flatten(shapes: Shapes) -> Rings:
-    parts, part_counts = _split(shapes, shapely.get_type_id(shapes) > shapely.GeometryType.POLYGON, shapely.get_parts)
+    parts, part_counts = _split(
+        shapes, shapely.get_type_id(shapes) > shapely.GeometryType.POLYGON, shapely.get_parts
+    )
     rings, ring_counts = _split(parts, shapely.get_num_interior_rings(parts) > 0, shapely.get_rings)
-    return Rings(shapely.get_coordinates(shapes), shapely.get_num_coordinates(rings), ring_counts, part_counts)
+    return Rings(
+        shapely.get_coordinates(shapes),
+        shapely.get_num_coordinates(rings),
+        ring_counts,
+        part_counts,
+    )
 
 
-def _split(shapes: Shapes, compound: NDArray[np.bool_], pieces_of: Callable) -> tuple[Shapes, NDArray[np.int64]]:
+def _split(
+    shapes: Shapes, compound: NDArray[np.bool_], pieces_of: Callable
+) -> tuple[Shapes, NDArray[np.int64]]:
     """Take apart only the compound shapes: GEOS copies each piece, and nearly all cells are a single ring."""
     pieces, owners = pieces_of(shapes[compound], return_index=True)
     pieces = np.concatenate([shapes[~compound], pieces])

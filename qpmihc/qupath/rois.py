@@ -21,7 +21,9 @@ def roi_shapes(kind: str, numbers: NDArray[np.void], arrays: dict[str, list]) ->
     if kind in ("PolygonROI", "PolylineROI", "PointsROI"):
         return _from_vertices(kind, arrays["x"], arrays["y"])
     if kind in ("AreaROI", "AWTAreaROI"):
-        return np.array([_even_odd(x, y) for x, y in zip(arrays["x"], arrays["y"], strict=True)], object)
+        return np.array(
+            [_even_odd(x, y) for x, y in zip(arrays["x"], arrays["y"], strict=True)], object
+        )
     if kind not in ("RectangleROI", "EllipseROI", "LineROI"):
         raise ValueError(f"it holds a kind of ROI that qpmihc does not know, {kind}")
     corners = np.column_stack([numbers[name] for name in ("x", "y", "x2", "y2")]).astype(float)
@@ -31,7 +33,9 @@ def roi_shapes(kind: str, numbers: NDArray[np.void], arrays: dict[str, list]) ->
         return shapely.box(*corners.T)
     if kind == "LineROI":
         return shapely.linestrings(corners.reshape(-1, 2, 2))
-    return shapely.polygons(corners[:, None, :2] + _UNIT_ELLIPSE * (corners[:, None, 2:] - corners[:, None, :2]))
+    return shapely.polygons(
+        corners[:, None, :2] + _UNIT_ELLIPSE * (corners[:, None, 2:] - corners[:, None, :2])
+    )
 
 
 def _from_vertices(kind: str, xs: Sequence[bytes], ys: Sequence[bytes]) -> Shapes:
@@ -50,7 +54,11 @@ def _from_vertices(kind: str, xs: Sequence[bytes], ys: Sequence[bytes]) -> Shape
         shapes[counts == 1] = shapely.points(chosen(counts == 1)[0])
         built, build = counts > 1, shapely.multipoints
     elif kind == "PolylineROI":
-        shapes, built, build = np.full(len(counts), shapely.LineString()), counts > 1, shapely.linestrings
+        shapes, built, build = (
+            np.full(len(counts), shapely.LineString()),
+            counts > 1,
+            shapely.linestrings,
+        )
     else:
         shapes, built, build = np.full(len(counts), shapely.Polygon()), counts > 2, _polygons
     if built.any():

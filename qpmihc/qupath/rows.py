@@ -27,7 +27,9 @@ OBJECT_TYPES = {
     "TMACoreObject": "tma_core",
     "PathRootObject": "root",
 }
-_OBJECT_TYPES = OBJECT_TYPES | {name: name for name in OBJECT_TYPES.values()} | {"tmaCore": "tma_core"}
+_OBJECT_TYPES = (
+    OBJECT_TYPES | {name: name for name in OBJECT_TYPES.values()} | {"tmaCore": "tma_core"}
+)
 _TYPE_IN_ANY_CASE = {spelling.casefold(): name for spelling, name in _OBJECT_TYPES.items()}
 
 MAX_COORDINATE = 1e9
@@ -42,7 +44,9 @@ def build_objects(
 ) -> Objects:
     """Raises ValueError for what no sound file holds."""
     measurements = _measurements(len(shapes), tables)
-    objects = make_objects(sound_shapes(shapes), columns | {"nucleus": sound_shapes(nuclei)} | measurements)
+    objects = make_objects(
+        sound_shapes(shapes), columns | {"nucleus": sound_shapes(nuclei)} | measurements
+    )
     objects.loc[objects["source"].isna() & has_our_id(objects), "source"] = "qpmihc"
     return objects
 
@@ -86,7 +90,9 @@ def object_type_of(spelling: Any, default: str) -> str:
 
 def refuse_huge_table(rows: int, columns: int) -> None:
     if rows * columns > MAX_MEASUREMENT_VALUES:
-        raise ValueError(f"its table of measurements would hold over {MAX_MEASUREMENT_VALUES:,} values")
+        raise ValueError(
+            f"its table of measurements would hold over {MAX_MEASUREMENT_VALUES:,} values"
+        )
 
 
 def has_our_id(objects: Objects) -> pd.Series:
@@ -108,4 +114,7 @@ def _measurements(count: int, tables: Sequence[MeasurementTable]) -> dict[str, n
         table = np.array(values, np.float64).reshape(len(rows), len(names))
         for name, column in zip(names, table.T, strict=True):
             columns[name][index] = column
-    return {name + (" (measurement)" if name in COLUMNS else ""): column for name, column in columns.items()}
+    return {
+        name + (" (measurement)" if name in COLUMNS else ""): column
+        for name, column in columns.items()
+    }

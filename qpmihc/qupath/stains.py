@@ -21,7 +21,9 @@ class Stains(NamedTuple):
     def own_vectors(self) -> bool:
         """Whether the user has set any vector."""
         defaults = _DEFAULT_VECTORS / np.linalg.norm(_DEFAULT_VECTORS, axis=1, keepdims=True)
-        return any(np.abs(defaults - vector).max(axis=1).min() > 1e-3 for vector in self.vectors.values())
+        return any(
+            np.abs(defaults - vector).max(axis=1).min() > 1e-3 for vector in self.vectors.values()
+        )
 
     @property
     def own_background(self) -> bool:

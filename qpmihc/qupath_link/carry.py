@@ -26,11 +26,17 @@ def carry_annotations(link: Link) -> Outcome:
             "Put both images in one QuPath project, open the one that needs the annotations, and try again."
         )
     if link.state.batch_size > 1:
-        raise InputError("Each image has its own neighbour, so run this script on one image at a time.")
+        raise InputError(
+            "Each image has its own neighbour, so run this script on one image at a time."
+        )
     labels = {key: image.label for key, image in others.items()}
     questions = [
         Question("from", "Take them from", labels, editable=not link.state.gui, required=True),
-        Question("control-points", "Control points", {"": "None: align automatically", "Landmark": "Landmark"}),
+        Question(
+            "control-points",
+            "Control points",
+            {"": "None: align automatically", "Landmark": "Landmark"},
+        ),
     ]
     folder, chosen = link.home / "registration", choose(link, "Carry annotations", questions)
     sources = [image for image in others.values() if chosen["from"] in (image.key, image.name)]
@@ -45,7 +51,11 @@ def carry_annotations(link: Link) -> Outcome:
     assert parcel is not None
     doubts = [held_back(unmatched, out)] if len(unmatched) else []
     return Outcome(
-        [_outcome(carried, parcel, target), *doubts, f"Check them by eye, and look at {out / OVERLAY_NAME}."]
+        [
+            _outcome(carried, parcel, target),
+            *doubts,
+            f"Check them by eye, and look at {out / OVERLAY_NAME}.",
+        ]
     )
 
 
@@ -66,11 +76,17 @@ def _parcel(carried: Objects, target: ImageInput) -> Parcel:
     # Not ids of ours: these must count as drawn regions.
     seeds = carried["id"].fillna(carried.geometry.to_wkt())
     ids = [str(uuid.uuid5(uuid.NAMESPACE_OID, f"{seed} carried")) for seed in seeds]
-    add = carried.assign(id=ids, parent_id=None).astype({"id": seeds.dtype, "parent_id": seeds.dtype})
+    add = carried.assign(id=ids, parent_id=None).astype(
+        {"id": seeds.dtype, "parent_id": seeds.dtype}
+    )
     return Parcel(len(present), add=add[~add["id"].isin(present["id"])])
 
 
 def _outcome(carried: Objects, parcel: Parcel, target: ImageInput) -> str:
     kept = len(carried) - len(parcel.add)
-    earlier = f" {kept} carried earlier are left as they are: delete them to carry them again." if kept else ""
+    earlier = (
+        f" {kept} carried earlier are left as they are: delete them to carry them again."
+        if kept
+        else ""
+    )
     return f"Added {len(parcel.add)} annotation(s) to {target.label}.{earlier}"

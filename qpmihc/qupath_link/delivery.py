@@ -10,7 +10,13 @@ import pandas as pd
 import shapely
 
 from qpmihc.core.geometry import Geometry, polygons_of, union_of
-from qpmihc.core.objects import Objects, concat_objects, make_objects, measurement_names, reproducible_ids
+from qpmihc.core.objects import (
+    Objects,
+    concat_objects,
+    make_objects,
+    measurement_names,
+    reproducible_ids,
+)
 from qpmihc.core.regions import is_ignored, is_ours, on_plane
 from qpmihc.core.units import PixelSize
 from qpmihc.qupath.edits import KIND, MODEL_CLASS, as_edits, no_edits
@@ -55,11 +61,18 @@ def make_parcel(folder: Path, entry: Entry, bands: bool = False) -> Parcel:
     old_sets = no_edits() if ledger is None else listed_sets(ledger)
     is_patch = is_area(shown, result.info.compartment_classes) & ~among(shown["id"], others["id"])
     is_redrawn = (edits[KIND] == REDRAWN).to_numpy()
-    delivery = _Delivery(folder, result, data.objects[~among(data.objects["id"], old_sets["id"])], bands)
+    delivery = _Delivery(
+        folder, result, data.objects[~among(data.objects["id"], old_sets["id"])], bands
+    )
     rest = None if ledger is None else ledger.drop(index=old_sets.index)
-    parcel, records = delivery.of_objects(shown[~is_patch], rest, edits[~is_redrawn], settled[~is_redrawn])
+    parcel, records = delivery.of_objects(
+        shown[~is_patch], rest, edits[~is_redrawn], settled[~is_redrawn]
+    )
 
-    new_sets, stays = _new_sets(result, shown[is_patch], edits), among(old_sets["id"], edits["id"][is_redrawn])
+    new_sets, stays = (
+        _new_sets(result, shown[is_patch], edits),
+        among(old_sets["id"], edits["id"][is_redrawn]),
+    )
     outdated = data.objects["id"][among(data.objects["id"], old_sets["id"][~stays])]
     return replace(
         parcel,
@@ -67,7 +80,9 @@ def make_parcel(folder: Path, entry: Entry, bands: bool = False) -> Parcel:
         remove=pd.concat([parcel.remove, outdated]),
         add=concat_objects([parcel.add, new_sets.annotations]),
         editable=new_sets.annotations["id"],
-        ledger=file_ledger(pd.concat([records, old_sets[stays], new_sets.ledger], ignore_index=True), data),
+        ledger=file_ledger(
+            pd.concat([records, old_sets[stays], new_sets.ledger], ignore_index=True), data
+        ),
         stain_colors={one.name: one.stain_color for one in result.info.classes if one.stain_color},
     )
 
@@ -85,11 +100,16 @@ def shows_measurements(folder: Path, entry: Entry) -> bool:
     annotations = entry.annotations()
     wanted = _Delivery(folder, read_regions(folder), annotations, False).regions
     rows = rows_of(wanted["id"], annotations["id"])
-    names = sorted({name for own in (wanted, annotations) for name in own if name.startswith(REGION_PREFIX)})
+    names = sorted(
+        {name for own in (wanted, annotations) for name in own if name.startswith(REGION_PREFIX)}
+    )
     has_numbers = pd.DataFrame(annotations).reindex(columns=names).notna().any(axis=1)
     if (rows < 0).any() or has_numbers.sum() > len(rows):  # another result may lie over this one
         return False
-    now, due = (pd.DataFrame(own).reindex(columns=names).to_numpy(float) for own in (annotations.iloc[rows], wanted))
+    now, due = (
+        pd.DataFrame(own).reindex(columns=names).to_numpy(float)
+        for own in (annotations.iloc[rows], wanted)
+    )
     return np.allclose(now, due, rtol=1e-6, equal_nan=True)
 
 
@@ -97,7 +117,9 @@ def measurements_parcel(folder: Path, entry: Entry) -> Parcel | None:
     """The numbers of the annotations and the cells, as corrected. None if QuPath shows other objects, or none."""
     present, result = read_data(entry).objects, read_image(folder)
     result = measure(replace(result, objects=corrections.corrected(folder, result.objects)))
-    counted = result.objects[~is_area(result.objects, [*result.info.classes, *result.info.compartment_classes])]
+    counted = result.objects[
+        ~is_area(result.objects, [*result.info.classes, *result.info.compartment_classes])
+    ]
     if not among(counted["id"], pd.concat([present["id"], users_dots(present)["id"]])).all():
         return None
     delivery = _Delivery(folder, result, present, False)
@@ -123,7 +145,9 @@ class _Delivery:
         replaced, remnants = self._replaced(listed)
         staying = self.present.drop(index=replaced.index)
         shown = shown[~among(shown["id"], pd.concat([staying["id"], dots["id"]]))]
-        shown = in_pieces(shown.assign(parent_id=self._parents(shown)), self.result.info.pixel_size_um)
+        shown = in_pieces(
+            shown.assign(parent_id=self._parents(shown)), self.result.info.pixel_size_um
+        )
 
         stays = among(edits["id"], staying["id"])
         carried = pd.concat([edits[stays], settled[~stays]])
@@ -143,7 +167,9 @@ class _Delivery:
         """For detections that were QuPath's to begin with."""
         old_bands = self.present[is_ours(self.present) & (self.present["class"] == BAND_CLASS)]
         measured = [self._drawn, self.distances()]
-        return Parcel(len(self.present), remove=old_bands["id"], add=self._bands(), measure=measured)
+        return Parcel(
+            len(self.present), remove=old_bands["id"], add=self._bands(), measure=measured
+        )
 
     def distances(self) -> Objects:
         """Those of the result's objects that QuPath has."""
@@ -163,12 +189,17 @@ class _Delivery:
         regions = self.result.regions[~self.result.regions.is_empty]
         values = region_measurements(self.folder).reindex(regions["id"]).add_prefix(REGION_PREFIX)
         new_ids = [
-            reproducible_ids([shape], own)[0] for shape, own in zip(regions.geometry, regions["id"], strict=True)
+            reproducible_ids([shape], own)[0]
+            for shape, own in zip(regions.geometry, regions["id"], strict=True)
         ]
         columns = {name: regions[name] for name in ("class", "name", "color", "z", "t")} | {
             "object_type": "annotation",
-            "id": regions["id"].where(among(regions["id"], self._theirs["id"]), np.array(new_ids, object)),
-            "parent_id": regions["parent_id"].where(among(regions["parent_id"], self._theirs["id"])),
+            "id": regions["id"].where(
+                among(regions["id"], self._theirs["id"]), np.array(new_ids, object)
+            ),
+            "parent_id": regions["parent_id"].where(
+                among(regions["parent_id"], self._theirs["id"])
+            ),
         }
         return make_objects(regions.geometry, columns | dict(values.items()))
 
@@ -195,12 +226,20 @@ class _Delivery:
         info, parts = self.result.info, []
         for kind, shape in self.result.unreadable.items():
             pieces = make_objects(polygons_of(shape))
-            for parent, own in pieces.groupby(self._parents(pieces.set_geometry(pieces.representative_point()))):
+            for parent, own in pieces.groupby(
+                self._parents(pieces.set_geometry(pieces.representative_point()))
+            ):
                 whole = [shapely.MultiPolygon(own.geometry.tolist())]
-                about = {"object_type": "annotation", "class": UNREADABLE, "color": _UNREADABLE_COLOR}
+                about = {
+                    "object_type": "annotation",
+                    "class": UNREADABLE,
+                    "color": _UNREADABLE_COLOR,
+                }
                 place = {"parent_id": parent, "z": info.z, "t": info.t}
                 ids = reproducible_ids(whole, f"{kind} {info.z} {info.t}")
-                parts.append(make_objects(whole, about | place | {"name": kind.capitalize(), "id": ids}))
+                parts.append(
+                    make_objects(whole, about | place | {"name": kind.capitalize(), "id": ids})
+                )
         return concat_objects(parts)
 
     def _parents(self, objects: Objects) -> pd.Series:
@@ -213,8 +252,12 @@ class _Delivery:
         is_nest = is_area(ours, info.classes) | among(ours["id"], listed["id"][listed.area > 0])
         # Moving a region, deleting it or making it `Ignore*` leaves the cells that came in under it.
         first_parents = looked_up(ours["id"], listed["id"], listed["parent_id"])
-        lost_region = first_parents.notna() & ~among(first_parents, self.present["id"][~is_ignored(self.present)])
-        is_child = among(ours["parent_id"], self.regions["id"]) | among(first_parents, self.regions["id"])
+        lost_region = first_parents.notna() & ~among(
+            first_parents, self.present["id"][~is_ignored(self.present)]
+        )
+        is_child = among(ours["parent_id"], self.regions["id"]) | among(
+            first_parents, self.regions["id"]
+        )
         is_child |= lost_region.to_numpy()
         inside = is_child | shapely.intersects(
             self._area, places(ours, is_nest | (ours["object_type"] == "annotation"))
@@ -251,8 +294,12 @@ def in_pieces(objects: Objects, pixel_size: PixelSize) -> Objects:
         copies = objects.iloc[[row] * len(pieces)].reset_index(drop=True).set_geometry(pieces)
         copies["id"] = reproducible_ids(pieces, objects["id"].iloc[row])
         whole = copies["name"].fillna(copies["class"]).fillna("Object")
-        copies["name"] = whole + [f", part {number + 1} of {len(pieces)}" for number in range(len(pieces))]
-        parts.append(copies.assign(**{"Area µm^2": shapely.area(pieces) * pixel_size[0] * pixel_size[1]}))
+        copies["name"] = whole + [
+            f", part {number + 1} of {len(pieces)}" for number in range(len(pieces))
+        ]
+        parts.append(
+            copies.assign(**{"Area µm^2": shapely.area(pieces) * pixel_size[0] * pixel_size[1]})
+        )
     return concat_objects(parts)
 
 
@@ -264,7 +311,9 @@ def _halved(shape: Geometry) -> Iterator[Geometry]:
     x, y = round((left + right) / 2), round((top + bottom) / 2)
     wide = right - left > bottom - top
     halves = (
-        [(left, top, x, bottom), (x, top, right, bottom)] if wide else [(left, top, right, y), (left, y, right, bottom)]
+        [(left, top, x, bottom), (x, top, right, bottom)]
+        if wide
+        else [(left, top, right, y), (left, y, right, bottom)]
     )
     for half in halves:
         piece = shapely.MultiPolygon(list(polygons_of(shape.intersection(shapely.box(*half)))))

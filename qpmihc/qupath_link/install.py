@@ -25,11 +25,15 @@ def install_for_user() -> None:
         write_text(home / _STARTUP, _filled((SHARED / "startup.groovy").read_text("utf-8")))
         startup = Path(preference(version, "startupScriptPath", str(home / _STARTUP)))
         say(f"QuPath {version}: installed in {home}.")
-        if startup.name == _STARTUP and startup.parent != home:  # the user directory has changed since
+        if (
+            startup.name == _STARTUP and startup.parent != home
+        ):  # the user directory has changed since
             write_text(startup, (home / _STARTUP).read_text("utf-8"))
         elif startup.name != _STARTUP:
             line = f"evaluate(new File({_literal((home / _STARTUP).as_posix())}))"
-            say(f"QuPath {version} has a startup script of yours. For the menu and panel, add to {startup}:\n  {line}")
+            say(
+                f"QuPath {version} has a startup script of yours. For the menu and panel, add to {startup}:\n  {line}"
+            )
 
 
 def scripts_folder(target: Path) -> Path:
@@ -39,8 +43,14 @@ def scripts_folder(target: Path) -> Path:
             raise InputError(f"{target} does not exist. Check the path.")
         return target.parent / "scripts"
     if target.is_file():
-        raise InputError(f"{target} is a file. Give a QuPath project, or the folder in which QuPath looks for scripts.")
-    return target / "scripts" if any(target.glob("*.qpproj")) or (target / "extensions").is_dir() else target
+        raise InputError(
+            f"{target} is a file. Give a QuPath project, or the folder in which QuPath looks for scripts."
+        )
+    return (
+        target / "scripts"
+        if any(target.glob("*.qpproj")) or (target / "extensions").is_dir()
+        else target
+    )
 
 
 def install_scripts(folder: Path) -> list[Path]:

@@ -50,22 +50,36 @@ def train_model(link: Link) -> Outcome:
         raise InputError("Give the model a name, and any number of steps as a whole number.")
     out = link.home / "models" / slug(chosen["name"])
     if visible_in(out) or out.name.lower() in (model.name for model in bundled_models()):
-        raise InputError(f"There is a model named {out.name} already, and none is ever overwritten. Give a new name.")
+        raise InputError(
+            f"There is a model named {out.name} already, and none is ever overwritten. Give a new name."
+        )
     first = find_model(chosen["start"], link.home) if chosen["start"] else None
     steps = int(chosen["steps"] or 0) or None
-    result = train(chosen["task"], _labelled(link, chosen, TASKS[chosen["task"]]), out, start=first, steps=steps)
+    result = train(
+        chosen["task"],
+        _labelled(link, chosen, TASKS[chosen["task"]]),
+        out,
+        start=first,
+        steps=steps,
+    )
     offered = f"Run a model now offers {out.name}. It is in {out}."
-    return Outcome(where=[offered], lines=[result.summary], panel={"model": out.name, "isTable": True})
+    return Outcome(
+        where=[offered], lines=[result.summary], panel={"model": out.name, "isTable": True}
+    )
 
 
 def learn_from_reviewed(link: Link) -> Outcome:
     """Fine-tune a model for a moment, and show what it then finds in the view."""
     from qpmihc.study.training import train
 
-    chosen = choose(link, "Learn", [model_question(link), case_question(link.images()), Question("steps")])
+    chosen = choose(
+        link, "Learn", [model_question(link), case_question(link.images()), Question("steps")]
+    )
     start, (image,) = find_model(chosen["model"], link.home), link.in_scope("image")
     if start.card.traits.learns_from != "dots":
-        raise InputError(f"{start.name} does not learn from checked cells. Fine-tune it with Train a model.")
+        raise InputError(
+            f"{start.name} does not learn from checked cells. Fine-tune it with Train a model."
+        )
     if not has_class(image.annotations(), [REVIEWED]).any():
         raise InputError(
             f"Correct every cell in a small area, draw an annotation round it, and give that the class {REVIEWED}. "
@@ -76,17 +90,27 @@ def learn_from_reviewed(link: Link) -> Outcome:
     task = "cells" if start.card.scoring or start.card.has_class_maps else start.card.task
     about = f"{start.name}, fine-tuned briefly on this project's {REVIEWED} areas."
     steps = int(chosen["steps"] or _QUICK_STEPS)
-    model = train(task, _labelled(link, chosen, TASKS[task]), out, start=start, steps=steps, description=about).model
+    model = train(
+        task, _labelled(link, chosen, TASKS[task]), out, start=start, steps=steps, description=about
+    ).model
     previews = link.home / "models" / ".previews" / out.name
-    outcome, _ = run_and_deliver(link, ModelSource([in_view], model, Settings()), previews, {}, step=None)
-    outcome.lines = [f"The view now shows {out.name}, with your corrections. Press Run to use it, and to get tables."]
+    outcome, _ = run_and_deliver(
+        link, ModelSource([in_view], model, Settings()), previews, {}, step=None
+    )
+    outcome.lines = [
+        f"The view now shows {out.name}, with your corrections. Press Run to use it, and to get tables."
+    ]
     panel = {"model": out.name, "classes": outcome.panel.get("classes")}
     return Outcome(outcome.lines, failures=outcome.failures, panel=panel)
 
 
 def _free_folder(models: Path, start: Model) -> Path:
     stem = slug(start.name.partition(_TUNED)[0])
-    return next(folder for number in count(1) if not visible_in(folder := models / f"{stem}{_TUNED}{number}"))
+    return next(
+        folder
+        for number in count(1)
+        if not visible_in(folder := models / f"{stem}{_TUNED}{number}")
+    )
 
 
 def _in_view(link: Link, image: ImageInput) -> ImageInput:
@@ -94,7 +118,10 @@ def _in_view(link: Link, image: ImageInput) -> ImageInput:
     if link.state.view is None:
         raise InputError("This needs QuPath's window. Without one, use the script Train a model.")
     *bounds, z, t = link.state.view
-    view, regions = shapely.box(*bounds), on_plane(select_regions(image.annotations()), (int(z), int(t)))
+    view, regions = (
+        shapely.box(*bounds),
+        on_plane(select_regions(image.annotations()), (int(z), int(t))),
+    )
     is_cut = ~regions.covered_by(view)
     regions = regions.assign(id=regions["id"].mask(is_cut))
     regions = regions.set_geometry([union_of(shape) for shape in regions.intersection(view)])
@@ -110,8 +137,12 @@ def evaluate_model(link: Link) -> Outcome:
     chosen = choose(link, "Evaluate a model", [model_question(link), case_question(link.images())])
     model = find_model(chosen["model"], link.home)
     out = link.home / "evaluations" / slug(model.name)
-    evaluation = evaluate(_labelled(link, chosen, model.card.traits), model, out=out, methods=model.card.methods[0])
-    return Outcome([str(evaluation)], where=[f"Tables and pictures: {out}"], panel={"isTable": True})
+    evaluation = evaluate(
+        _labelled(link, chosen, model.card.traits), model, out=out, methods=model.card.methods[0]
+    )
+    return Outcome(
+        [str(evaluation)], where=[f"Tables and pictures: {out}"], panel={"isTable": True}
+    )
 
 
 def _labelled(link: Link, chosen: dict[str, str], task: Task) -> list[LabelledImage]:

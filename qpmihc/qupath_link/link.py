@@ -111,7 +111,9 @@ class Link:
         if self.state.project:
             return self.state.project.parent / "qpmihc"
         if (path := self.images()[0].path) is None:
-            raise InputError("This image is not a file, so its results need a project. Create one, and add the image.")
+            raise InputError(
+                "This image is not a file, so its results need a project. Create one, and add the image."
+            )
         return path.with_name(f"{path.name}-qpmihc")
 
     def is_current(self, image: ImageInput) -> bool:
@@ -131,7 +133,8 @@ class Link:
         live = [LiveEntry(**vars(entry), call=self.call, scratch=self.scratch) for entry in entries]
         names = Counter(entry.name for entry in live)
         images = [
-            ImageInput(e.name, e.path, e.metadata, state.project, e, has_namesake=names[e.name] > 1) for e in live
+            ImageInput(e.name, e.path, e.metadata, state.project, e, has_namesake=names[e.name] > 1)
+            for e in live
         ]
         return [image for image in images if not only_current or self.is_current(image)]
 
@@ -143,7 +146,9 @@ class Link:
         self.call("snapshot", entry=number, path=snapshot)
         return replace(image, entry=replace(entry_of(image), data_path=snapshot))
 
-    def deliver(self, image: ImageInput, make: Callable[[ImageInput], Parcel | None]) -> Parcel | None:
+    def deliver(
+        self, image: ImageInput, make: Callable[[ImageInput], Parcel | None]
+    ) -> Parcel | None:
         """Make a parcel for the image as it stands and have QuPath apply it; again, if it was edited meanwhile."""
         for _ in range(_ATTEMPTS):
             current = self.as_it_stands(image)
@@ -154,6 +159,10 @@ class Link:
             write_parcel(parcel, folder)
             if self.call("deliver", entry=entry.entry_id, path=folder, savedAt=saved_at):
                 if self.is_current(image) and not (self.state.gui or self.state.batch_saves):
-                    say(f"QuPath will not keep these objects in {image.label} unless it is run with --save.")
+                    say(
+                        f"QuPath will not keep these objects in {image.label} unless it is run with --save."
+                    )
                 return parcel
-        raise InputError(f"{image.label} kept changing during the import. Try again, and let it finish.")
+        raise InputError(
+            f"{image.label} kept changing during the import. Try again, and let it finish."
+        )

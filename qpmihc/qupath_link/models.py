@@ -46,7 +46,10 @@ def model_for(image: ImageInput, is_h_and_e: bool, home: Path) -> str | None:
     named = [
         model
         for model, markers in _MARKERS.items()
-        for _ in {found.casefold() for found in re.findall(rf"(?<![a-z\d])(?:{markers})(?![a-z\d])", text, re.I)}
+        for _ in {
+            found.casefold()
+            for found in re.findall(rf"(?<![a-z\d])(?:{markers})(?![a-z\d])", text, re.I)
+        }
     ]
     if len(named) == 1:
         return named[0]

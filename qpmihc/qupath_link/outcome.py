@@ -41,11 +41,18 @@ class Outcome:
 
     @property
     def text(self) -> str:
-        return "\n".join([*self.failures, *self.lines, *(notice.text for notice in self.notices), *self.where])
+        return "\n".join(
+            [*self.failures, *self.lines, *(notice.text for notice in self.notices), *self.where]
+        )
 
     def reworded(self, reword: Callable[[str], str]) -> "Outcome":
         notices = [replace(notice, text=reword(notice.text)) for notice in self.notices]
-        return replace(self, lines=[*map(reword, self.lines)], notices=notices, failures=[*map(reword, self.failures)])
+        return replace(
+            self,
+            lines=[*map(reword, self.lines)],
+            notices=notices,
+            failures=[*map(reword, self.failures)],
+        )
 
     def note_result(self, folder: Path, is_current: bool) -> None:
         """Add an image's flags and, if it is the one on screen, its numbers."""
@@ -61,9 +68,13 @@ class Outcome:
             notes.append(f"In QuPath, {CD3_ONLY} is the class {CD3}.")
         if notes:
             self.lines.append(" ".join(notes))
-        self.panel["classes"] = [] if info.is_imported else [one.name for one in info.classes if one.kind == "cells"]
+        self.panel["classes"] = (
+            [] if info.is_imported else [one.name for one in info.classes if one.kind == "cells"]
+        )
         self.panel["accepted"] = info.accepted
-        self.panel["counts"] = _counts(cases[0], info.counts_stained_cells_only) if len(cases) == 1 else []
+        self.panel["counts"] = (
+            _counts(cases[0], info.counts_stained_cells_only) if len(cases) == 1 else []
+        )
         if info.scoring and is_classed_by_grade(info.classes):
             self.panel["scoring"] = info.scoring.model_dump() | {"classes": [NEGATIVE, POSITIVE]}
 
@@ -72,7 +83,11 @@ class Outcome:
         self.where = [f"{held}: {out / 'cases.csv'}", f"Report: {out / 'report.html'}"]
         self.panel |= {"results": str(out), "held": f"{held}."}
         if (out / LAST_RUN).exists():
-            self.panel["again"] = [*json.loads((out / LAST_RUN).read_bytes()), f"out={out}", "scope=again"]
+            self.panel["again"] = [
+                *json.loads((out / LAST_RUN).read_bytes()),
+                f"out={out}",
+                "scope=again",
+            ]
 
 
 def _notice(doubt: Doubt, case: str) -> Notice:
@@ -87,14 +102,23 @@ def _counts(case: Case, of_stained_cells: bool) -> list[dict[str, Any]]:
     """For each class of region, a row of text for each class of object."""
     note = ", as shares of the stained cells" if of_stained_cells else ""
     return [
-        {"region": region + note, "rows": [cells for row in summary.composition for cells in _rows(row)]}
+        {
+            "region": region + note,
+            "rows": [cells for row in summary.composition for cells in _rows(row)],
+        }
         for region, summary in case.summaries.items()
     ]
 
 
 def _rows(row: dict[str, Any]) -> list[list[str]]:
     if "count" not in row:
-        return [[row["class"], _shown(row["area_mm2"], "{:.3f} mm²"), _shown(row["area_share"], "{:.1%} of area")]]
+        return [
+            [
+                row["class"],
+                _shown(row["area_mm2"], "{:.3f} mm²"),
+                _shown(row["area_share"], "{:.1%} of area"),
+            ]
+        ]
     rows = [[row["class"], _shown(row["count"], "{:,.0f}"), _shown(row["share"], "{:.1%}")]]
     if "h_score" in row and row["class"] != NEGATIVE:
         rows.append(["H-score", _shown(row["h_score"], "{:.0f}"), ""])
@@ -111,7 +135,9 @@ def joined(outcomes: Sequence[Outcome]) -> Outcome:
     return Outcome(
         lines=list(dict.fromkeys(line for outcome in outcomes for line in outcome.lines)),
         notices=list(dict.fromkeys(notice for outcome in outcomes for notice in outcome.notices)),
-        failures=list(dict.fromkeys(failure for outcome in outcomes for failure in outcome.failures)),
+        failures=list(
+            dict.fromkeys(failure for outcome in outcomes for failure in outcome.failures)
+        ),
         where=located[-1].where,
         panel=located[-1].panel,
     )

@@ -21,7 +21,9 @@ def describe(link: Link) -> Outcome:
     answers["model"] = suited if suited in models else answers["model"] if was_run else ""
     outcome = Outcome()
     outcome.panel["questions"] = [one.described(answers[one.key]) for one in questions]
-    outcome.panel["purposes"] = {name: model.card.description.partition(". ")[0] for name, model in models.items()}
+    outcome.panel["purposes"] = {
+        name: model.card.description.partition(". ")[0] for name, model in models.items()
+    }
     out = results_of(models[suited], link.home) if suited in models else None
     if out and (record := read_record(out)):
         for row in record.having("done"):
@@ -48,7 +50,11 @@ def serve_snapshots(link: Link) -> Outcome:
     from qpmihc.web.server import serve
 
     models = offered_models(link.home).items() if link.state.images else ()
-    folders = [link.home / "models" / name for name, model in models if model.card.traits.learns_from == "dots"]
+    folders = [
+        link.home / "models" / name
+        for name, model in models
+        if model.card.traits.learns_from == "dots"
+    ]
     own_models = [str(folder) for folder in folders if folder.is_dir()]
     serve("127.0.0.1", 0, own_models, "auto")
     return Outcome()

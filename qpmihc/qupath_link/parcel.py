@@ -76,7 +76,9 @@ def write_parcel(parcel: Parcel, folder: Path) -> None:
     batches = [(kind, parcel.add[rows]) for kind, rows in kinds.items()]
     batches += [("existing", objects) for objects in parcel.measure]
     with ExitStack() as stack:
-        files = _Files(*(stack.enter_context((folder / f"{name}.bin").open("wb")) for name in _Files._fields))
+        files = _Files(
+            *(stack.enter_context((folder / f"{name}.bin").open("wb")) for name in _Files._fields)
+        )
         files.objects.write(_uuid_bytes(parcel.remove).tobytes())
         described = [_write_batch(kind, batch, colors, files) for kind, batch in batches]
     stains = {name: pack(color) for name, color in parcel.stain_colors.items()}
@@ -85,13 +87,21 @@ def write_parcel(parcel: Parcel, folder: Path) -> None:
         "objectCount": parcel.object_count,
         "removeCount": len(parcel.remove),
         "regionPrefix": REGION_PREFIX,
-        "classes": [{"name": name, "color": pack(color), "stain": stains.get(name)} for name, color in colors.items()],
+        "classes": [
+            {"name": name, "color": pack(color), "stain": stains.get(name)}
+            for name, color in colors.items()
+        ],
         "batches": described,
         "step": parcel.step,
     }
     if ledger := parcel.ledger:
         (folder / "ledger.parquet").write_bytes(ledger.content)
-        about["ledger"] = {"key": ledger.key, "rootKey": IMPORT, "imports": ledger.imports, "outdated": ledger.outdated}
+        about["ledger"] = {
+            "key": ledger.key,
+            "rootKey": IMPORT,
+            "imports": ledger.imports,
+            "outdated": ledger.outdated,
+        }
     (folder / "parcel.json").write_text(json.dumps(about), "utf-8")
 
 
@@ -102,10 +112,26 @@ class _Files(NamedTuple):
 
 
 def _write_batch(kind: str, objects: Objects, colors: dict[str, str], files: _Files) -> dict:
-    numeric = [name for name in measurement_names(objects) if pd.api.types.is_numeric_dtype(objects[name])]
+    numeric = [
+        name for name in measurement_names(objects) if pd.api.types.is_numeric_dtype(objects[name])
+    ]
     measured = [name for name in numeric if kind == "existing" or objects[name].notna().any()]
-    fields = ["shape", "size", "nucleus_shape", "nucleus_size", "class", "name", "z", "t", "parent", "color"]
-    table = np.zeros(len(objects), [("id", "V16"), *((n, ">i4") for n in fields), ("values", ">f4", len(measured))])
+    fields = [
+        "shape",
+        "size",
+        "nucleus_shape",
+        "nucleus_size",
+        "class",
+        "name",
+        "z",
+        "t",
+        "parent",
+        "color",
+    ]
+    table = np.zeros(
+        len(objects),
+        [("id", "V16"), *((n, ">i4") for n in fields), ("values", ">f4", len(measured))],
+    )
     table["id"], table["z"], table["t"] = _uuid_bytes(objects["id"]), objects["z"], objects["t"]
     table["class"] = pd.Index(list(colors)).get_indexer(objects["class"])
     table["name"], names = pd.factorize(objects["name"])
@@ -118,7 +144,9 @@ def _write_batch(kind: str, objects: Objects, colors: dict[str, str], files: _Fi
         part, some = table[start : start + _AT_ONCE], objects.iloc[start : start + _AT_ONCE]
         part["shape"], part["size"] = _write_shapes(some.geometry.to_numpy(), files.shapes)
         if kind == "cells":
-            part["nucleus_shape"], part["nucleus_size"] = _write_shapes(some["nucleus"].to_numpy(), files.nuclei)
+            part["nucleus_shape"], part["nucleus_size"] = _write_shapes(
+                some["nucleus"].to_numpy(), files.nuclei
+            )
     files.objects.write(table.tobytes())
     return {
         "kind": kind,
@@ -133,16 +161,22 @@ def _write_shapes(shapes: Shapes, file: IO[bytes]) -> tuple[NDArray, NDArray]:
     """Points and rings are float32 (x, y) pairs. Returns each shape's kind, and its size in bytes."""
     counts, types = shapely.get_num_coordinates(shapes), shapely.get_type_id(shapes)
     near = np.abs(shapely.bounds(shapes)).max(axis=1) < _FLOAT32_LIMIT
-    is_ring = (types == shapely.GeometryType.POLYGON) & (shapely.get_num_interior_rings(shapes) == 0)
+    is_ring = (types == shapely.GeometryType.POLYGON) & (
+        shapely.get_num_interior_rings(shapes) == 0
+    )
     is_short_ring = is_ring & near & (counts <= _LONGEST_RING)
     kinds = np.select(
-        [counts == 0, types == shapely.GeometryType.POINT, is_short_ring], [_NO_SHAPE, _POINT, _RING], _WKB
+        [counts == 0, types == shapely.GeometryType.POINT, is_short_ring],
+        [_NO_SHAPE, _POINT, _RING],
+        _WKB,
     )
     others = np.flatnonzero(kinds == _WKB)
     sizes = np.where(kinds == _WKB, 0, 8 * counts)
     vertices = memoryview(shapely.get_coordinates(shapes[kinds != _WKB]).astype(">f4").tobytes())
     written = 0
-    for row, before, wkb in zip(others, sizes.cumsum()[others], shapely.to_wkb(snap(shapes[others])), strict=True):
+    for row, before, wkb in zip(
+        others, sizes.cumsum()[others], shapely.to_wkb(snap(shapes[others])), strict=True
+    ):
         file.write(vertices[written:before])
         sizes[row], written = file.write(wkb), before
     file.write(vertices[written:])

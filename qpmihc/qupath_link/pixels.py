@@ -41,21 +41,37 @@ class LiveEntry(Entry):
 
 class QuPathSlide(Pyramid):
     def __init__(self, image: LiveEntry, plane: tuple[int, int]) -> None:
-        self._entry, self._plane, self._call, self._scratch = image.entry_id, plane, image.call, image.scratch
+        self._entry, self._plane, self._call, self._scratch = (
+            image.entry_id,
+            plane,
+            image.call,
+            image.scratch,
+        )
         server = self._call("server", entry=self._entry)
         if not server["isRgb"]:
             raise InputError(f"{image.name} is not an 8-bit RGB image.")
-        self.name, self.size, self.is_pyramid = image.name, tuple(server["size"]), server["isPyramid"]
+        self.name, self.size, self.is_pyramid = (
+            image.name,
+            tuple(server["size"]),
+            server["isPyramid"],
+        )
         self.pixel_size_um = stated_pixel_size(lambda: server["pixelSizeUm"])
         # QuPath resamples in its own way, so its reduced levels serve for overviews and never to place a cell.
         steps = [2**power for power in range(2, (min(self.size) // _COARSEST_SIDE).bit_length())]
-        reduced = [Level((self.size[0] // n, self.size[1] // n), (n, n), is_exact=False) for n in steps]
+        reduced = [
+            Level((self.size[0] // n, self.size[1] // n), (n, n), is_exact=False) for n in steps
+        ]
         self.levels = [Level(self.size), *reduced]
         _say_once(f"QuPath reads the pixels of {image.name}, since Python cannot. This is slower.")
 
     def read_level(self, index: int, window: Window) -> Patch:
-        path, step = self._scratch / f"{uuid.uuid4().hex}.argb", int(self.levels[index].downsample[0])
-        self._call("pixels", entry=self._entry, region=[*map(int, window), step, *self._plane], path=path)
+        path, step = (
+            self._scratch / f"{uuid.uuid4().hex}.argb",
+            int(self.levels[index].downsample[0]),
+        )
+        self._call(
+            "pixels", entry=self._entry, region=[*map(int, window), step, *self._plane], path=path
+        )
         argb = np.fromfile(path, np.uint8).reshape(window.height, window.width, 4)
         path.unlink()
         imaged = argb[..., 0] >= OPAQUE

@@ -31,10 +31,16 @@ def preference(version: str, key: str, default: str) -> str:
 
 def _in_file(version: str, key: str, default: str) -> str:
     names = ("_" + base64.b64encode(name.encode("utf-16-be")).decode() for name in (_NODE, version))
-    path = Path.home().joinpath(".java", ".userPrefs", *(name.translate(_FOLDER_DIGITS) for name in names), "prefs.xml")
-    with parsing(path, "QuPath's preferences", "Start QuPath and close it, which writes them again."):
+    path = Path.home().joinpath(
+        ".java", ".userPrefs", *(name.translate(_FOLDER_DIGITS) for name in names), "prefs.xml"
+    )
+    with parsing(
+        path, "QuPath's preferences", "Start QuPath and close it, which writes them again."
+    ):
         try:
-            stored = ElementTree.parse(path).getroot() if path.exists() else ElementTree.Element("map")
+            stored = (
+                ElementTree.parse(path).getroot() if path.exists() else ElementTree.Element("map")
+            )
         except ElementTree.ParseError as error:
             raise ValueError(error) from error
     entry = stored.find(f"entry[@key='{key}']")
@@ -48,12 +54,18 @@ def _in_file(version: str, key: str, default: str) -> str:
 
 
 def _in_property_list(version: str, key: str, default: str) -> str:
-    exported = subprocess.run(["/usr/bin/defaults", "export", _MAC_DOMAIN, "-"], capture_output=True, check=True)
+    exported = subprocess.run(
+        ["/usr/bin/defaults", "export", _MAC_DOMAIN, "-"], capture_output=True, check=True
+    )
     stored = plistlib.loads(exported.stdout)
     node = stored.setdefault("/", {}).setdefault(f"{_NODE}/", {}).setdefault(f"{version}/", {})
     if not node.get(key):
         node[key] = default
-        subprocess.run(["/usr/bin/defaults", "import", _MAC_DOMAIN, "-"], input=plistlib.dumps(stored), check=True)
+        subprocess.run(
+            ["/usr/bin/defaults", "import", _MAC_DOMAIN, "-"],
+            input=plistlib.dumps(stored),
+            check=True,
+        )
     return node[key]
 
 
@@ -62,7 +74,9 @@ def _in_registry(version: str, key: str, default: str) -> str:
         raise OSError("Only Windows has a registry.")
     import winreg
 
-    with winreg.CreateKey(winreg.HKEY_CURRENT_USER, rf"Software\JavaSoft\Prefs\{_NODE}\{version}") as node:
+    with winreg.CreateKey(
+        winreg.HKEY_CURRENT_USER, rf"Software\JavaSoft\Prefs\{_NODE}\{version}"
+    ) as node:
         with suppress(FileNotFoundError):
             if value := winreg.QueryValueEx(node, to_registry(key))[0]:
                 return from_registry(value)

@@ -18,7 +18,10 @@ from qpmihc.qupath_link.models import offered_models
 from qpmihc.results.record import RECORD
 
 _CASES_SHOWN = 200
-_NAME_PATTERNS = {"^([^_]+)_": "The name, up to its first _", r"^(\S+) ": "The name, up to its first space"}
+_NAME_PATTERNS = {
+    "^([^_]+)_": "The name, up to its first _",
+    r"^(\S+) ": "The name, up to its first space",
+}
 _NEXT_FLAG = re.compile(rf"\s*[,;]\s*(?=(?:{'|'.join(EFFECTS)})\b)")
 
 
@@ -44,12 +47,21 @@ class Question:
 
     def described(self, value: str) -> dict:
         """As `groovy/shared/Window.groovy` reads it."""
-        previews = {own: self.preview(own) for own in [*self.choices, value]} if self.preview else None
-        about = {"key": self.key, "label": self.label, "choices": self.choices, "editable": self.editable}
+        previews = (
+            {own: self.preview(own) for own in [*self.choices, value]} if self.preview else None
+        )
+        about = {
+            "key": self.key,
+            "label": self.label,
+            "choices": self.choices,
+            "editable": self.editable,
+        }
         return about | {"value": value, "isFolder": self.is_folder, "previews": previews}
 
 
-def choose(link: Link, title: str, questions: Sequence[Question], once: bool = False) -> dict[str, str]:
+def choose(
+    link: Link, title: str, questions: Sequence[Question], once: bool = False
+) -> dict[str, str]:
     """The answers by key. In "Run for project" the first image asks for all, unless the script runs only `once`."""
     state = link.state
     if state.args or not state.gui:
@@ -106,18 +118,27 @@ def from_arguments(arguments: Sequence[str], questions: Sequence[Question]) -> d
         key, equals, value = (part.strip() for part in argument.partition("="))
         if not equals or key not in by_key:
             keys = ", ".join(by_key)
-            raise InputError(f"--args '{argument}' is not understood. Give KEY=VALUE, with one of: {keys}.")
+            raise InputError(
+                f"--args '{argument}' is not understood. Give KEY=VALUE, with one of: {keys}."
+            )
         if not (by_key[key].editable or value in by_key[key].choices):
-            raise InputError(f"--args '{argument}': here {key} can be {', '.join(by_key[key].choices)}.")
+            raise InputError(
+                f"--args '{argument}': here {key} can be {', '.join(by_key[key].choices)}."
+            )
         given[key] = f"{given[key]}; {value}" if key in given and by_key[key].repeatable else value
     for one in questions:
         if one.required and not given.get(one.key):
-            raise InputError(f"Give --args {one.key}=..., such as {', '.join(one.choices) or 'a folder'}.")
+            raise InputError(
+                f"Give --args {one.key}=..., such as {', '.join(one.choices) or 'a folder'}."
+            )
     return given
 
 
 BANDS = Question(
-    "bands", "Distance bands", {"no": "In the tables only", "yes": "Also draw them as annotations"}, editable=False
+    "bands",
+    "Distance bands",
+    {"no": "In the tables only", "yes": "Also draw them as annotations"},
+    editable=False,
 )
 ACCEPT = Question(
     "accept",
@@ -146,24 +167,47 @@ def scope_question(link: Link, with_selection: bool = False) -> Question:
         choices["again"] = "The regions of this image that were analysed last"
     if "selected" in choices and not (state.gui and state.batch_size == 1):
         choices["selected"] = choices.pop("selected")  # unless nobody is looking at it
-    return Question("scope", "On", choices, editable=False, remembered=not choices.keys() & {"selected", "again"})
+    return Question(
+        "scope",
+        "On",
+        choices,
+        editable=False,
+        remembered=not choices.keys() & {"selected", "again"},
+    )
 
 
 def model_question(link: Link, key: str = "model", label: str = "Model") -> Question:
-    return Question(key, label, {name: name for name in offered_models(link.home)}, is_folder=True, required=True)
+    return Question(
+        key,
+        label,
+        {name: name for name in offered_models(link.home)},
+        is_folder=True,
+        required=True,
+    )
 
 
 def compartments_question(link: Link) -> Question:
     """It is in the dialog once the project has a regions model."""
-    models = {name: name for name, model in offered_models(link.home).items() if model.card.divides_tissue}
-    return Question("roi-model", "Compartments" if models else "", {"": "None"} | models, is_folder=True)
+    models = {
+        name: name for name, model in offered_models(link.home).items() if model.card.divides_tissue
+    }
+    return Question(
+        "roi-model", "Compartments" if models else "", {"": "None"} | models, is_folder=True
+    )
 
 
 def results_question(link: Link) -> Question:
     """The latest result is the default."""
     records = sorted(link.home.glob(f"*/*/{RECORD}"), key=lambda path: -path.stat().st_mtime)
     choices = {str(path.parent): path.parent.relative_to(link.home).as_posix() for path in records}
-    return Question("results", "Result folder", choices, is_folder=True, required=len(choices) != 1, remembered=False)
+    return Question(
+        "results",
+        "Result folder",
+        choices,
+        is_folder=True,
+        required=len(choices) != 1,
+        remembered=False,
+    )
 
 
 def case_question(images: Sequence[ImageInput]) -> Question:
@@ -182,4 +226,7 @@ def preview_cases(images: Sequence[ImageInput], key: str) -> str:
     lines = [f"{len(cases)} cases from {len(images)} images."]
     if missed:
         lines.append(f"No case, so these would fail: {', '.join(missed)}")
-    return "\n".join(lines + [f"{case}: {', '.join(names)}" for case, names in list(cases.items())[:_CASES_SHOWN]])
+    return "\n".join(
+        lines
+        + [f"{case}: {', '.join(names)}" for case, names in list(cases.items())[:_CASES_SHOWN]]
+    )

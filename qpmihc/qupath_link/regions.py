@@ -8,7 +8,14 @@ import shapely
 from qpmihc.core.errors import InputError
 from qpmihc.core.geometry import union_of
 from qpmihc.core.objects import Objects
-from qpmihc.core.regions import drawn_areas, excluded_area, is_ignored, is_ours, select_regions, trim_regions
+from qpmihc.core.regions import (
+    drawn_areas,
+    excluded_area,
+    is_ignored,
+    is_ours,
+    select_regions,
+    trim_regions,
+)
 from qpmihc.inputs.images import ImageInput
 from qpmihc.inputs.settings import Settings
 from qpmihc.inputs.survey import without_strokes
@@ -36,11 +43,15 @@ def drawn_ids(regions: Objects) -> set[str]:
 def require_record(results: Path) -> Record:
     record = read_record(results)
     if record is None or not record.having("done"):
-        raise InputError(f"{results} holds no finished result. Give the folder that has {RECORD} and cases.csv in it.")
+        raise InputError(
+            f"{results} holds no finished result. Give the folder that has {RECORD} and cases.csv in it."
+        )
     return record
 
 
-def pair_results(results: Path, record: Record, images: Sequence[ImageInput]) -> list[tuple[Path, ImageInput]]:
+def pair_results(
+    results: Path, record: Record, images: Sequence[ImageInput]
+) -> list[tuple[Path, ImageInput]]:
     """Each finished result's folder with its image: the entry of that number and name, or else the one of that name."""
     pairs = []
     for row in record.having("done"):
@@ -58,7 +69,9 @@ def pair_results(results: Path, record: Record, images: Sequence[ImageInput]) ->
     return pairs
 
 
-def check_regions(folder: Path, image: ImageInput, settings: Settings, in_part: bool = False) -> bool:
+def check_regions(
+    folder: Path, image: ImageInput, settings: Settings, in_part: bool = False
+) -> bool:
     """Refuse a result whose image or regions are no longer the entry's.
 
     With `in_part`, it may be of a selection of the regions. Returns whether it has them all.
@@ -66,17 +79,25 @@ def check_regions(folder: Path, image: ImageInput, settings: Settings, in_part: 
     result, annotations = read_regions(folder), image.annotations()
     info, ids = result.info, drawn_ids(result.regions)
     if entry_of(image).size not in (None, info.size):
-        raise InputError(f"The result in {folder} is of an image of another size than {image.label}. Run again.")
+        raise InputError(
+            f"The result in {folder} is of an image of another size than {image.label}. Run again."
+        )
     excluded = excluded_area(annotations, settings.exclude_classes, (info.z, info.t))
 
     def fits(drawn: Objects) -> bool:
         cores = cores_with_cases(annotations, image, settings.case_key)
-        return _are_same(result, trim_regions(share_among_cores(drawn, cores, image.label), info.size, excluded))
+        return _are_same(
+            result, trim_regions(share_among_cores(drawn, cores, image.label), info.size, excluded)
+        )
 
     if settings.whole_image or settings.tissue or not (ids or info.project):
         if _is_sliver(shapely.intersection(union_of(result.regions.geometry.to_numpy()), excluded)):
             return True
-    elif fits(without_strokes(select_regions(annotations, settings.roi_classes, settings.exclude_classes), settings)):
+    elif fits(
+        without_strokes(
+            select_regions(annotations, settings.roi_classes, settings.exclude_classes), settings
+        )
+    ):
         return True
     elif in_part and fits(as_regions(annotations, ids)):
         return False
@@ -88,7 +109,10 @@ def check_regions(folder: Path, image: ImageInput, settings: Settings, in_part: 
 
 def _are_same(result: ImageResult, regions: Objects) -> bool:
     for name in {*result.regions["class"], *regions["class"]}:
-        then, now = (union_of(own.geometry[own["class"] == name].to_numpy()) for own in (result.regions, regions))
+        then, now = (
+            union_of(own.geometry[own["class"] == name].to_numpy())
+            for own in (result.regions, regions)
+        )
         if not _is_sliver(shapely.symmetric_difference(then, now)):
             return False
     return set(zip(regions["z"], regions["t"], strict=True)) == {(result.info.z, result.info.t)}

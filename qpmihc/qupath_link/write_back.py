@@ -39,7 +39,9 @@ def write_back(results: Path, project_path: Path | None = None, bands: bool = Fa
     """Returns how many images failed. If any image's regions have changed, nothing is written."""
     record = require_record(results)
     if not (project_path or str(record.source).lower().endswith(".qpproj")):
-        raise InputError(f"{results} was not made from a QuPath project. Import its detections.geojson files instead.")
+        raise InputError(
+            f"{results} was not made from a QuPath project. Import its detections.geojson files instead."
+        )
     project = open_project(project_path or str(record.source))
     with claim(results):
         pairs = pair_results(results, record, open_inputs(project.path))
@@ -51,7 +53,9 @@ def write_back(results: Path, project_path: Path | None = None, bands: bool = Fa
             try:
                 parcel = make_parcel(folder, entry_of(image), bands)
                 writer.write(entry_of(image), parcel, state)
-                say(f"{image.label}: {len(parcel.add):,} objects written, {len(parcel.remove):,} replaced.")
+                say(
+                    f"{image.label}: {len(parcel.add):,} objects written, {len(parcel.remove):,} replaced."
+                )
             except InputError as error:
                 failed += 1
                 say(f"Failed, and left as it was: {image.label}. {error}")
@@ -81,9 +85,13 @@ class Writer:
         self._folder = project.path.parent
         self.backups = self._folder / "qpmihc" / "backups" / f"{datetime.now():%Y-%m-%d_%H%M%S_%f}"
         # paquo's own project class saves on closing, which would stamp the project file. This one is only read.
-        self._project = self._java.ProjectIO.loadProject(self._java.File(str(project.path)), self._java.BufferedImage)
+        self._project = self._java.ProjectIO.loadProject(
+            self._java.File(str(project.path)), self._java.BufferedImage
+        )
         loader = self._java.JClass("groovy.lang.GroovyClassLoader")()
-        self._importer = self._java.JClass(loader.parseClass(self._java.File(str(SHARED / "Importer.groovy"))))
+        self._importer = self._java.JClass(
+            loader.parseClass(self._java.File(str(SHARED / "Importer.groovy")))
+        )
 
     def write(self, entry: Entry, parcel: Parcel, state: object) -> None:
         """`state` is that of the data file before anything was read from it."""
@@ -106,23 +114,35 @@ class Writer:
 
     def _save(self, importer: Any, entry: Entry, scratch: Path) -> None:
         java = self._java
-        own = next(own for own in self._project.getImageList() if own.getID() == str(entry.entry_id))
+        own = next(
+            own for own in self._project.getImageList() if own.getID() == str(entry.entry_id)
+        )
         if entry.path:  # the project may have moved
             own.updateURIs({uri: java.File(str(entry.path)).toURI() for uri in own.getURIs()})
         image_data = own.readImageData()
         importer.apply(image_data)
         with java.JClass("java.io.FileOutputStream")(str(scratch)) as stream:
             java.PathIO.writeImageData(stream, image_data)
-        with scratch.open("rb+") as written:  # now, so that no wait lies between the last check and the renaming
+        with scratch.open(
+            "rb+"
+        ) as written:  # now, so that no wait lies between the last check and the renaming
             os.fsync(written.fileno())
 
     def _add_classes(self, importer: Any) -> None:
         path = self._folder / "classifiers" / "classes.json"
-        with parsing(path, "a list of classes", "Open the project in QuPath and close it, which writes it again."):
+        with parsing(
+            path,
+            "a list of classes",
+            "Open the project in QuPath and close it, which writes it again.",
+        ):
             stored = json.loads(path.read_bytes()) if path.exists() else {"pathClasses": []}
-            listed = [self._java.PathClass.fromString(known["name"]) for known in stored["pathClasses"]]
+            listed = [
+                self._java.PathClass.fromString(known["name"]) for known in stored["pathClasses"]
+            ]
         if missing := importer.missingClasses(listed):
-            stored["pathClasses"] += [{"name": str(own), "color": int(own.getColor())} for own in missing]
+            stored["pathClasses"] += [
+                {"name": str(own), "color": int(own.getColor())} for own in missing
+            ]
             self._back_up(path)
             write_text(path, json.dumps(stored, indent=2, ensure_ascii=False))
 
@@ -139,14 +159,18 @@ def _start_qupath() -> Any:
     except ModuleNotFoundError as error:
         raise InputError(f"write-back needs paquo, which is not installed. {_SET_UP}") from error
     except (ValueError, OSError, RuntimeError, TypeError, ImportError) as error:
-        raise InputError(f"write-back needs QuPath, which paquo could not start ({error}). {_SET_UP}") from error
+        raise InputError(
+            f"write-back needs QuPath, which paquo could not start ({error}). {_SET_UP}"
+        ) from error
     java.LogManager.setError()
     return java
 
 
 def _refuse_if_saved(path: Path, state: object) -> None:
     if file_state(path) != state:
-        raise InputError("Someone saved it in QuPath meanwhile. Close the project there, and write back again.")
+        raise InputError(
+            "Someone saved it in QuPath meanwhile. Close the project there, and write back again."
+        )
 
 
 def _compare(entry: Entry, parcel: Parcel, written: Path) -> None:
@@ -154,6 +178,11 @@ def _compare(entry: Entry, parcel: Parcel, written: Path) -> None:
     before, after = read_data(entry).objects, read_qpdata(written).objects
     expected = concat_objects([before[~among(before["id"], parcel.remove)], parcel.add])
     with_ids = expected["id"][~expected["id"].str.startswith(STAND_IN_PREFIX)]
-    wanted, found = (objects.groupby(["object_type", "class"], dropna=False).size() for objects in (expected, after))
+    wanted, found = (
+        objects.groupby(["object_type", "class"], dropna=False).size()
+        for objects in (expected, after)
+    )
     if not wanted.equals(found) or not among(with_ids, after["id"]).all():
-        raise InputError(f"QuPath wrote {len(after):,} objects, which are not the {len(expected):,} that were due.")
+        raise InputError(
+            f"QuPath wrote {len(after):,} objects, which are not the {len(expected):,} that were due."
+        )

@@ -19,7 +19,9 @@ from qpmihc.spatial.settings import SpatialSettings
 
 def require_anndata() -> None:
     if not find_spec("anndata"):
-        raise InputError("--anndata needs the anndata package. Install it with: pip install anndata")
+        raise InputError(
+            "--anndata needs the anndata package. Install it with: pip install anndata"
+        )
 
 
 def write_anndata(result: ImageResult, path: Path) -> None:
@@ -27,7 +29,9 @@ def write_anndata(result: ImageResult, path: Path) -> None:
     from anndata import AnnData
 
     arranged, objects = Arrangement(result, SpatialSettings()), result.objects
-    numeric = [name for name in measurement_names(objects) if pd.api.types.is_numeric_dtype(objects[name])]
+    numeric = [
+        name for name in measurement_names(objects) if pd.api.types.is_numeric_dtype(objects[name])
+    ]
     distances = [name for name in numeric if OUR_MEASUREMENTS.fullmatch(name)]
     own = [name for name in numeric if name not in distances]
     case, region_class = np.full((2, len(objects)), "", object)
@@ -36,7 +40,10 @@ def write_anndata(result: ImageResult, path: Path) -> None:
         region_class[region.rows] = region.label.region_class
     classes = objects["class"].fillna(UNCLASSIFIED).map(result.info.reported_name)
     labels = {"class": classes, "case": case, "region_class": region_class}
-    columns = {name: _categories(np.asarray(values, object)[arranged.is_cell]) for name, values in labels.items()}
+    columns = {
+        name: _categories(np.asarray(values, object)[arranged.is_cell])
+        for name, values in labels.items()
+    }
     cells = objects[arranged.is_cell]
     # HDF5 takes a slash for a folder.
     columns |= {name.replace("/", "|"): cells[name].to_numpy(float) for name in distances}

@@ -46,7 +46,9 @@ class Arrangement:
         self.shapes: Shapes = result.objects.geometry.to_numpy()
         self.bounds = shapely.bounds(self.shapes)
 
-        self.members = with_distinct_colors(with_t_cells(reported_classes(info.classes, settings), info.t_cells))
+        self.members = with_distinct_colors(
+            with_t_cells(reported_classes(info.classes, settings), info.t_cells)
+        )
         self.classes: list[ObjectClass] = list(self.members)
         self.own_classes = self.classes[: len(info.classes)]
         """The objects' classes as the tables name and colour them, without the groups that follow."""
@@ -56,7 +58,10 @@ class Arrangement:
 
         codes, names = result.objects["class"].fillna(UNCLASSIFIED).factorize()
         codes[np.isnan(self.bounds[:, 0])] = -1  # an empty shape is of no class
-        self.has = {one.name: np.append(names.isin(parts), False)[codes] for one, parts in self.members.items()}
+        self.has = {
+            one.name: np.append(names.isin(parts), False)[codes]
+            for one, parts in self.members.items()
+        }
         """Which objects are of each class or group."""
         self.is_cell, self.is_area = self.any_of(self.cell_names), self.any_of(self.area_names)
         self.xy = self._positions()
@@ -84,7 +89,9 @@ class Arrangement:
         return bool((self.result.objects["object_type"][self.has[name]] == "annotation").any())
 
     def any_of(self, names: list[str]) -> NDArray[np.bool_]:
-        return np.any([np.zeros(len(self.shapes), bool), *(self.has[name] for name in names)], axis=0)
+        return np.any(
+            [np.zeros(len(self.shapes), bool), *(self.has[name] for name in names)], axis=0
+        )
 
     def rows_of(self, name: str, region: ArrangedRegion) -> NDArray[np.intp]:
         return region.rows[self.has[name][region.rows]]
@@ -98,7 +105,9 @@ class Arrangement:
     def cover_near(self, name: str, region: ArrangedRegion) -> Shapes:
         """The part of `cover` that may reach into a region."""
         bounds, box = shapely.bounds(self.cover(name)), shapely.total_bounds(region.drawn)
-        return self.cover(name)[((bounds[:, :2] <= box[2:]) & (bounds[:, 2:] >= box[:2])).all(axis=1)]
+        return self.cover(name)[
+            ((bounds[:, :2] <= box[2:]) & (bounds[:, 2:] >= box[:2])).all(axis=1)
+        ]
 
     def tissue_of(self, region: ArrangedRegion) -> Outline:
         if region not in self._tissue:
@@ -127,15 +136,22 @@ class Arrangement:
         whole = self.outline(self.cover(self.target)).divided(_EDGE_STEP_UM)
         if self.is_drawn(self.target):
             return whole
-        cutting = [*merged(self.result.regions.geometry.to_numpy()), *self.result.unreadable.values()]
+        cutting = [
+            *merged(self.result.regions.geometry.to_numpy()),
+            *self.result.unreadable.values(),
+        ]
         border = shapely.boundary(scale(np.array(cutting, object), self.pixel_size_um))
-        return whole.without(shapely.multipolygons(merged(shapely.buffer(border, _CUT_UM, quad_segs=1))))
+        return whole.without(
+            shapely.multipolygons(merged(shapely.buffer(border, _CUT_UM, quad_segs=1)))
+        )
 
     @cached_property
     def regions(self) -> list[ArrangedRegion]:
         regions = self.result.regions
         drawn, tissue = regions.geometry.to_numpy(), regions["tissue"].to_numpy()
-        about = regions[["class", "id", "name", "object_type", "metadata"]].to_numpy(object, na_value="")
+        about = regions[["class", "id", "name", "object_type", "metadata"]].to_numpy(
+            object, na_value=""
+        )
         arranged = []
         for at, rows in enumerate(_members(self.xy, drawn)):
             region_class, region_id, name, object_type, metadata = about[at]
@@ -147,7 +163,11 @@ class Arrangement:
                 object_type=object_type,
                 metadata=metadata or {},
             )
-            arranged.append(ArrangedRegion(label, drawn[at : at + 1], tissue[at : at + 1], rows, frozenset([name])))
+            arranged.append(
+                ArrangedRegion(
+                    label, drawn[at : at + 1], tissue[at : at + 1], rows, frozenset([name])
+                )
+            )
         return arranged
 
     @cached_property
@@ -174,7 +194,9 @@ def _members(xy: NDArray[np.float64], regions: Shapes) -> list[NDArray[np.intp]]
     by_x, found = np.argsort(xy[:, 0]), []
     sorted_x, placed = xy[by_x, 0], np.zeros(len(xy), bool)
     for region, (left, top, right, bottom) in zip(regions, shapely.bounds(regions), strict=True):
-        rows = by_x[np.searchsorted(sorted_x, left) : np.searchsorted(sorted_x, right, side="right")]
+        rows = by_x[
+            np.searchsorted(sorted_x, left) : np.searchsorted(sorted_x, right, side="right")
+        ]
         rows = np.sort(rows[(xy[rows, 1] >= top) & (xy[rows, 1] <= bottom)])
         shapely.prepare(region)
         rows = rows[shapely.intersects_xy(region, xy[rows])]

@@ -15,7 +15,9 @@ from qpmihc.spatial.outline import Points, as_xy
 from qpmihc.spatial.shifts import Shifts, ShiftSums
 
 
-def association_tally(arranged: Arrangement, region: ArrangedRegion, signed: NDArray[np.float64]) -> Tally:
+def association_tally(
+    arranged: Arrangement, region: ArrangedRegion, signed: NDArray[np.float64]
+) -> Tally:
     """`signed` is each object's signed distance to the target."""
     settings, area = arranged.settings, arranged.area_um2(region.tissue)
     if not (area and settings.shifts):
@@ -24,7 +26,9 @@ def association_tally(arranged: Arrangement, region: ArrangedRegion, signed: NDA
     if not tissue.mask.any():
         return {}
     # Each image and region has shifts of its own, so that a case's sums are of independent draws.
-    rng = np.random.default_rng([settings.seed, zlib.crc32(arranged.xy[region.rows[:1000]].round(2).tobytes())])
+    rng = np.random.default_rng(
+        [settings.seed, zlib.crc32(arranged.xy[region.rows[:1000]].round(2).tobytes())]
+    )
     cells = {name: arranged.rows_of(name, region) for name in arranged.cell_names}
     shifts = Shifts(tissue, settings.shifts, max(map(len, cells.values()), default=0), rng)
     tally = _pairs(arranged, cells, tissue, rng) | _near_cells(arranged, cells, shifts)
@@ -40,11 +44,16 @@ def shift_sums(tally: Tally, source: str, target: str, zone: str) -> ShiftSums:
 
 
 def _by_name(sums: ShiftSums, source: str, target: str, zone: str) -> Tally:
-    return {(f"shift_{name}", source, target, zone): values for name, values in sums._asdict().items()}
+    return {
+        (f"shift_{name}", source, target, zone): values for name, values in sums._asdict().items()
+    }
 
 
 def _pairs(
-    arranged: Arrangement, cells: dict[str, NDArray[np.intp]], tissue: ObservedTissue, rng: np.random.Generator
+    arranged: Arrangement,
+    cells: dict[str, NDArray[np.intp]],
+    tissue: ObservedTissue,
+    rng: np.random.Generator,
 ) -> Tally:
     tally: Tally = {}
     for target, targets in cells.items():
@@ -57,7 +66,9 @@ def _pairs(
                 continue
             possible = len(sources) * len(targets) - np.count_nonzero(own[sources] >= 0)
             radii = arranged.settings.curve_radii
-            found = tissue.weighted_pairs(arranged.points[sources], arranged.points[targets], own[sources], radii, rng)
+            found = tissue.weighted_pairs(
+                arranged.points[sources], arranged.points[targets], own[sources], radii, rng
+            )
             tally["pairs", source, target] = found
             tally["pairs_expected", source, target] = np.array([possible / tissue.area_um2])
     return tally
@@ -66,24 +77,36 @@ def _pairs(
 def _near_cells(arranged: Arrangement, cells: dict[str, NDArray[np.intp]], shifts: Shifts) -> Tally:
     tally, grid = Tally(), shifts.tissue.grid
     for target, targets in cells.items():
-        sources = [name for name in cells if name != target and not arranged.has[target][cells[name]].any()]
+        sources = [
+            name for name in cells if name != target and not arranged.has[target][cells[name]].any()
+        ]
         if sources and len(targets):
             field = shifts.against(
-                grid.sum_within(grid.count(arranged.points[targets]), arranged.settings.test_radius_um)
+                grid.sum_within(
+                    grid.count(arranged.points[targets]), arranged.settings.test_radius_um
+                )
             )
             for source in sources:
-                tally |= _by_name(shifts.sums(arranged.points[cells[source]], field), source, target, "near")
+                tally |= _by_name(
+                    shifts.sums(arranged.points[cells[source]], field), source, target, "near"
+                )
     return tally
 
 
 def _near_target(
-    arranged: Arrangement, region: ArrangedRegion, cells: dict[str, NDArray], shifts: Shifts, signed: NDArray
+    arranged: Arrangement,
+    region: ArrangedRegion,
+    cells: dict[str, NDArray],
+    shifts: Shifts,
+    signed: NDArray,
 ) -> Tally:
     """Unshifted cells keep their exact distances: cells shun nests to within less than a pixel of the grid."""
     assert arranged.target is not None
     grid, radius = shifts.tissue.grid, arranged.settings.test_radius_um
     inside = grid.fill(arranged.outline(arranged.cover_near(arranged.target, region)))
-    on_grid = np.where(inside, np.float32(-1), (distance_from(inside) - 0.5) * np.float32(grid.pitch[0]))
+    on_grid = np.where(
+        inside, np.float32(-1), (distance_from(inside) - 0.5) * np.float32(grid.pitch[0])
+    )
     at_probes, tally = _signed(arranged, shifts.probes), Tally()
     for (name, field), (_, probes), (_, at_cells) in zip(
         *(_zones(distances, radius) for distances in (on_grid, at_probes, signed)), strict=True

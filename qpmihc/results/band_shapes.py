@@ -29,20 +29,36 @@ _NEAR, _FAR_OUTSIDE, _FAR_INSIDE = (255, 200, 0), (0, 90, 200), (200, 0, 0)
 def band_objects(result: ImageResult, settings: SpatialSettings | None = None) -> Objects:
     """One annotation for each band of finite width, within the analysed tissue."""
     arranged = Arrangement(
-        result, settings or (result.tallies.header.settings if result.tallies else SpatialSettings())
+        result,
+        settings or (result.tallies.header.settings if result.tallies else SpatialSettings()),
     )
-    edges, tissue = arranged.settings.edges, arranged.outline(merged(result.regions["tissue"].to_numpy()))
-    if not (arranged.target and len(edges) > 1 and len(tissue.vertices) and arranged.has[arranged.target].any()):
+    edges, tissue = (
+        arranged.settings.edges,
+        arranged.outline(merged(result.regions["tissue"].to_numpy())),
+    )
+    if not (
+        arranged.target
+        and len(edges) > 1
+        and len(tissue.vertices)
+        and arranged.has[arranged.target].any()
+    ):
         return make_objects()
     reach = np.abs(edges).max()
     pitch = max(np.diff(edges).min() / _PIXELS_ACROSS_A_BAND, reach / _MOST_PIXELS_OF_REACH)
     low, high = tissue.extent()
     pieces = list(
-        zip(*_traced(arranged, tissue, Grid.over(low, high, pitch, np.inf), int(reach / pitch) + 2), strict=True)
+        zip(
+            *_traced(arranged, tissue, Grid.over(low, high, pitch, np.inf), int(reach / pitch) + 2),
+            strict=True,
+        )
     )
-    shapes = np.array([shapely.MultiPolygon(list(merged(np.concatenate(band)))) for band in pieces], object)
+    shapes = np.array(
+        [shapely.MultiPolygon(list(merged(np.concatenate(band)))) for band in pieces], object
+    )
     pixel = np.array(Grid.over(low, high, pitch, np.inf).pitch)
-    shapes = shapely.transform(shapes, lambda at: (at * pixel + (low.real, low.imag)) / arranged.pixel_size_um)
+    shapes = shapely.transform(
+        shapes, lambda at: (at * pixel + (low.real, low.imag)) / arranged.pixel_size_um
+    )
     columns = {
         "class": BAND_CLASS,
         "name": [f"{near:g} to {far:g} µm from {arranged.target}" for near, far in pairwise(edges)],
@@ -56,7 +72,9 @@ def band_objects(result: ImageResult, settings: SpatialSettings | None = None) -
     return make_objects(shapes, columns)[~shapely.is_empty(shapes)].reset_index(drop=True)
 
 
-def _traced(arranged: Arrangement, tissue: Outline, whole: Grid, halo: int) -> Iterator[list[Shapes]]:
+def _traced(
+    arranged: Arrangement, tissue: Outline, whole: Grid, halo: int
+) -> Iterator[list[Shapes]]:
     """For each tile, the polygons of each band, in the pixels of the whole grid."""
     assert arranged.target is not None
     edges, is_area = arranged.settings.edges, arranged.target in arranged.area_names
@@ -64,15 +82,23 @@ def _traced(arranged: Arrangement, tissue: Outline, whole: Grid, halo: int) -> I
     regions = arranged.outline(merged(arranged.result.regions.geometry.to_numpy()))
     for tile in Window(0, 0, *whole.size).blocks(_TILE):
         x, y, width, height = tile.grown(halo)
-        grid = Grid(whole.corner + complex(x * whole.pitch[0], y * whole.pitch[1]), whole.pitch, (width, height))
+        grid = Grid(
+            whole.corner + complex(x * whole.pitch[0], y * whole.pitch[1]),
+            whole.pitch,
+            (width, height),
+        )
         core = np.s_[halo:-halo, halo:-halo]
         if (in_tissue := grid.fill(tissue)[core]).any():
             inside = grid.fill(target) if target else _seeds(grid, arranged.edge)
             signed = distance_from(inside) - 0.5 * is_area
             if is_area:
                 signed[inside] = 0.5 - distance_from(~inside & grid.fill(regions))[inside]
-            band = np.where(in_tissue, np.searchsorted(edges, signed[core] * whole.pitch[0], side="right"), 0)
-            yield [_moved(mask_to_polygons(band == number), tile) for number in range(1, len(edges))]
+            band = np.where(
+                in_tissue, np.searchsorted(edges, signed[core] * whole.pitch[0], side="right"), 0
+            )
+            yield [
+                _moved(mask_to_polygons(band == number), tile) for number in range(1, len(edges))
+            ]
 
 
 def _seeds(grid: Grid, cells: Outline) -> NDArray[np.bool_]:
@@ -85,5 +111,7 @@ def _moved(shapes: Shapes, tile: Window) -> Shapes:
 
 
 def _color(middle: float, edges: NDArray) -> str:
-    far, weight = (_FAR_INSIDE, middle / edges[0]) if middle < 0 else (_FAR_OUTSIDE, middle / edges[-1])
+    far, weight = (
+        (_FAR_INSIDE, middle / edges[0]) if middle < 0 else (_FAR_OUTSIDE, middle / edges[-1])
+    )
     return to_hex([round(a + (b - a) * weight) for a, b in zip(_NEAR, far, strict=True)])

@@ -51,7 +51,9 @@ class Axis:
 
     @classmethod
     def from_zero(cls, title: str, series: Sequence[Series], at_least: float = 0) -> "Axis":
-        return cls.spanning(title, 0, max([at_least, *(y for one in series for y in one.y if math.isfinite(y))]))
+        return cls.spanning(
+            title, 0, max([at_least, *(y for one in series for y in one.y if math.isfinite(y))])
+        )
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,9 @@ class Chart:
         steps, joined = [], False
         for x, y in zip(series.x, series.y, strict=True):
             if math.isfinite(y):
-                steps.append(f"{'L' if joined else 'M'}{self.across(x):g} {self.up(y):g}{'' if joined else 'h0'}")
+                steps.append(
+                    f"{'L' if joined else 'M'}{self.across(x):g} {self.up(y):g}{'' if joined else 'h0'}"
+                )
             joined = math.isfinite(y)
         return "".join(steps)
 
@@ -102,7 +106,9 @@ def scale_bar(width_um: float) -> float:
 def strip_chart(title: str, unit: str, columns: Sequence[Series]) -> Chart:
     """A column of dots for each series, spread sideways in the order given so that none hides another."""
     spread = [
-        one._replace(x=(at + (np.arange(len(one.y)) + 0.5) / max(len(one.y), 1) * 0.6 - 0.3).tolist())
+        one._replace(
+            x=(at + (np.arange(len(one.y)) + 0.5) / max(len(one.y), 1) * 0.6 - 0.3).tolist()
+        )
         for at, one in enumerate(columns)
     ]
     letters = 50 // len(columns)
@@ -111,4 +117,6 @@ def strip_chart(title: str, unit: str, columns: Sequence[Series]) -> Chart:
         for at, one in enumerate(columns)
         if letters >= _FEWEST_LETTERS
     ]
-    return Chart(title, Axis("", -0.5, len(columns) - 0.5, names), Axis.from_zero(unit, spread), spread)
+    return Chart(
+        title, Axis("", -0.5, len(columns) - 0.5, names), Axis.from_zero(unit, spread), spread
+    )

@@ -63,7 +63,9 @@ def is_automatic(arranged: Arrangement, region: ArrangedRegion) -> bool:
     """Whether the region is all the tissue of an image, so that nobody has chosen what is in it."""
     width, height = arranged.result.info.size
     is_undrawn = region.label.region_class == TISSUE and region.names <= _AUTOMATIC_NAMES
-    return not region.label.case and (is_undrawn or shapely.area(region.drawn).sum() >= _WHOLE * width * height)
+    return not region.label.case and (
+        is_undrawn or shapely.area(region.drawn).sum() >= _WHOLE * width * height
+    )
 
 
 def of_image(whole: Arrangement) -> list[Flag]:
@@ -78,7 +80,9 @@ def _unknown_classes(whole: Arrangement) -> Iterator[Flag]:
     counts = others[~others.str.endswith("*")].value_counts().to_dict()
     own = {_bare(one.name): one.name for one in whole.result.info.classes}
     for name in list(counts):
-        if meant := next((own[_bare(part)] for part in name.split(":") if _bare(part) in own), None):
+        if meant := next(
+            (own[_bare(part)] for part in name.split(":") if _bare(part) in own), None
+        ):
             yield Flag(
                 code="misnamed_class",
                 message=f"{counts.pop(name)} objects have the class {name}, and so are not counted as {meant}. "
@@ -86,7 +90,10 @@ def _unknown_classes(whole: Arrangement) -> Iterator[Flag]:
             )
     if counts:
         listed = ", ".join(f"{count} {name}" for name, count in counts.items())
-        yield Flag(code="other_classes", message=f"Objects of a class that the model lacks are not counted: {listed}.")
+        yield Flag(
+            code="other_classes",
+            message=f"Objects of a class that the model lacks are not counted: {listed}.",
+        )
 
 
 def _bare(class_name: str) -> str:
@@ -103,10 +110,16 @@ def _undivided_array(whole: Arrangement) -> Iterator[Flag]:
     pools = [pool.tissue for pool in whole.pools if not pool.label.case]
     if not pools:
         return
-    tissue = whole.tissue_of(whole.pools[0]) if len(whole.pools) == 1 else whole.outline(merged(np.concatenate(pools)))
+    tissue = (
+        whole.tissue_of(whole.pools[0])
+        if len(whole.pools) == 1
+        else whole.outline(merged(np.concatenate(pools)))
+    )
     if not len(tissue.vertices):
         return
-    other_tissue = whole.outline(union_of([]) if _has_flag(whole, "estimated_area") else whole.result.unanalysed)
+    other_tissue = whole.outline(
+        union_of([]) if _has_flag(whole, "estimated_area") else whole.result.unanalysed
+    )
     if (cores := count_cores(tissue, other_tissue)) >= _FEWEST_CORES:
         yield Flag(
             code="possible_tma",
@@ -118,7 +131,9 @@ def _undivided_array(whole: Arrangement) -> Iterator[Flag]:
 def _unknown_area(whole: Arrangement) -> Iterator[Flag]:
     """Without the image's pixels, a gap among the cells may be glass, or tissue that has none of them."""
     is_estimated = _has_flag(whole, "estimated_area")
-    is_whole_frame = _has_flag(whole, "drawn_area") and any(pool.names <= _AUTOMATIC_NAMES for pool in whole.pools)
+    is_whole_frame = _has_flag(whole, "drawn_area") and any(
+        pool.names <= _AUTOMATIC_NAMES for pool in whole.pools
+    )
     if not ((is_estimated or is_whole_frame) and whole.is_cell.any()):
         return
     area = union_of(whole.result.regions.geometry.to_numpy())
@@ -126,7 +141,9 @@ def _unknown_area(whole: Arrangement) -> Iterator[Flag]:
         is_sparse = whole.is_cell.sum() < _SPARSE_PER_MM2 * area.area * whole.pixel_um2 / 1e6
         is_unknown = is_sparse and area.area < _LEAST_FILLED * area.convex_hull.area
     else:
-        occupied = occupied_area(whole.shapes[whole.is_cell], whole.shapes[whole.is_area], whole.pixel_size_um)
+        occupied = occupied_area(
+            whole.shapes[whole.is_cell], whole.shapes[whole.is_area], whole.pixel_size_um
+        )
         is_unknown = occupied.area < _LEAST_FILLED * area.area
     if is_unknown:
         yield Flag(
@@ -161,7 +178,9 @@ def _specks(arranged: Arrangement, target: str, tissue_um2: float) -> Iterator[F
             "what is not real.",
             classes=tuple({one.name: names for one, names in arranged.members.items()}[target]),
             cases=tuple(filter(None, [arranged.regions[0].label.case])),
-            places_um=(centroids(shapely.point_on_surface(largest)) * arranged.pixel_size_um).round().tolist(),
+            places_um=(centroids(shapely.point_on_surface(largest)) * arranged.pixel_size_um)
+            .round()
+            .tolist(),
         )
 
 
@@ -183,7 +202,9 @@ def of_fragments(
         for name in names if applies else ():
             if odd := _odd_part(fragments, parts, hits[name], limits):
                 centre = fragments.centres[odd.fragment]
-                own_cells = arranged.points[arranged.cells_of(region)][fragments.of_cell == odd.fragment]
+                own_cells = arranged.points[arranged.cells_of(region)][
+                    fragments.of_cell == odd.fragment
+                ]
                 nearest = min(own_cells, key=lambda cell: abs(cell - centre), default=centre)
                 yield Flag(
                     code=code,
@@ -196,7 +217,9 @@ def of_fragments(
                 return
 
 
-def _odd_part(fragments: Fragments, parts: NDArray[np.intp], hits: NDArray, limits: _Unlike) -> _OddPart | None:
+def _odd_part(
+    fragments: Fragments, parts: NDArray[np.intp], hits: NDArray, limits: _Unlike
+) -> _OddPart | None:
     """The part of the tissue whose share is most unlike the rest's, unless all are alike.
 
     `parts` gives each fragment's part, from 1. Those of part 0 only ever belong to the rest.
@@ -204,10 +227,20 @@ def _odd_part(fragments: Fragments, parts: NDArray[np.intp], hits: NDArray, limi
     own_hits, own_cells = np.bincount(parts, hits), np.bincount(parts, fragments.cells)
     other_cells = own_cells.sum() - own_cells
     with np.errstate(divide="ignore", invalid="ignore"):
-        own, rest, whole = own_hits / own_cells, (hits.sum() - own_hits) / other_cells, hits.sum() / own_cells.sum()
+        own, rest, whole = (
+            own_hits / own_cells,
+            (hits.sum() - own_hits) / other_cells,
+            hits.sum() / own_cells.sum(),
+        )
         log_odds_ratio = np.abs(np.log(own / (1 - own) * (1 - rest) / rest))
-    stands_out = (np.abs(own - rest) >= limits.difference) & (log_odds_ratio >= np.log(limits.odds_ratio))
-    matters = (own_cells >= FEWEST_CELLS) & (own_cells <= other_cells) & (np.abs(whole - rest) >= _LEAST_EFFECT)
+    stands_out = (np.abs(own - rest) >= limits.difference) & (
+        log_odds_ratio >= np.log(limits.odds_ratio)
+    )
+    matters = (
+        (own_cells >= FEWEST_CELLS)
+        & (own_cells <= other_cells)
+        & (np.abs(whole - rest) >= _LEAST_EFFECT)
+    )
     candidates = np.flatnonzero((stands_out & matters)[1:]) + 1
     if not len(candidates):
         return None

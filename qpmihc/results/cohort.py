@@ -51,9 +51,15 @@ class MeasuredImage:
 
     def doubts(self, case: str) -> list["Doubt"]:
         """Those that bear on one of its cases."""
-        flags = [flag for flag in (*self.info.flags, *self.header.flags) if not flag.cases or case in flag.cases]
+        flags = [
+            flag
+            for flag in (*self.info.flags, *self.header.flags)
+            if not flag.cases or case in flag.cases
+        ]
         names = (self.name, self.info.name, case)
-        return [Doubt(self.name, flag, flag.is_accepted(self.info.accepted, *names)) for flag in flags]
+        return [
+            Doubt(self.name, flag, flag.is_accepted(self.info.accepted, *names)) for flag in flags
+        ]
 
     def is_left_out_of(self, case: str) -> bool:
         return any(doubt.flag.excludes and doubt.is_unsettled for doubt in self.doubts(case))
@@ -114,10 +120,15 @@ def name_images(found: Sequence[tuple[Path, ImageInfo, TallyHeader]]) -> list[Me
     def name(folder: Path, info: ImageInfo) -> str:
         if uses[info.name] == 1:
             return info.name
-        return f"{info.name} (entry {info.entry_id})" if info.entry_id else f"{info.name} ({folder.name})"
+        return (
+            f"{info.name} (entry {info.entry_id})"
+            if info.entry_id
+            else f"{info.name} ({folder.name})"
+        )
 
     return [
-        MeasuredImage(folder, info, header.in_case(info.case), name(folder, info)) for folder, info, header in found
+        MeasuredImage(folder, info, header.in_case(info.case), name(folder, info))
+        for folder, info, header in found
     ]
 
 
@@ -129,7 +140,9 @@ def natural_order(name: str) -> list[str | int]:
 
 def pool_cases(images: Sequence[MeasuredImage], failures: Sequence[Failure]) -> list[Case]:
     """Summarise each image, and each case from its images."""
-    names = {name for image in images for name in image.cases} | {name for one in failures for name in one.cases}
+    names = {name for image in images for name in image.cases} | {
+        name for one in failures for name in one.cases
+    }
     cases = {name: Case(name) for name in sorted(names, key=natural_order)}
     for image in images:
         for name in image.cases:
@@ -155,18 +168,24 @@ def pool_cases(images: Sequence[MeasuredImage], failures: Sequence[Failure]) -> 
 _TalliesOf = Callable[[MeasuredImage], list[tuple[RegionLabel, Tally]]]
 
 
-def _pools(images: Sequence[MeasuredImage], tallies_of: _TalliesOf, case: str | None = None) -> dict[str, Pool]:
+def _pools(
+    images: Sequence[MeasuredImage], tallies_of: _TalliesOf, case: str | None = None
+) -> dict[str, Pool]:
     """For each class of region, the tallies of one case or of all."""
     parts = defaultdict(list)
     for image in images:
         for label, tally in tallies_of(image):
             if label.region_id is None and case in (None, label.case):
-                parts[label.region_class].append((Origin(image.name, image.info.is_snapshot), tally))
+                parts[label.region_class].append(
+                    (Origin(image.name, image.info.is_snapshot), tally)
+                )
     return {name: Pool(parts[name]) for name in sorted(parts)}
 
 
 def _summarise_image(image: MeasuredImage, tallies_of: _TalliesOf) -> None:
-    image.summaries = {name: image.summarise(pool, name) for name, pool in _pools([image], tallies_of).items()}
+    image.summaries = {
+        name: image.summarise(pool, name) for name, pool in _pools([image], tallies_of).items()
+    }
     image.regions = [
         (label, image.summarise(Pool([(Origin(image.name), tally)]), label.region_class))
         for label, tally in tallies_of(image)
@@ -186,11 +205,16 @@ def _summarise_case(case: Case, tallies_of: _TalliesOf) -> None:
     if len(images) == 1 and images[0].cases == [case.name]:
         measured = images[0].summaries
     else:
-        measured = {name: summarise(pool, header) for name, pool in _pools(images, tallies_of, case.name).items()}
+        measured = {
+            name: summarise(pool, header)
+            for name, pool in _pools(images, tallies_of, case.name).items()
+        }
     doubts = [*failed, *(doubt for image in images for doubt in image.doubts(case.name))]
     case.withheld = [doubt for doubt in doubts if doubt.is_unsettled]
     flags = [doubt.flag for doubt in case.withheld]
-    case.summaries = {name: withhold(summary, flags, name, header) for name, summary in measured.items()}
+    case.summaries = {
+        name: withhold(summary, flags, name, header) for name, summary in measured.items()
+    }
     case.doubts += [Doubt("", flag) for flag in _thin_evidence(case.summaries, header)]
 
 
@@ -210,18 +234,34 @@ def _thin_evidence(summaries: Summaries, header: TallyHeader) -> Iterator[Flag]:
     for region_class, summary in summaries.items():
         where = f"In {region_class}: " if len(summaries) > 1 else ""
         if sources and (cells := summary.totals["cell_count"]) < FEWEST_CELLS:
-            message = f"{where}The regions hold only {cells:.0f} cells, so shares and medians are rough."
+            message = (
+                f"{where}The regions hold only {cells:.0f} cells, so shares and medians are rough."
+            )
             yield Flag(code="few_cells", message=message)
-        rows = [row for row in summary.distances if row["to_class"] == target and row["from_class"] in sources]
+        rows = [
+            row
+            for row in summary.distances
+            if row["to_class"] == target and row["from_class"] in sources
+        ]
         rows = [row for row in rows if row["object_count"] > 0 and row["from_class"] != target]
-        count, measured = (sum(row[name] for row in rows) for name in ("object_count", "measured_count"))
+        count, measured = (
+            sum(row[name] for row in rows) for name in ("object_count", "measured_count")
+        )
         if count and not measured:
-            yield Flag(code="no_target", message=f"{where}There is no {target}, so no cell has a distance to it.")
+            yield Flag(
+                code="no_target",
+                message=f"{where}There is no {target}, so no cell has a distance to it.",
+            )
             continue
         if measured < count:
             message = f"{where}{1 - measured / count:.0%} of the cells are in an image or a core with no {target}."
-            yield Flag(code="no_target", message=f"{message} They have no distance, and are not in the medians.")
-        censored = np.dot([row["share_censored"] for row in rows], [row["object_count"] for row in rows])
+            yield Flag(
+                code="no_target",
+                message=f"{message} They have no distance, and are not in the medians.",
+            )
+        censored = np.dot(
+            [row["share_censored"] for row in rows], [row["object_count"] for row in rows]
+        )
         if censored > _MOST_CENSORED * count:
             yield Flag(
                 code="mostly_censored",

@@ -19,7 +19,11 @@ class Column(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.subject[0] if self.statistic == "metadata" else "_".join([*self.subject, self.statistic])
+        return (
+            self.subject[0]
+            if self.statistic == "metadata"
+            else "_".join([*self.subject, self.statistic])
+        )
 
     @property
     def section(self) -> int:

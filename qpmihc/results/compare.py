@@ -44,7 +44,9 @@ class Comparison(NamedTuple):
         return Table.of_rows([row for rows in self.rows.values() for row in rows])
 
 
-def compare_groups(cases: Sequence[Case], table: Table, measures: Sequence[Measure], key: str) -> Comparison:
+def compare_groups(
+    cases: Sequence[Case], table: Table, measures: Sequence[Measure], key: str
+) -> Comparison:
     """Compare the groups that a metadata key makes of the cases. `table` has a row for each of them, in order."""
     groups = _groups(cases, key)
     frame = table.frame.set_axis([case.name for case in cases])
@@ -52,14 +54,20 @@ def compare_groups(cases: Sequence[Case], table: Table, measures: Sequence[Measu
     for measure in (measure for measure in measures if measure.is_outcome):
         column = frame.iloc[:, table.columns.index(measure.column)].astype(float)
         values[measure] = {name: column[members].dropna() for name, members in groups.items()}
-        rows[measure] = [{"measure": column.name, "key": key, **row} for row in _tests(values[measure])]
+        rows[measure] = [
+            {"measure": column.name, "key": key, **row} for row in _tests(values[measure])
+        ]
     every_row = [row for own in rows.values() for row in own]
     for test in {row["test"] for row in every_row}:
         family = [row for row in every_row if row["test"] == test]
-        for row, adjusted in zip(family, holm([row["rank_p_value"] for row in family]), strict=True):
+        for row, adjusted in zip(
+            family, holm([row["rank_p_value"] for row in family]), strict=True
+        ):
             row["adjusted_p_value"] = adjusted
     grouped = {name for members in groups.values() for name in members}
-    return Comparison(key, groups, [case.name for case in cases if case.name not in grouped], values, rows)
+    return Comparison(
+        key, groups, [case.name for case in cases if case.name not in grouped], values, rows
+    )
 
 
 def _groups(cases: Sequence[Case], key: str) -> dict[str, list[str]]:
@@ -74,7 +82,9 @@ def _groups(cases: Sequence[Case], key: str) -> dict[str, list[str]]:
     names = sorted(groups, key=natural_order)
     if not names:
         keys = sorted({name for case in cases for own in case.metadata for name in own})
-        raise InputError(f"--compare {key}: no case has one value for that key. The keys: {', '.join(keys) or 'none'}.")
+        raise InputError(
+            f"--compare {key}: no case has one value for that key. The keys: {', '.join(keys) or 'none'}."
+        )
     if not 2 <= len(names) <= MOST_GROUPS:
         raise InputError(
             f"--compare {key} needs 2 to {MOST_GROUPS} groups of cases, and finds {len(names)}: "
@@ -104,7 +114,10 @@ def _tests(values: Mapping[str, pd.Series]) -> Iterator[Row]:
     if len(values) > 2:
         filled = [own for own in values.values() if len(own)]
         can_test = len(filled) > 1 and pd.concat(filled).nunique() > 1
-        yield {"test": "Kruskal-Wallis", "rank_p_value": float(kruskal(*filled).pvalue) if can_test else np.nan}
+        yield {
+            "test": "Kruskal-Wallis",
+            "rank_p_value": float(kruskal(*filled).pvalue) if can_test else np.nan,
+        }
 
 
 def hodges_lehmann(a: NDArray, b: NDArray) -> Shift:
@@ -113,7 +126,9 @@ def hodges_lehmann(a: NDArray, b: NDArray) -> Shift:
     if not len(differences):
         return Shift(np.nan, np.nan, np.nan)
     outside = _critical_count(len(a), len(b))
-    low, high = (differences[outside], differences[-1 - outside]) if outside >= 0 else (np.nan, np.nan)
+    low, high = (
+        (differences[outside], differences[-1 - outside]) if outside >= 0 else (np.nan, np.nan)
+    )
     return Shift(float(np.median(differences)), float(low), float(high))
 
 
@@ -122,10 +137,14 @@ def _critical_count(m: int, n: int) -> int:
     from scipy.special import ndtri
 
     if m * n > _MOST_PAIRS_FOR_EXACT:
-        return max(int(np.floor(m * n / 2 - 0.5 + ndtri(_TAIL) * np.sqrt(m * n * (m + n + 1) / 12))), -1)
+        return max(
+            int(np.floor(m * n / 2 - 0.5 + ndtri(_TAIL) * np.sqrt(m * n * (m + n + 1) / 12))), -1
+        )
     m, n = sorted((m, n))
     lowest_sum = m * (m + 1) // 2
-    ways = np.zeros((m + 1, lowest_sum + m * n + 1))  # to choose so many of the ranks, with such a sum
+    ways = np.zeros(
+        (m + 1, lowest_sum + m * n + 1)
+    )  # to choose so many of the ranks, with such a sum
     ways[0, 0] = 1
     for rank in range(1, m + n + 1):
         ways[1:, rank:] += ways[:-1, :-rank].copy()

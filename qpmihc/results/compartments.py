@@ -38,14 +38,18 @@ class Zones:
 
     def __init__(self, arranged: Arrangement) -> None:
         self.arranged, about = arranged, arranged.result.info.compartments
-        self.names = [name for name in about.classes if name in arranged.area_names] if about else []
+        self.names = (
+            [name for name in about.classes if name in arranged.area_names] if about else []
+        )
         self.names = self.names if arranged.cell_names else []
         self.tumour = about.tumour if about and about.tumour in self.names else None
         self.margin_um = about.margin_um if about and self.tumour else None
 
     def __iter__(self) -> Iterator[Zone]:
         for pool in self.arranged.pools:
-            yield from self._divided(pool, {name: self.arranged.cover_near(name, pool) for name in self.names})
+            yield from self._divided(
+                pool, {name: self.arranged.cover_near(name, pool) for name in self.names}
+            )
             yield from self._divided(pool, self._margin_and_centre)
 
     def flags(self) -> Iterator[Flag]:
@@ -57,7 +61,10 @@ class Zones:
             return tuple(_zone_name(name, pool) for pool in pools for name in names)
 
         for doubt in about.doubts if about else ():
-            names = [*doubt.classes, *(self._margin_and_centre if self.tumour in doubt.classes else ())]
+            names = [
+                *doubt.classes,
+                *(self._margin_and_centre if self.tumour in doubt.classes else ()),
+            ]
             yield doubt.model_copy(update={"region_classes": in_pools(names), "cases": cases})
         if self.margin_um and self._bulk.is_empty:
             message = f"No piece of {self.tumour} reaches {SMALLEST_TUMOUR_UM2 / 1e6:g} mm², so there is no margin."
@@ -87,7 +94,9 @@ class Zones:
             left = left[~inside]
 
     def _in_um(self, shapes: Shapes | Geometry) -> Shapes:
-        return shapely.simplify(scale(polygons_of(shapes), self.arranged.pixel_size_um), _TOLERANCE_UM)
+        return shapely.simplify(
+            scale(polygons_of(shapes), self.arranged.pixel_size_um), _TOLERANCE_UM
+        )
 
     @cached_property
     def _bulk(self) -> Geometry:
@@ -104,9 +113,14 @@ class Zones:
         if not self.margin_um:
             return {}
         others = [self.arranged.cover(name) for name in self.names if name != self.tumour]
-        beyond = _grown(self._in_um(np.concatenate([np.empty(0, object), *others])), _TOLERANCE_UM) - self._bulk
+        beyond = (
+            _grown(self._in_um(np.concatenate([np.empty(0, object), *others])), _TOLERANCE_UM)
+            - self._bulk
+        )
         host = beyond.buffer(-_THINNEST_HOST_UM / 2).buffer(_THINNEST_HOST_UM / 2)
-        front = shapely.line_merge(shapely.intersection(self._bulk.boundary, host.buffer(2 * _TOLERANCE_UM)))
+        front = shapely.line_merge(
+            shapely.intersection(self._bulk.boundary, host.buffer(2 * _TOLERANCE_UM))
+        )
         margin = _grown(shapely.get_parts(front), self.margin_um / 2)
         to_pixels = np.reciprocal(self.arranged.pixel_size_um)
         parts = {MARGIN: margin, f"{self.tumour} centre": self._bulk - margin}
@@ -119,7 +133,8 @@ class Zones:
         ring = arranged.outline(scale(ring_um, np.reciprocal(arranged.pixel_size_um)))
         tissue = union_of(arranged.result.regions["tissue"].to_numpy())
         seen, missed = (
-            shared_area(ring, ring_um.area, arranged.outline(shape)) for shape in (tissue, arranged.result.unanalysed)
+            shared_area(ring, ring_um.area, arranged.outline(shape))
+            for shape in (tissue, arranged.result.unanalysed)
         )
         return seen / (seen + missed) if missed else 1.0
 

@@ -34,7 +34,14 @@ from qpmihc.qupath.ledger import BY_HAND, CLEARED, IMPORT, missing, read_differe
 from qpmihc.qupath.parents import is_area, parent_ids
 from qpmihc.qupath.project import Entry, open_project
 from qpmihc.qupath.redrawn import REDRAWN, bearing_sets, with_redrawn
-from qpmihc.results.store import DETECTIONS, ImageInfo, ImageResult, read_image, read_info, read_regions
+from qpmihc.results.store import (
+    DETECTIONS,
+    ImageInfo,
+    ImageResult,
+    read_image,
+    read_info,
+    read_regions,
+)
 
 CORRECTIONS = "corrections.parquet"
 
@@ -51,11 +58,18 @@ def collect(folder: Path, entry: Entry | None = None) -> Objects:
             f"{info.name} is no longer in {info.project}, so corrections made since are not counted. If the project "
             "has moved, give it to `qpmihc run` again with the same --out."
         )
-    if info.is_imported or entry is None or not entry.is_saved() or not is_of(info, entry.name, entry.path):
+    if (
+        info.is_imported
+        or entry is None
+        or not entry.is_saved()
+        or not is_of(info, entry.name, entry.path)
+    ):
         return no_edits()
     cleared = take_in(folder, read_differences(entry.data_path))
     if len(cleared):
-        say(f"{info.name}: {len(cleared):,} objects were deleted with all others of their region, and still count.")
+        say(
+            f"{info.name}: {len(cleared):,} objects were deleted with all others of their region, and still count."
+        )
     return cleared
 
 
@@ -75,7 +89,9 @@ def take_in(folder: Path, differences: Objects) -> Objects:
     if len(by_hand):
         edits = _with_hand_import(read_image(folder), edits.reset_index(drop=True), by_hand)
     edits = _with_known_deletions(edits, earlier)
-    _store(folder, edits[(edits[KIND] != CLEARED) & ~only_refines(edits, read_info(folder).classes)])
+    _store(
+        folder, edits[(edits[KIND] != CLEARED) & ~only_refines(edits, read_info(folder).classes)]
+    )
     return edits[edits[KIND] == CLEARED]
 
 
@@ -94,7 +110,9 @@ def _with_known_deletions(edits: Objects, earlier: Objects) -> Objects:
 def _with_hand_import(result: ImageResult, edits: Objects, by_hand: Objects) -> Objects:
     """Objects that came in by QuPath's own importer overrule every earlier edit of them."""
     found, info = result.objects, result.info
-    model_classes = by_hand[MODEL_CLASS].fillna(looked_up(by_hand["id"], found["id"], found["class"]))
+    model_classes = by_hand[MODEL_CLASS].fillna(
+        looked_up(by_hand["id"], found["id"], found["class"])
+    )
     is_known = model_classes.notna()
     fresh = [reclassified(by_hand[is_known], model_classes[is_known])]
     if (by_hand[IMPORTED_RUN] == run_number(found["id"])).any():
@@ -121,7 +139,9 @@ def _say_absent(name: str, count: int) -> None:
 
 def _missing_from_hand_import(result: ImageResult, by_hand: Objects) -> Objects:
     """A large result comes in several files. One that is mostly absent was never imported."""
-    found = result.objects.assign(parent_id=parent_ids(result.objects, result.regions, result.info.classes))
+    found = result.objects.assign(
+        parent_id=parent_ids(result.objects, result.regions, result.info.classes)
+    )
     gone = missing(found, by_hand["id"], result.regions["id"])
     is_absent = pd.Series(~among(found["id"], by_hand["id"]))
     left_out = is_absent.groupby(is_absent.index // FEATURES_IN_A_PART).transform("mean") > 0.5
@@ -147,7 +167,9 @@ def stored(folder: Path) -> Objects:
 
 def _bearing(result: ImageResult, edits: Objects) -> NDArray[np.bool_]:
     info, area = result.info, union_of(result.regions.geometry.to_numpy())
-    on_plane = (edits["z"] == info.z) & (edits["t"] == info.t) & ~edits[KIND].isin([CLEARED, REDRAWN])
+    on_plane = (
+        (edits["z"] == info.z) & (edits["t"] == info.t) & ~edits[KIND].isin([CLEARED, REDRAWN])
+    )
     return on_plane.to_numpy() & bears_on(edits, result.objects, info.classes, area)
 
 
@@ -169,7 +191,10 @@ def _applied(objects: Objects, edits: Objects, info: ImageInfo) -> Corrected:
     others = [one for one in info.classes if one not in compartments]
     cells = apply_edits(objects[~is_patch], edits[~of_patch], others, info.pixel_size_um)
     patches = apply_edits(objects[is_patch], edits[of_patch], compartments, info.pixel_size_um)
-    settled = [cells.settled.set_axis(edits.index[~of_patch]), patches.settled.set_axis(edits.index[of_patch])]
+    settled = [
+        cells.settled.set_axis(edits.index[~of_patch]),
+        patches.settled.set_axis(edits.index[of_patch]),
+    ]
     return Corrected(
         concat_objects([cells.objects, patches.objects]),
         concat_objects([cells.of_other_classes, patches.of_other_classes]),
@@ -184,7 +209,9 @@ def _with_compartments(result: ImageResult, edits: Objects, applied: Corrected) 
     if redrawn.empty:
         return applied
     area = union_of(result.regions.geometry.to_numpy()) - union_of(list(result.unreadable.values()))
-    objects = with_redrawn(applied.objects, redrawn, info.compartment_classes, area, info.pixel_size_um)
+    objects = with_redrawn(
+        applied.objects, redrawn, info.compartment_classes, area, info.pixel_size_um
+    )
     count = int(redrawn[MODEL_CLASS].notna().sum())
     return applied._replace(objects=objects, counts=applied.counts + Counter({REDRAWN: count}))
 
@@ -204,16 +231,22 @@ def counts(folder: Path) -> dict[str, int]:
 
 def write_for_qupath(folder: Path, objects: Objects, found: Objects | None) -> None:
     """Write the GeoJSON to import by hand: the `objects` as corrected, tagged with what a model had `found`."""
-    write_parts(objects if found is None else with_tags(objects, found), folder / "detections.geojson")
+    write_parts(
+        objects if found is None else with_tags(objects, found), folder / "detections.geojson"
+    )
 
 
 def find_entry(info: ImageInfo) -> Entry | None:
     if not (info.project and Path(info.project).is_file()):
         return None
-    numbered = (entry for entry in open_project(info.project).images if str(entry.entry_id) == info.entry_id)
+    numbered = (
+        entry for entry in open_project(info.project).images if str(entry.entry_id) == info.entry_id
+    )
     return next((entry for entry in numbered if is_of(info, entry.name, entry.path)), None)
 
 
 def is_of(info: ImageInfo, name: str, path: Path | None) -> bool:
     """Whether a result is of this image. An entry's number is no proof: a project made anew is numbered anew."""
-    return name == info.name or bool(path and info.path and path.name == PureWindowsPath(info.path).name)
+    return name == info.name or bool(
+        path and info.path and path.name == PureWindowsPath(info.path).name
+    )

@@ -48,15 +48,24 @@ def encode(kind: str, box: tuple[float, ...], rgb: NDArray, caption: str) -> Pic
     jpeg = base64.b64encode(
         cv2.imencode(".jpg", cv2.cvtColor(rgb.astype(np.uint8), cv2.COLOR_RGB2BGR), quality)[1].data
     )
-    fields = {"kind": kind, "box": box, "size": rgb.shape[1::-1], "jpeg": jpeg.decode(), "caption": caption}
+    fields = {
+        "kind": kind,
+        "box": box,
+        "size": rgb.shape[1::-1],
+        "jpeg": jpeg.decode(),
+        "caption": caption,
+    }
     return Picture.model_validate(fields)
 
 
 def svg_path(lines: Shapes, picture: Picture) -> str:
     """Lines in the image's pixels, as an SVG path in the picture's."""
-    parts = shapely.simplify(shapely.transform(shapely.get_parts(lines), picture.placed), 0.5, preserve_topology=False)
+    parts = shapely.simplify(
+        shapely.transform(shapely.get_parts(lines), picture.placed), 0.5, preserve_topology=False
+    )
     xy, owner = shapely.get_coordinates(parts[shapely.length(parts) > 3], return_index=True)
     starts = np.diff(owner, prepend=-1).astype(bool).tolist()
     return "".join(
-        f"{'M' if new else ' '}{x:g} {y:g}" for new, (x, y) in zip(starts, xy.round(1).tolist(), strict=True)
+        f"{'M' if new else ' '}{x:g} {y:g}"
+        for new, (x, y) in zip(starts, xy.round(1).tolist(), strict=True)
     )

@@ -38,7 +38,9 @@ _QUPATH_NAMES = {
 _MOST_SAID = 10
 
 
-def export(result_dir: Path, failures: Sequence[Failure] = (), compare: str | None = None) -> dict[str, pd.DataFrame]:
+def export(
+    result_dir: Path, failures: Sequence[Failure] = (), compare: str | None = None
+) -> dict[str, pd.DataFrame]:
     """Write every table and the report, say what is doubtful, and return the tables by name.
 
     `failures` are the images that the tables must name as missing. `compare` is a metadata key that groups the cases.
@@ -81,7 +83,9 @@ def up_to_date(folder: Path) -> TallyHeader:
     if earlier and is_as_corrected and earlier.version == VERSION:
         return earlier
     if earlier is None:
-        say(f"The measurements in {folder} are damaged or gone, and are made again with the default settings.")
+        say(
+            f"The measurements in {folder} are damaged or gone, and are made again with the default settings."
+        )
     result, settings = read_image(folder), earlier.settings if earlier else None
     found = result.objects
     result = measure(replace(result, objects=corrections.corrected(folder, found)), settings)
@@ -90,7 +94,9 @@ def up_to_date(folder: Path) -> TallyHeader:
     assert result.tallies
     # A result of `spatial` holds objects that were corrected before, and only its header knows how many.
     corrected = earlier.corrected if earlier and is_as_corrected else corrections.counts(folder)
-    header = result.tallies.header.model_copy(update={"corrections": digest, "corrected": corrected})
+    header = result.tallies.header.model_copy(
+        update={"corrections": digest, "corrected": corrected}
+    )
     write_pictures(folder, result, read_pictures(folder))
     write_tallies(folder, replace(result.tallies, header=header))
     return header
@@ -109,18 +115,23 @@ def region_measurements(folder: Path) -> pd.DataFrame:
     """
     (image,) = _measured_images([folder])
     pool_cases([image], ())
-    names = _QUPATH_NAMES | ({"share": "{} % of stained cells"} if image.info.counts_stained_cells_only else {})
+    names = _QUPATH_NAMES | (
+        {"share": "{} % of stained cells"} if image.info.counts_stained_cells_only else {}
+    )
     rows = {}
     for label, measured in image.regions:
         flags = [doubt.flag for doubt in image.doubts(label.case) if doubt.is_unsettled]
         summary = withhold(measured, flags, label.region_class, image.header)
         rows[label.region_id] = {"Tissue area mm^2": summary.totals["tissue_area_mm2"]} | {
-            name.format(row["class"]): row[statistic] * (100 if Column(statistic).unit == "fraction" else 1)
+            name.format(row["class"]): row[statistic]
+            * (100 if Column(statistic).unit == "fraction" else 1)
             for row in summary.composition
             for statistic, name in names.items()
             if statistic in row
         }
-        rows[label.region_id] |= {f"Withheld until {flag.code} is settled: see the report": 1 for flag in flags}
+        rows[label.region_id] |= {
+            f"Withheld until {flag.code} is settled: see the report": 1 for flag in flags
+        }
     return pd.DataFrame.from_dict(rows, orient="index", dtype=np.float64)
 
 
@@ -130,7 +141,11 @@ def _measured_images(folders: Sequence[Path]) -> list[MeasuredImage]:
 
 def _refuse_mixture(images: Sequence[MeasuredImage], result_dir: Path) -> None:
     def recipe(image: MeasuredImage) -> object:
-        return image.header.settings, image.header.target, [(one.name, one.kind) for one in image.header.classes]
+        return (
+            image.header.settings,
+            image.header.target,
+            [(one.name, one.kind) for one in image.header.classes],
+        )
 
     if odd := next((image for image in images if recipe(image) != recipe(images[0])), None):
         raise InputError(
@@ -146,22 +161,38 @@ def _say_doubts(cases: Sequence[Case]) -> None:
         for doubt in case.doubts:
             if doubt.is_accepted or (doubt.flag.code == "failed_image" and not case.images):
                 continue
-            effect = "Withheld" if doubt in case.withheld else "Left out" if doubt.is_unsettled else "Check"
-            names[effect, f"{doubt.flag.message} {doubt.remedy}".strip()][doubt.image or case.name] = None
+            effect = (
+                "Withheld"
+                if doubt in case.withheld
+                else "Left out"
+                if doubt.is_unsettled
+                else "Check"
+            )
+            names[effect, f"{doubt.flag.message} {doubt.remedy}".strip()][
+                doubt.image or case.name
+            ] = None
     said = sorted(names, key=lambda effect_and_message: effect_and_message[0] == "Check")
     for effect, message in said[:_MOST_SAID]:
         first, *others = names[effect, message]
         subject = f"{first} and {len(others)} more" if others else first
-        say(f"Check {subject}: {message}" if effect == "Check" else f"Check {subject} ({effect.lower()}): {message}")
+        say(
+            f"Check {subject}: {message}"
+            if effect == "Check"
+            else f"Check {subject} ({effect.lower()}): {message}"
+        )
     if len(said) > _MOST_SAID:
         say(f"The report lists {len(said) - _MOST_SAID} more things to check.")
     if withheld := sum(bool(case.withheld and case.images) for case in cases):
-        say(f"Numbers are withheld for {withheld} of {len(cases)} cases: see the column `withheld` of cases.csv.")
+        say(
+            f"Numbers are withheld for {withheld} of {len(cases)} cases: see the column `withheld` of cases.csv."
+        )
 
 
 def _say_unused_names(cases: Sequence[Case]) -> None:
     images = [image for case in cases for image in case.images]
-    known = {case.name for case in cases} | {failure.image for case in cases for failure in case.failures}
+    known = {case.name for case in cases} | {
+        failure.image for case in cases for failure in case.failures
+    }
     known |= {name for image in images for name in (image.name, image.info.name)}
     for text in sorted({text for image in images for text in image.info.accepted}):
         if (name := text.partition("=")[2]) and name not in known:

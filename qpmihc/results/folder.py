@@ -51,7 +51,9 @@ def claim(out: Path, source: Path | None = None) -> Iterator[Record | None]:
             and Path(earlier.source).exists()
             and not source.samefile(earlier.source)
         ):
-            raise InputError(f"{out} holds the results of {earlier.source}. Give another --out for {source}.")
+            raise InputError(
+                f"{out} holds the results of {earlier.source}. Give another --out for {source}."
+            )
         for unfinished in [*out.glob(".part-*"), *out.glob("images/*/.part-*")]:
             remove(unfinished)
         yield earlier
@@ -65,7 +67,11 @@ def _refuse_other_content(out: Path) -> None:
     if not out.exists() or read_record(out):
         return
     held = _names_in(out)
-    foreign = {name for name in _names_in(out / "work") if not name.endswith(".log")} - {"lock", "model", "images"}
+    foreign = {name for name in _names_in(out / "work") if not name.endswith(".log")} - {
+        "lock",
+        "model",
+        "images",
+    }
     if (out / "work").is_dir() and not foreign:
         held -= {"work"}
     if held:
@@ -124,12 +130,18 @@ def write_tables(out: Path, record: Record) -> Result:
         # Some of a Mac's drives list an accented letter as two characters.
         if unicodedata.normalize("NFC", path.name) not in done:
             set_aside(path)
-    if lost := [row.name for row in record.having("done") if not is_in_tables(image_folder(out, row))]:
-        raise InputError(f"{out} has lost the result of {', '.join(lost)}. Give the command that made it again.")
+    if lost := [
+        row.name for row in record.having("done") if not is_in_tables(image_folder(out, row))
+    ]:
+        raise InputError(
+            f"{out} has lost the result of {', '.join(lost)}. Give the command that made it again."
+        )
     return Result(out, record, export(out, record.failures(), record.settings.compare))
 
 
-def renew_tables(out: Path, record: Record, accept: Sequence[str] = (), compare: str | None = None) -> Result:
+def renew_tables(
+    out: Path, record: Record, accept: Sequence[str] = (), compare: str | None = None
+) -> Result:
     """As `write_tables`, with further flags accepted or another comparison. Both are recorded."""
     if accept or compare:
         remove_tables(out)
@@ -170,9 +182,18 @@ def publish(staged: Path, folder: Path) -> None:
     """
     folder.mkdir(parents=True, exist_ok=True)
     before, now = _stored_info(folder), _stored_info(staged)
-    if before and now and (folder / CORRECTIONS).exists() and not is_of(before, now.name, Path(now.path or "")):
+    if (
+        before
+        and now
+        and (folder / CORRECTIONS).exists()
+        and not is_of(before, now.name, Path(now.path or ""))
+    ):
         move(folder / CORRECTIONS, folder / f"corrections-of-{slug(before.name)}.parquet")
-    for old in [folder / INFO, folder / _SET_ASIDE, *(path for pattern in _OPTIONAL for path in folder.glob(pattern))]:
+    for old in [
+        folder / INFO,
+        folder / _SET_ASIDE,
+        *(path for pattern in _OPTIONAL for path in folder.glob(pattern)),
+    ]:
         remove(old)
     for name in sorted(_names_in(staged), key=lambda name: name == INFO):
         move(staged / name, folder / name)

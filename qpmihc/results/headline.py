@@ -53,10 +53,17 @@ def main_measures(cases: Sequence[Case], table: Table) -> list[Measure]:
     measures, present = [], set(table.columns)
     for region_class in sorted({name for case in cases for name in case.summaries}):
         header = image.header
-        if image.info.compartments and Column("area_share", (region_class, header.target or "")) not in present:
-            header = header.model_copy(update={"target": None})  # a compartment has cells, and no distances
+        if (
+            image.info.compartments
+            and Column("area_share", (region_class, header.target or "")) not in present
+        ):
+            header = header.model_copy(
+                update={"target": None}
+            )  # a compartment has cells, and no distances
         chosen = list(_totals(region_class, header))
-        for number, group in enumerate(_by_statistic(region_class, header, image.info.scores_a_share)):
+        for number, group in enumerate(
+            _by_statistic(region_class, header, image.info.scores_a_share)
+        ):
             group = [measure for measure in group if measure.column in present]
             if number == 0 or len(chosen) + len(group) <= _MOST_MEASURES:
                 chosen += group
@@ -67,8 +74,16 @@ def main_measures(cases: Sequence[Case], table: Table) -> list[Measure]:
 def summary_table(table: Table, measures: Sequence[Measure], key: str | None) -> Table:
     """The main measures of each case, after its name and its value for the key that is compared."""
     metadata = (column for column in table.columns if column.statistic == "metadata")
-    keys = [column for column in metadata if key and column.name.casefold() == key.strip().casefold()]
-    wanted = [Column("case"), *keys, *(measure.column for measure in measures), Column("flags"), Column("withheld")]
+    keys = [
+        column for column in metadata if key and column.name.casefold() == key.strip().casefold()
+    ]
+    wanted = [
+        Column("case"),
+        *keys,
+        *(measure.column for measure in measures),
+        Column("flags"),
+        Column("withheld"),
+    ]
     columns = [column for column in wanted if column in table.columns]
     return Table(columns, table.frame.iloc[:, [table.columns.index(column) for column in columns]])
 
@@ -83,25 +98,36 @@ def _totals(region_class: str, header: TallyHeader) -> Iterator[Measure]:
         yield Measure(Column("cell_count", (region_class,)), "", "Cells")
 
 
-def _by_statistic(region_class: str, header: TallyHeader, scores_a_share: bool) -> Iterator[list[Measure]]:
+def _by_statistic(
+    region_class: str, header: TallyHeader, scores_a_share: bool
+) -> Iterator[list[Measure]]:
     """The candidates, the most used first."""
     names, target = [one.name for one in header.cell_classes], header.target
     if T_CELLS in names and CD3_ONLY in names:
         names = [T_CELLS, *(name for name in names if name not in (T_CELLS, CD3_ONLY))]
 
     def of_each(statistic: str, what: str, *relation: str) -> list[Measure]:
-        return [Measure(Column(statistic, (region_class, name, *relation)), name, what) for name in names]
+        return [
+            Measure(Column(statistic, (region_class, name, *relation)), name, what)
+            for name in names
+        ]
 
     is_score = scores_a_share and len(names) == 2
     if is_score:
         name = featured_class(names)
-        yield [Measure(Column(statistic, (region_class, name)), name, what) for statistic, what in _SCORES.items()]
+        yield [
+            Measure(Column(statistic, (region_class, name)), name, what)
+            for statistic, what in _SCORES.items()
+        ]
         names = [name]
     elif not header.target_is_area:
         yield of_each("density_per_mm2", "cells a mm²")
         yield of_each("h_score", _SCORES["h_score"])
     if target and header.target_is_area:
-        inside, outside = (of_each("density_per_mm2", f"cells a mm² {side} {target}", side, target) for side in _SIDES)
+        inside, outside = (
+            of_each("density_per_mm2", f"cells a mm² {side} {target}", side, target)
+            for side in _SIDES
+        )
         yield inside + outside
     if target:
         yield of_each("median_um", f"median µm to {target}", "to", target)

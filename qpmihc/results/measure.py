@@ -35,14 +35,19 @@ class _Measured(NamedTuple):
     flags: list[Flag]
 
 
-def measure(result: ImageResult, settings: SpatialSettings | None = None, threads: int = 1) -> ImageResult:
+def measure(
+    result: ImageResult, settings: SpatialSettings | None = None, threads: int = 1
+) -> ImageResult:
     """The result with distances among its objects' measurements, and with its tallies.
 
     Each case and each TMA core is measured by itself, so that nothing reaches from one into another.
     """
     plane_of(result.objects, result.info.name)
     whole = Arrangement(result, settings or SpatialSettings())
-    parts = [_measure_specimen(specimen, pd.Index(rows), threads) for rows, specimen in each_specimen(whole)]
+    parts = [
+        _measure_specimen(specimen, pd.Index(rows), threads)
+        for rows, specimen in each_specimen(whole)
+    ]
     tallies = [labelled for part in parts for labelled in part.tallies]
     header = TallyHeader(
         version=VERSION,
@@ -56,7 +61,9 @@ def measure(result: ImageResult, settings: SpatialSettings | None = None, thread
     )
     columns = pd.concat([part.columns for part in parts])
     columns = columns[~columns.index.duplicated()].reindex(range(len(result.objects)))
-    objects = result.objects.drop(columns=[name for name in result.objects if OUR_MEASUREMENTS.fullmatch(name)])
+    objects = result.objects.drop(
+        columns=[name for name in result.objects if OUR_MEASUREMENTS.fullmatch(name)]
+    )
     return replace(
         result,
         objects=objects.assign(**{str(name): values.array for name, values in columns.items()}),
@@ -68,10 +75,16 @@ def measure(result: ImageResult, settings: SpatialSettings | None = None, thread
 def _measure_specimen(arranged: Arrangement, rows: pd.Index, threads: int) -> _Measured:
     distances = Distances(arranged, threads)
     composition = cache(partial(_composition, arranged))
-    flags = list(checks.of_targets(arranged, sum(composition(pool)["tissue_um2",][0] for pool in arranged.pools)))
+    flags = list(
+        checks.of_targets(
+            arranged, sum(composition(pool)["tissue_um2",][0] for pool in arranged.pools)
+        )
+    )
     pools = []
     with ThreadPoolExecutor(threads) as beside:
-        associations = beside.map(partial(association_tally, arranged, signed=distances.signed), arranged.pools)
+        associations = beside.map(
+            partial(association_tally, arranged, signed=distances.signed), arranged.pools
+        )
         for pool in arranged.pools:
             tally = composition(pool) | _nearest(arranged, pool, distances, distances.pairs)
             if arranged.target:
@@ -89,22 +102,32 @@ def _measure_specimen(arranged: Arrangement, rows: pd.Index, threads: int) -> _M
     ]
     to_target = [pair for pair in distances.pairs if pair[1] == arranged.target]
     for region in arranged.regions:
-        tallies.append((region.label, composition(region) | _nearest(arranged, region, distances, to_target)))
+        tallies.append(
+            (region.label, composition(region) | _nearest(arranged, region, distances, to_target))
+        )
     zones = Zones(arranged)
     tallies += [(zone.region.label, _contents(arranged, *zone)) for zone in zones]
-    return _Measured(pd.DataFrame(distances.columns(), index=rows), tallies, [*flags, *zones.flags()])
+    return _Measured(
+        pd.DataFrame(distances.columns(), index=rows), tallies, [*flags, *zones.flags()]
+    )
 
 
 def _composition(arranged: Arrangement, region: ArrangedRegion) -> Tally:
-    tally = _contents(arranged, region, arranged.area_um2(region.drawn), arranged.area_um2(region.tissue))
+    tally = _contents(
+        arranged, region, arranged.area_um2(region.drawn), arranged.area_um2(region.tissue)
+    )
     unreadable = np.array(list(arranged.result.unreadable.values()), object)
-    tally["unreadable_um2",] = np.array([arranged.area_um2(shapely.intersection(unreadable[:, None], region.drawn))])
+    tally["unreadable_um2",] = np.array(
+        [arranged.area_um2(shapely.intersection(unreadable[:, None], region.drawn))]
+    )
     for name in arranged.area_names:
         tally["covered_um2", name] = np.array([arranged.covered_um2(name, region)])
     return tally
 
 
-def _contents(arranged: Arrangement, region: ArrangedRegion, drawn_um2: float, tissue_um2: float) -> Tally:
+def _contents(
+    arranged: Arrangement, region: ArrangedRegion, drawn_um2: float, tissue_um2: float
+) -> Tally:
     """A region's cells and their scores."""
     cells = arranged.cells_of(region)
     blocks = tissue_blocks(arranged.points[cells], tissue_um2)
@@ -120,7 +143,10 @@ def _contents(arranged: Arrangement, region: ArrangedRegion, drawn_um2: float, t
 
 
 def _nearest(
-    arranged: Arrangement, region: ArrangedRegion, distances: Distances, pairs: list[tuple[str, str]]
+    arranged: Arrangement,
+    region: ArrangedRegion,
+    distances: Distances,
+    pairs: list[tuple[str, str]],
 ) -> Tally:
     rows = {source: arranged.rows_of(source, region) for source, _ in pairs}
     tally: Tally = {("border", source): distances.border[own] for source, own in rows.items()}
@@ -129,7 +155,9 @@ def _nearest(
     return tally
 
 
-def _bands(arranged: Arrangement, region: ArrangedRegion, distances: Distances, composition: Tally) -> Tally:
+def _bands(
+    arranged: Arrangement, region: ArrangedRegion, distances: Distances, composition: Tally
+) -> Tally:
     assert arranged.target is not None
     edges, target = arranged.settings.edges, arranged.target
     tissue_um2 = composition["tissue_um2",][0]
@@ -137,7 +165,9 @@ def _bands(arranged: Arrangement, region: ArrangedRegion, distances: Distances, 
     if target in arranged.area_names:
         inside = arranged.outline(arranged.cover_near(target, region))
         inside_um2 = composition["covered_um2", target][0]
-    areas = band_areas(Split(arranged.tissue_of(region), tissue_um2, inside, inside_um2, arranged.edge), edges)
+    areas = band_areas(
+        Split(arranged.tissue_of(region), tissue_um2, inside, inside_um2, arranged.edge), edges
+    )
     tally: Tally = {("band_um2",): areas}
     for name in arranged.cell_names:
         if name == target:
@@ -149,17 +179,23 @@ def _bands(arranged: Arrangement, region: ArrangedRegion, distances: Distances, 
         tally["band_cells", name] = band_counts(signed, edges).astype(float)
         tally["band_expected", name] = len(rows) * areas / (tissue_um2 or np.inf)
         tally["band_censored", name] = band_counts(signed[censored], edges).astype(float)
-        tally["band_outlines", name] = band_counts(from_outline[~np.isnan(from_outline)], edges).astype(float)
+        tally["band_outlines", name] = band_counts(
+            from_outline[~np.isnan(from_outline)], edges
+        ).astype(float)
     return tally
 
 
 def _whereabouts(arranged: Arrangement, region: ArrangedRegion) -> tuple[Tally, list[Flag]]:
     """The fragments, with any doubt about them, and for a model that scores a share the hottest fields."""
     cells, scores_a_share = arranged.cells_of(region), arranged.result.info.scores_a_share
-    tissue = TissueMap(arranged.tissue_of(region), arranged.area_um2(region.tissue), arranged.points[cells])
+    tissue = TissueMap(
+        arranged.tissue_of(region), arranged.area_um2(region.tissue), arranged.points[cells]
+    )
     fragments = tissue.fragments()
     hits = {
-        name: np.bincount(fragments.of_cell, arranged.has[name][cells], len(fragments.cells)).astype(float)
+        name: np.bincount(
+            fragments.of_cell, arranged.has[name][cells], len(fragments.cells)
+        ).astype(float)
         for name in arranged.cell_names
     }
     doubts = list(checks.of_fragments(arranged, region, fragments, hits))

@@ -59,7 +59,11 @@ def _regions(cases: Sequence[Case], images: Sequence[MeasuredImage]) -> Iterator
         )
     bases = dict.fromkeys(map(_area_basis, images))
     yield f"Densities are per mm² of {', or in some images of '.join(bases)}."
-    if any(summary.totals["unreadable_area_mm2"] > 0 for image in images for summary in image.summaries.values()):
+    if any(
+        summary.totals["unreadable_area_mm2"] > 0
+        for image in images
+        for summary in image.summaries.values()
+    ):
         yield "Areas that were automatically recognised as ink, blur or a dense fold held no cells and no area."
     if any(label.case for image in images if len(image.cases) > 1 for label in image.header.labels):
         yield "Each TMA core, and each case that shared an image, was measured by itself."
@@ -69,13 +73,19 @@ def _area_basis(image: MeasuredImage) -> str:
     codes = {flag.code for flag in image.info.flags}
     if "estimated_area" in codes:
         return "an area estimated from where the cells lay"
-    return "the regions as drawn" if "drawn_area" in codes else "the regions' tissue, without glass, tears and lumens"
+    return (
+        "the regions as drawn"
+        if "drawn_area" in codes
+        else "the regions' tissue, without glass, tears and lumens"
+    )
 
 
 def _shares(cases: Sequence[Case], image: MeasuredImage) -> Iterator[str]:
     yield from class_notes(image)
     units = dict.fromkeys(
-        "a case's snapshots" if one.info.is_snapshot and len(pooled) > 1 else "up to 16 blocks of tissue in an image"
+        "a case's snapshots"
+        if one.info.is_snapshot and len(pooled) > 1
+        else "up to 16 blocks of tissue in an image"
         for pooled in (case.pooled_images for case in cases)
         for one in pooled
     )
@@ -157,8 +167,12 @@ def _left_out(cases: Sequence[Case]) -> Iterator[str]:
 
 def _comparison(comparison: Comparison | None) -> Iterator[str]:
     if comparison:
-        groups = ", ".join(f"{name} (n = {len(members)})" for name, members in comparison.groups.items())
-        overall = " and over all groups by the Kruskal-Wallis test" if len(comparison.groups) > 2 else ""
+        groups = ", ".join(
+            f"{name} (n = {len(members)})" for name, members in comparison.groups.items()
+        )
+        overall = (
+            " and over all groups by the Kruskal-Wallis test" if len(comparison.groups) > 2 else ""
+        )
         yield (
             f"Cases were grouped by {comparison.key}: {groups}. Each of {len(comparison.rows)} measures was compared "
             f"between groups by the two-sided Mann-Whitney test{overall}, with Holm's adjustment for all the tests of "

@@ -31,11 +31,18 @@ def each_specimen(whole: Arrangement) -> Iterator[tuple[NDArray[np.intp], Arrang
         cells = [whole.cells_of(whole.regions[at]) for at in group]
         rows = np.unique(np.concatenate([area_rows[own_areas], *cells]))
         to_cut = np.isin(rows, area_rows[own_areas[is_shared[own_areas]]])
-        yield rows, Arrangement(_specimen(result, rows, to_cut, group, grounds[number]), whole.settings)
+        yield (
+            rows,
+            Arrangement(_specimen(result, rows, to_cut, group, grounds[number]), whole.settings),
+        )
 
 
 def _specimen(
-    result: ImageResult, rows: NDArray[np.intp], to_cut: NDArray[np.bool_], regions: list[int], ground: Geometry
+    result: ImageResult,
+    rows: NDArray[np.intp],
+    to_cut: NDArray[np.bool_],
+    regions: list[int],
+    ground: Geometry,
 ) -> ImageResult:
     objects = result.objects.iloc[rows].reset_index(drop=True)
     if to_cut.any():

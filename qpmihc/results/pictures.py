@@ -57,7 +57,11 @@ def write_pictures(folder: Path, result: ImageResult, pixels: Slide | list[Pictu
         overviews, galleries = [_overview(pixels)], list(_galleries(arranged, pixels))
     else:
         still_raised = {"", *(flag.code for flag in flags)}
-        crops = [picture for picture in pixels or () if picture.kind == "crop" and picture.flag in still_raised]
+        crops = [
+            picture
+            for picture in pixels or ()
+            if picture.kind == "crop" and picture.flag in still_raised
+        ]
         overviews = [picture for picture in pixels or () if picture.kind == "overview"]
         galleries = [picture for picture in pixels or () if picture.kind == "cells"]
     pictures = [_with_regions(picture, arranged, crops) for picture in overviews]
@@ -68,7 +72,9 @@ def write_pictures(folder: Path, result: ImageResult, pixels: Slide | list[Pictu
             write_objects(result.objects, folder / POINTS)
     elif not pictures:
         pictures.append(_with_regions(object_map(arranged), arranged, []))
-    write_text(folder / PICTURES, _STORED.dump_json(pictures + galleries, exclude_defaults=True).decode())
+    write_text(
+        folder / PICTURES, _STORED.dump_json(pictures + galleries, exclude_defaults=True).decode()
+    )
 
 
 def read_pictures(folder: Path) -> list[Picture]:
@@ -83,7 +89,10 @@ def _overview(slide: Slide) -> Picture:
     patch, (x, y) = overview(slide, _OVERVIEW_SIDE)
     height, width = patch.imaged.shape
     return encode(
-        "overview", (0, 0, width * x, height * y), _as_rgb(patch.pixels, slide), "Regions, and where the crops are"
+        "overview",
+        (0, 0, width * x, height * y),
+        _as_rgb(patch.pixels, slide),
+        "Regions, and where the crops are",
     )
 
 
@@ -92,28 +101,42 @@ def _telling_spots(arranged: Arrangement, flags: Sequence[Flag]) -> Iterator[_Sp
     for flag in flags:
         case = flag.cases[0] if len(flag.cases) == 1 else ""
         for place_um in flag.places_um:
-            yield _Spot(np.divide(place_um, arranged.pixel_size_um), case, f"To check ({flag.code})", flag.code)
+            yield _Spot(
+                np.divide(place_um, arranged.pixel_size_um),
+                case,
+                f"To check ({flag.code})",
+                flag.code,
+            )
     for kind, shape in arranged.result.unreadable.items():
         if len(pieces := shapely.get_parts(shape)):
             largest = pieces[shapely.area(pieces).argmax()]
             rim = shapely.get_coordinates(largest.exterior)
             xy = rim[np.hypot(*(rim - largest.centroid.coords[0]).T).argmin()]
-            region = min(arranged.regions, key=lambda region: region.drawn[0].distance(shapely.Point(xy)))
+            region = min(
+                arranged.regions, key=lambda region: region.drawn[0].distance(shapely.Point(xy))
+            )
             yield _Spot(xy, region.label.case, f"Left out as {kind}")
 
 
 def _random_spots(arranged: Arrangement) -> Iterator[_Spot]:
     """Each is a random object of another class, the commonest first, so that none is picked for looking well."""
-    rng, cases = np.random.default_rng(0), dict.fromkeys(region.label.case for region in arranged.regions)
+    rng, cases = (
+        np.random.default_rng(0),
+        dict.fromkeys(region.label.case for region in arranged.regions),
+    )
     names = [one.name for one in arranged.own_classes if one.kind == "cells"] or arranged.area_names
     for case in cases:
-        rows = np.concatenate([region.rows for region in arranged.regions if region.label.case == case])
+        rows = np.concatenate(
+            [region.rows for region in arranged.regions if region.label.case == case]
+        )
         commonest = sorted(names, key=lambda name: -arranged.has[name][rows].sum())
         for name in (commonest * _CROPS)[: _CROPS if len(cases) == 1 else 1]:
             if len(rows):
                 of_class = rows[arranged.has[name][rows]]
                 xy = arranged.xy[rng.choice(of_class if len(of_class) else rows)]
-                middle = np.clip(xy, _CROP_SIDE / 2, np.subtract(arranged.result.info.size, _CROP_SIDE / 2))
+                middle = np.clip(
+                    xy, _CROP_SIDE / 2, np.subtract(arranged.result.info.size, _CROP_SIDE / 2)
+                )
                 rows = rows[(np.abs(arranged.xy[rows] - middle) > _CROP_SIDE * 0.75).any(axis=1)]
                 yield _Spot(xy, case)
 
@@ -130,16 +153,25 @@ def _crop(slide: Slide, spot: _Spot, pixel_size_um: tuple[float, float]) -> Pict
 
 def _galleries(arranged: Arrangement, slide: Slide) -> Iterator[Picture]:
     """For each case whose cells were graded, some from either side of the cutoff."""
-    scoring, cases = arranged.result.info.scoring, dict.fromkeys(pool.label.case for pool in arranged.pools)
+    scoring, cases = (
+        arranged.result.info.scoring,
+        dict.fromkeys(pool.label.case for pool in arranged.pools),
+    )
     for number, case in enumerate(cases):
-        cells = np.unique(np.concatenate([arranged.cells_of(one) for one in arranged.pools if one.label.case == case]))
+        cells = np.unique(
+            np.concatenate(
+                [arranged.cells_of(one) for one in arranged.pools if one.label.case == case]
+            )
+        )
         if not (scoring and len(cells)):
             continue
         shown = cutoff.gallery(arranged, cells, slide, scoring)
         caption = f"Cells below the cutoff of {scoring.cutoffs[0]:g} (top) and above it, with their scores"
         picture = encode("cells", (0, 0, *shown.pixels.shape[1::-1]), shown.pixels, caption)
         marks = [Mark(color=_REGION_COLOR, path=svg_path(shown.outlines, picture))]
-        marks += [Mark(kind="label", color="#000000", text=text, at=at) for text, at in shown.labels]
+        marks += [
+            Mark(kind="label", color="#000000", text=text, at=at) for text, at in shown.labels
+        ]
         # The box gives the scale, and its corner tells one case's picture from another's.
         box = (number, 0, *np.multiply(picture.size, slide.downsample(cutoff.PIXEL_UM)).tolist())
         yield picture.model_copy(update={"box": box, "case": case, "marks": marks})
@@ -154,38 +186,69 @@ def _with_objects(crop: Picture, arranged: Arrangement, flags: Sequence[Flag]) -
 
     def add(name: str, color: str, shapes: Shapes) -> None:
         is_dot = shapely.get_dimensions(shapes) == 0
-        dots = "".join(f"M{a:.0f} {b:.0f}h0" for a, b in crop.placed(shapely.get_coordinates(shapes[is_dot])))
-        lines = shapely.clip_by_rect(shapely.boundary(shapes[~is_dot]), x - 2, y - 2, x + width + 2, y + height + 2)
-        for mark in (Mark(kind="dots", color=color, path=dots), Mark(color=color, path=svg_path(lines, crop))):
+        dots = "".join(
+            f"M{a:.0f} {b:.0f}h0" for a, b in crop.placed(shapely.get_coordinates(shapes[is_dot]))
+        )
+        lines = shapely.clip_by_rect(
+            shapely.boundary(shapes[~is_dot]), x - 2, y - 2, x + width + 2, y + height + 2
+        )
+        for mark in (
+            Mark(kind="dots", color=color, path=dots),
+            Mark(color=color, path=svg_path(lines, crop)),
+        ):
             if mark.path:
                 marks.append(mark)
                 legend[name] = color
 
     for one, own in zip(arranged.own_classes, arranged.result.info.classes, strict=True):
         rows = np.flatnonzero(near)
-        rows = rows[(arranged.result.objects["class"].iloc[rows].fillna(UNCLASSIFIED) == own.name).to_numpy(bool)]
-        add(one.name, one.color, np.where(shapely.area(nuclei[rows]) > 0, nuclei[rows], arranged.shapes[rows]))
-    places = [shapely.Point(place) for flag in flags if flag.code == crop.flag for place in flag.places_um]
+        rows = rows[
+            (arranged.result.objects["class"].iloc[rows].fillna(UNCLASSIFIED) == own.name).to_numpy(
+                bool
+            )
+        ]
+        add(
+            one.name,
+            one.color,
+            np.where(shapely.area(nuclei[rows]) > 0, nuclei[rows], arranged.shapes[rows]),
+        )
+    places = [
+        shapely.Point(place) for flag in flags if flag.code == crop.flag for place in flag.places_um
+    ]
     rings_um = shapely.buffer(np.array(places, object), _RING_UM)
-    add("To check", _FLAG_COLOR, shapely.transform(rings_um, lambda xy: xy / arranged.pixel_size_um))
-    add("Unreadable", _UNREADABLE_COLOR, np.array(list(arranged.result.unreadable.values()), object))
+    add(
+        "To check", _FLAG_COLOR, shapely.transform(rings_um, lambda xy: xy / arranged.pixel_size_um)
+    )
+    add(
+        "Unreadable", _UNREADABLE_COLOR, np.array(list(arranged.result.unreadable.values()), object)
+    )
     return crop.model_copy(update={"marks": marks, "legend": legend})
 
 
 def _with_regions(picture: Picture, arranged: Arrangement, crops: list[Picture]) -> Picture:
     marks = [
-        Mark(color=_REGION_COLOR, path=svg_path(shapely.boundary(region.drawn), picture), case=region.label.case)
+        Mark(
+            color=_REGION_COLOR,
+            path=svg_path(shapely.boundary(region.drawn), picture),
+            case=region.label.case,
+        )
         for region in arranged.regions
     ]
     legend = picture.legend if picture.kind == "map" else {}
     legend = legend | {"Region": _REGION_COLOR}
     compartments = arranged.result.info.compartment_classes if picture.kind == "overview" else []
-    for one in sorted(compartments, key=lambda one: one.name == arranged.target):  # a shared line is the tumour's
+    for one in sorted(
+        compartments, key=lambda one: one.name == arranged.target
+    ):  # a shared line is the tumour's
         for case, shapes in _covers_by_case(arranged, one.name):
-            marks.append(Mark(color=one.color, path=svg_path(shapely.boundary(shapes), picture), case=case))
+            marks.append(
+                Mark(color=one.color, path=svg_path(shapely.boundary(shapes), picture), case=case)
+            )
         legend[one.name] = one.color
     if unreadable := list(arranged.result.unreadable.values()):
-        marks.append(Mark(color=_UNREADABLE_COLOR, path=svg_path(shapely.boundary(unreadable), picture)))
+        marks.append(
+            Mark(color=_UNREADABLE_COLOR, path=svg_path(shapely.boundary(unreadable), picture))
+        )
         legend["Unreadable"] = _UNREADABLE_COLOR
     for crop in crops:
         corners = picture.placed(np.cumsum(np.reshape(crop.box, (2, 2)), axis=0))

@@ -34,31 +34,51 @@ def case_charts(summary: Summary, header: TallyHeader) -> Iterator[Chart]:
     x = Axis.spanning(title, low, high).cut_to(low, high)
     counts = _profiles(closed, colors, lambda row: row["count"])
     no_cells = f"No cell lies between {low:g} and {high:g} µm from {target}."
-    yield Chart("Cells in each band", x, Axis.from_zero("Cells", counts, 5), counts, if_empty=no_cells)
+    yield Chart(
+        "Cells in each band", x, Axis.from_zero("Cells", counts, 5), counts, if_empty=no_cells
+    )
     ratios = _profiles(closed, colors, _steady_enrichment)
     note = f"A band is drawn only where chance would put {_FEWEST_EXPECTED} or more of a class's cells in it."
     y = Axis.from_zero("Observed ÷ expected", ratios, 2)
-    yield Chart("Enrichment in each band", x, y, ratios, level=1, note=note, if_empty=note if counts else no_cells)
+    yield Chart(
+        "Enrichment in each band",
+        x,
+        y,
+        ratios,
+        level=1,
+        note=note,
+        if_empty=note if counts else no_cells,
+    )
 
 
 def _steady_enrichment(row: Row) -> float:
     return row["enrichment"] if row["expected_count"] >= _FEWEST_EXPECTED else math.nan
 
 
-def _profiles(bands: list[Row], colors: dict[str, str], value: Callable[[Row], float]) -> list[Series]:
+def _profiles(
+    bands: list[Row], colors: dict[str, str], value: Callable[[Row], float]
+) -> list[Series]:
     profiles = []
     for name, color in colors.items():
         rows = [row for row in bands if row["class"] == name]
         values = [value(row) for row in rows]
         if any(row["count"] > 0 for row in rows) and any(map(math.isfinite, values)):
-            profiles.append(Series(name, color, [(row["from_um"] + row["to_um"]) / 2 for row in rows], values))
+            profiles.append(
+                Series(name, color, [(row["from_um"] + row["to_um"]) / 2 for row in rows], values)
+            )
     return profiles
 
 
-def cohort_charts(cases: Sequence[Case], region_class: str, header: TallyHeader, shares_of: str) -> Iterator[Chart]:
+def cohort_charts(
+    cases: Sequence[Case], region_class: str, header: TallyHeader, shares_of: str
+) -> Iterator[Chart]:
     """One dot a case, in a column for each class. `shares_of` names the shares' denominator."""
-    summaries = {case.name: case.summaries[region_class] for case in cases if region_class in case.summaries}
-    composition = [(case, row["class"], row) for case, one in summaries.items() for row in one.composition]
+    summaries = {
+        case.name: case.summaries[region_class] for case in cases if region_class in case.summaries
+    }
+    composition = [
+        (case, row["class"], row) for case, one in summaries.items() for row in one.composition
+    ]
     to_target = [
         (case, row["from_class"], row)
         for case, one in summaries.items()
@@ -71,7 +91,11 @@ def cohort_charts(cases: Sequence[Case], region_class: str, header: TallyHeader,
         (f"Median distance to {header.target}", "µm", to_target, "median_um", 1),
     ):
         columns = [
-            _dots(one.name, one.color, {case: row[statistic] * factor for case, name, row in rows if name == one.name})
+            _dots(
+                one.name,
+                one.color,
+                {case: row[statistic] * factor for case, name, row in rows if name == one.name},
+            )
             for one in header.cell_classes
         ]
         if columns := [column for column in columns if column.y]:

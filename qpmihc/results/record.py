@@ -80,7 +80,9 @@ class Record(BaseModel):
 
     def is_made_like(self, other: "Record") -> bool:
         """Whether the two runs' images can share a table."""
-        own, others = ((each.model_hash, each.precision, each.versions["qpmihc"]) for each in (self, other))
+        own, others = (
+            (each.model_hash, each.precision, each.versions["qpmihc"]) for each in (self, other)
+        )
         return own == others and self.settings.same_results(other.settings)
 
     @property
@@ -112,7 +114,11 @@ def read_record(out: Path) -> Record | None:
     try:
         fields = json.loads(path.read_bytes())
         if "qpmihc" in fields["versions"] and (found := fields["format_version"]) > FORMAT_VERSION:
-            raise InputError(f"{path} has format version {found}, from a newer qpmihc. Upgrade qpmihc.")
+            raise InputError(
+                f"{path} has format version {found}, from a newer qpmihc. Upgrade qpmihc."
+            )
         return Record.model_validate(fields)
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged, or is not qpmihc's. Give --out a new or empty folder.") from None
+        raise InputError(
+            f"{path} is damaged, or is not qpmihc's. Give --out a new or empty folder."
+        ) from None

@@ -42,12 +42,18 @@ class _CaseView(NamedTuple):
     @property
     def names(self) -> str:
         """What the search box looks in."""
-        images = [image.name for image in self.case.images] + [failure.image for failure in self.case.failures]
+        images = [image.name for image in self.case.images] + [
+            failure.image for failure in self.case.failures
+        ]
         return "\n".join([self.case.name, *images])
 
 
 def write_report(
-    path: Path, cases: Sequence[Case], table: Table, measures: Sequence[Measure], comparison: Comparison | None
+    path: Path,
+    cases: Sequence[Case],
+    table: Table,
+    measures: Sequence[Measure],
+    comparison: Comparison | None,
 ) -> None:
     """`table` is that of the cases, and `measures` are its columns that lead the report."""
     images = list(dict.fromkeys(image for case in cases for image in case.images))
@@ -67,7 +73,9 @@ def write_report(
             measures=measures,
             comparison=comparison,
             colors={one.name: one.color for one in header.classes} if header else {},
-            featured=featured_class([one.name for one in header.cell_classes] or [""]) if header else "",
+            featured=featured_class([one.name for one in header.cell_classes] or [""])
+            if header
+            else "",
             region_classes=sorted({name for case in cases for name in case.summaries}),
             start_open=len(cases) <= _OPEN_CASES,
             notes=list(class_notes(images[0])) if images else [],
@@ -93,7 +101,11 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": format_number, "percent": _percent, "in_pages": _in_pages}
-    environment.filters |= {"as_measure": _as_measure, "p_value": _p_value, "main_pages": _main_pages}
+    environment.filters |= {
+        "as_measure": _as_measure,
+        "p_value": _p_value,
+        "main_pages": _main_pages,
+    }
     environment.globals |= {"frame": charts}
     return environment
 
@@ -106,30 +118,53 @@ def _common_doubts(cases: Sequence[Case]) -> dict[str, list[Doubt]]:
     measured = [case for case in cases if case.images]
     by_code = defaultdict(list)
     for case in measured:
-        for code, doubt in {doubt.flag.code: doubt for doubt in case.doubts if not doubt.is_accepted}.items():
+        for code, doubt in {
+            doubt.flag.code: doubt for doubt in case.doubts if not doubt.is_accepted
+        }.items():
             by_code[code].append(doubt)
     return {
         code: doubts
         for code, doubts in by_code.items()
-        if len(doubts) > 1 and len(doubts) >= len(measured) * (1 if doubts[0].flag.withholds else _NEARLY_ALL)
+        if len(doubts) > 1
+        and len(doubts) >= len(measured) * (1 if doubts[0].flag.withholds else _NEARLY_ALL)
     }
 
 
 def _views(
     cases: Sequence[Case], table: Table, measures: Sequence[Measure], common: Collection[str]
 ) -> Iterator[_CaseView]:
-    values = table.frame.iloc[:, [table.columns.index(measure.column) for measure in measures]].to_numpy(float)
+    values = table.frame.iloc[
+        :, [table.columns.index(measure.column) for measure in measures]
+    ].to_numpy(float)
     for at, case in enumerate(cases):
-        codes = [doubt.flag.code for doubt in case.doubts if not doubt.is_accepted and doubt.flag.code not in common]
+        codes = [
+            doubt.flag.code
+            for doubt in case.doubts
+            if not doubt.is_accepted and doubt.flag.code not in common
+        ]
         codes += ["skipped_image" for failure in case.failures if failure.skipped]
-        yield _CaseView(case, at + 1, list(dict.fromkeys(codes)), dict(zip(measures, values[at].tolist(), strict=True)))
+        yield _CaseView(
+            case,
+            at + 1,
+            list(dict.fromkeys(codes)),
+            dict(zip(measures, values[at].tolist(), strict=True)),
+        )
 
 
 def _pictures(view: _CaseView, most: int) -> list[tuple[MeasuredImage, list[Picture]]]:
     case = view.case
-    flagged = {doubt.image for doubt in case.doubts if doubt.flag.withholds or doubt.flag.code in view.to_check}
-    shown = sorted(case.images, key=lambda image: image.name not in flagged)[: max(most, len(flagged))]
-    return [(image, [one for one in read_pictures(image.folder) if one.case in ("", case.name)]) for image in shown]
+    flagged = {
+        doubt.image
+        for doubt in case.doubts
+        if doubt.flag.withholds or doubt.flag.code in view.to_check
+    }
+    shown = sorted(case.images, key=lambda image: image.name not in flagged)[
+        : max(most, len(flagged))
+    ]
+    return [
+        (image, [one for one in read_pictures(image.folder) if one.case in ("", case.name)])
+        for image in shown
+    ]
 
 
 def _in_pages(columns: Sequence) -> list[Sequence]:

@@ -74,6 +74,8 @@ class Result:
         """
         folders = dict(self.images[["image", "folder"]].dropna().to_numpy())
         if image not in folders:
-            raise InputError(f"{self.folder} has no result for {image!r}. Give one of: {', '.join(folders)}.")
+            raise InputError(
+                f"{self.folder} has no result for {image!r}. Give one of: {', '.join(folders)}."
+            )
         folder = self.folder / "images" / folders[image]
         return corrected(folder, read_image(folder).objects)

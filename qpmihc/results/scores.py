@@ -28,12 +28,20 @@ def score_tally(arranged: Arrangement, region: ArrangedRegion) -> Tally:
         return {}
     cells, size = arranged.cells_of(region), arranged.settings.hot_spot_cells
     densities = measured(arranged, scoring.measurement, cells).clip(max=BIN_EDGES[-1])
-    tally: Tally = {("dab_histogram",): np.histogram(densities[~np.isnan(densities)], BIN_EDGES)[0].astype(float)}
+    tally: Tally = {
+        ("dab_histogram",): np.histogram(densities[~np.isnan(densities)], BIN_EDGES)[0].astype(
+            float
+        )
+    }
     for name, (rows, grades) in _graded(arranged, cells).items():
         tally["grade_cells", name] = np.bincount(grades, minlength=len(_GRADES)).astype(float)
-        spots = [hot_spot(as_xy(arranged.points[rows]), grades > 0, size)] if len(rows) >= size else []
+        spots = (
+            [hot_spot(as_xy(arranged.points[rows]), grades > 0, size)] if len(rows) >= size else []
+        )
         for quantity in HotSpot._fields:
-            tally[f"hot_spot_{quantity}", name] = np.array([getattr(spot, quantity) for spot in spots], float)
+            tally[f"hot_spot_{quantity}", name] = np.array(
+                [getattr(spot, quantity) for spot in spots], float
+            )
     return tally
 
 
@@ -43,24 +51,38 @@ def scores(pool: Pool, name: str) -> dict[str, Any]:
         return {}
     counts = pool["grade_cells", name]
     shares = counts / (counts.sum() or np.nan)
-    row = {f"share_{grade}plus": shares[grade] for grade in _GRADES[1:]} | {"h_score": h_score(shares)}
+    row = {f"share_{grade}plus": shares[grade] for grade in _GRADES[1:]} | {
+        "h_score": h_score(shares)
+    }
     hottest = pool["hot_spot_share", name]
     best = int(hottest.argmax()) if len(hottest) else None
     is_somewhere = best is not None and hottest[best] > 0
     row["hot_spot_share"] = np.nan if best is None else hottest[best]
-    row["hot_spot_image"] = pool.origins("hot_spot_share", name)[best or 0].image if is_somewhere else np.nan
+    row["hot_spot_image"] = (
+        pool.origins("hot_spot_share", name)[best or 0].image if is_somewhere else np.nan
+    )
     for quantity in ("x", "y", "radius"):
-        row[f"hot_spot_{quantity}_um"] = pool[f"hot_spot_{quantity}", name][best].round() if is_somewhere else np.nan
+        row[f"hot_spot_{quantity}_um"] = (
+            pool[f"hot_spot_{quantity}", name][best].round() if is_somewhere else np.nan
+        )
     return row
 
 
-def measured(arranged: Arrangement, measurement: str, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+def measured(
+    arranged: Arrangement, measurement: str, rows: NDArray[np.intp]
+) -> NDArray[np.float64]:
     """NaN for a cell that was added in QuPath."""
     objects = arranged.result.objects
-    return objects[measurement].to_numpy(float)[rows] if measurement in objects else np.full(len(rows), np.nan)
+    return (
+        objects[measurement].to_numpy(float)[rows]
+        if measurement in objects
+        else np.full(len(rows), np.nan)
+    )
 
 
-def _graded(arranged: Arrangement, cells: NDArray[np.intp]) -> dict[str, tuple[NDArray[np.intp], NDArray[np.intp]]]:
+def _graded(
+    arranged: Arrangement, cells: NDArray[np.intp]
+) -> dict[str, tuple[NDArray[np.intp], NDArray[np.intp]]]:
     """For each class that has scores, the cells that they are of, and their grades."""
     grades = measured(arranged, GRADE, cells)
     if is_classed_by_grade(arranged.result.info.classes):

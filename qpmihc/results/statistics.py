@@ -79,7 +79,11 @@ def _composition(pool: Pool, header: TallyHeader) -> Iterator[Row]:
     for one in header.classes:
         if ("covered_um2", one.name) in pool:
             area = pool.total("covered_um2", one.name) / _UM2_IN_A_MM2
-            yield {"class": one.name, "area_mm2": _seen(area, tissue_mm2), "area_share": _ratio(area, tissue_mm2)}
+            yield {
+                "class": one.name,
+                "area_mm2": _seen(area, tissue_mm2),
+                "area_share": _ratio(area, tissue_mm2),
+            }
         if one.kind == "areas":
             continue
         count = pool.total("block_cells", one.name)
@@ -111,7 +115,9 @@ def _hottest_field(pool: Pool, name: str) -> Row:
         "hottest_field_count": count,
         "hottest_field_share": _ratio(count, of_best("field_cells")),
         "hottest_field_tissue_mm2": of_best("field_um2") / _UM2_IN_A_MM2,
-        "hottest_field_image": pool.origins("field_hits", name)[best].image if best is not None and count else np.nan,
+        "hottest_field_image": pool.origins("field_hits", name)[best].image
+        if best is not None and count
+        else np.nan,
         "hottest_field_x_um": _seen(np.round(of_best("field_x_um")), count),
         "hottest_field_y_um": _seen(np.round(of_best("field_y_um")), count),
     }
@@ -120,7 +126,10 @@ def _hottest_field(pool: Pool, name: str) -> Row:
 def _fragment_range(pool: Pool, name: str) -> Row:
     sizeable = pool["fragment_cells",] >= FEWEST_CELLS
     shares = pool["fragment_cells", name][sizeable] / pool["fragment_cells",][sizeable]
-    return {"lowest_fragment_share": min(shares, default=np.nan), "highest_fragment_share": max(shares, default=np.nan)}
+    return {
+        "lowest_fragment_share": min(shares, default=np.nan),
+        "highest_fragment_share": max(shares, default=np.nan),
+    }
 
 
 def _sides(pool: Pool, header: TallyHeader) -> Iterator[Row]:
@@ -128,7 +137,10 @@ def _sides(pool: Pool, header: TallyHeader) -> Iterator[Row]:
     is_inside = np.append(header.settings.edges, np.inf) <= 0
     for (name,) in pool.subjects("band_cells") if header.target_is_area else ():
         for side, bands in (("inside", is_inside), ("outside", ~is_inside)):
-            density = _ratio(pool["band_cells", name][bands].sum(), pool["band_um2",][bands].sum() / _UM2_IN_A_MM2)
+            density = _ratio(
+                pool["band_cells", name][bands].sum(),
+                pool["band_um2",][bands].sum() / _UM2_IN_A_MM2,
+            )
             yield {"class": name, "zone": side, "target": header.target, "density_per_mm2": density}
 
 
@@ -138,9 +150,18 @@ def _nearest(pool: Pool, header: TallyHeader) -> Iterator[Row]:
     for source, target in pool.subjects("distance"):
         distance, border = pool["distance", source, target], pool["border", source]
         measured, count = distance[~np.isnan(distance)], len(distance)
-        lower, median, upper = np.quantile(measured, [0.25, 0.5, 0.75]) if len(measured) else np.full(3, np.nan)
-        within = {f"share_within_{radius:g}um": (measured <= radius).sum() for radius in header.settings.radii_um}
-        covered = (pool.total("covered_um2", name) for name in (target, source) if ("covered_um2", name) in pool)
+        lower, median, upper = (
+            np.quantile(measured, [0.25, 0.5, 0.75]) if len(measured) else np.full(3, np.nan)
+        )
+        within = {
+            f"share_within_{radius:g}um": (measured <= radius).sum()
+            for radius in header.settings.radii_um
+        }
+        covered = (
+            pool.total("covered_um2", name)
+            for name in (target, source)
+            if ("covered_um2", name) in pool
+        )
         yield {
             "from_class": source,
             "to_class": target,
@@ -165,7 +186,10 @@ def _bands(pool: Pool, header: TallyHeader) -> Iterator[Row]:
             if low < 0 and not header.target_is_area:
                 continue
             area = float(pool["band_um2",][band]) / _UM2_IN_A_MM2
-            count, expected = float(pool["band_cells", name][band]), float(pool["band_expected", name][band])
+            count, expected = (
+                float(pool["band_cells", name][band]),
+                float(pool["band_expected", name][band]),
+            )
             outlines = float(pool["band_outlines", name][band]) if low >= 0 else np.nan
             yield {
                 "class": name,
@@ -192,7 +216,9 @@ def _curves(pool: Pool, header: TallyHeader) -> Iterator[Row]:
     """A row for each pair of classes and radius. K and L are between cells only."""
     radii = header.settings.curve_radii
     for source, target in pool.subjects("distance") if header.settings.shifts else ():
-        shares = estimated_shares(*kaplan_meier(pool["distance", source, target], pool["border", source]), radii)
+        shares = estimated_shares(
+            *kaplan_meier(pool["distance", source, target], pool["border", source]), radii
+        )
         has_pairs = ("pairs", source, target) in pool
         pairs = pool["pairs", source, target] if has_pairs else np.zeros(len(radii))
         expected = pool.total("pairs_expected", source, target) if has_pairs else 0
@@ -244,7 +270,9 @@ def _fragments(pool: Pool, header: TallyHeader) -> Iterator[Row]:
 
 
 def _cumulative(pool: Pool, header: TallyHeader) -> Iterator[tuple[str, Cumulative]]:
-    radii = np.linspace(0, max(header.settings.band_edges_um[-1], *header.settings.radii_um), _CHART_STEPS + 1)
+    radii = np.linspace(
+        0, max(header.settings.band_edges_um[-1], *header.settings.radii_um), _CHART_STEPS + 1
+    )
     for name in (one.name for one in header.cell_classes):
         distance = pool.get(("distance", name, header.target or name), np.empty(0))
         if name != header.target and not np.isnan(distance).all():

@@ -105,7 +105,11 @@ class ImageInfo(BaseModel):
 
     @property
     def compartment_classes(self) -> list[ObjectClass]:
-        return [one for one in self.classes if self.compartments and one.name in self.compartments.classes]
+        return [
+            one
+            for one in self.classes
+            if self.compartments and one.name in self.compartments.classes
+        ]
 
     @property
     def counts_stained_cells_only(self) -> bool:
@@ -185,7 +189,9 @@ def image_info(found: Survey, **about_objects: Any) -> ImageInfo:
 
 def with_tissue(regions: Objects, tissue: Geometry) -> Objects:
     """The regions with their `tissue` column: each one's share of the tissue."""
-    shares = [union_of(shape) for shape in shapely.intersection(regions.geometry.to_numpy(), tissue)]
+    shares = [
+        union_of(shape) for shape in shapely.intersection(regions.geometry.to_numpy(), tissue)
+    ]
     return regions.assign(tissue=gpd.GeoSeries(shares, index=regions.index))
 
 
@@ -215,7 +221,9 @@ def read_regions(folder: Path) -> ImageResult:
     rows = read_objects(folder / REGIONS)
     regions, rest = rows[rows["analysed"]].drop(columns="analysed"), rows[~rows["analysed"]]
     *unreadable, unanalysed = rest.geometry
-    return ImageResult(info, make_objects(), regions, unanalysed, dict(zip(rest["name"], unreadable, strict=False)))
+    return ImageResult(
+        info, make_objects(), regions, unanalysed, dict(zip(rest["name"], unreadable, strict=False))
+    )
 
 
 def read_info(folder: Path) -> ImageInfo:
@@ -225,7 +233,9 @@ def read_info(folder: Path) -> ImageInfo:
         if isinstance(fields, dict) and (version := fields.get("format_version", 1)) not in range(
             1, FORMAT_VERSION + 1
         ):
-            raise InputError(f"{path} has format version {version}, from a newer qpmihc. Upgrade qpmihc.")
+            raise InputError(
+                f"{path} has format version {version}, from a newer qpmihc. Upgrade qpmihc."
+            )
         return ImageInfo.model_validate(fields)
     except (FileNotFoundError, ValidationError, ValueError):
         raise InputError(f"{path} is missing or damaged. Delete {folder} and run again.") from None

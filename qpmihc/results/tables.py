@@ -15,7 +15,13 @@ TABLES = ("summary", "comparisons", "cases", "images", "regions", *LONG_TABLES, 
 """In the workbook's order."""
 
 _ALWAYS_WRITTEN = ("distances", "bands")
-_ONLY_IN_LONG_TABLES = ("object_count", "measured_count", "target_area_share", "lower_quartile_um", "upper_quartile_um")
+_ONLY_IN_LONG_TABLES = (
+    "object_count",
+    "measured_count",
+    "target_area_share",
+    "lower_quartile_um",
+    "upper_quartile_um",
+)
 _MOST_REASONS = 3
 _WideRow = dict[Column, object]
 
@@ -26,7 +32,9 @@ def make_tables(cases: Sequence[Case], failures: Sequence[Failure]) -> dict[str,
     tables = {
         "cases": _wide_table([_case_row(case) for case in cases]),
         "images": _wide_table([*map(_image_row, images), *map(_failed_row, failures)]),
-        "regions": _wide_table([_region_row(image, *region) for image in images for region in image.regions]),
+        "regions": _wide_table(
+            [_region_row(image, *region) for image in images for region in image.regions]
+        ),
     }
     for name in LONG_TABLES:
         rows = list(_long_rows(name, cases))
@@ -48,14 +56,18 @@ def _case_row(case: Case) -> _WideRow:
         "image_count": len(pooled),
         "images": "; ".join(image.name for image in pooled),
         "excluded_images": "; ".join(image.name for image in case.images if image not in pooled),
-        "failed_images": "; ".join(failure.image for failure in case.failures if not failure.skipped),
+        "failed_images": "; ".join(
+            failure.image for failure in case.failures if not failure.skipped
+        ),
         "skipped_images": "; ".join(failure.image for failure in case.failures if failure.skipped),
         "flags": _joined(doubt.flag.code for doubt in case.doubts),
         "withheld": _reasons(case),
         "accepted": _joined(doubt.flag.code for doubt in case.doubts if doubt.is_accepted),
         **_provenance(case.images),
     }
-    measured = _measurements(case.summaries, case.images[0].header, everything=True) if case.images else {}
+    measured = (
+        _measurements(case.summaries, case.images[0].header, everything=True) if case.images else {}
+    )
     return _labels(row, case.metadata) | measured
 
 
@@ -63,7 +75,9 @@ def _reasons(case: Case) -> str:
     """The first few reasons, which is as much as a spreadsheet's cell can show."""
     reasons = [str(doubt) for doubt in case.withheld[:_MOST_REASONS]]
     if more := case.withheld[_MOST_REASONS:]:
-        reasons.append(f"The report has {len(more)} more: {_joined(doubt.flag.code for doubt in more)}.")
+        reasons.append(
+            f"The report has {len(more)} more: {_joined(doubt.flag.code for doubt in more)}."
+        )
     return " ".join(reasons)
 
 
@@ -100,7 +114,9 @@ def _region_row(image: MeasuredImage, label: RegionLabel, summary: Summary) -> _
         "excluded": int(image.is_left_out_of(label.case)),
         "flags": _joined(doubt.flag.code for doubt in image.doubts(label.case)),
     }
-    return _labels(row, [image.info.metadata | label.metadata]) | _measurements({"": summary}, image.header)
+    return _labels(row, [image.info.metadata | label.metadata]) | _measurements(
+        {"": summary}, image.header
+    )
 
 
 def _long_rows(table: str, cases: Sequence[Case]) -> Iterator[Row]:
@@ -134,7 +150,10 @@ def _provenance(images: Sequence[MeasuredImage]) -> Row:
 
 def _labels(row: Row, metadata: Sequence[dict[str, str]]) -> _WideRow:
     keys = dict.fromkeys(key for entries in metadata for key in entries)
-    carried = {Column("metadata", (key,)): _joined(entries.get(key, "") for entries in metadata) for key in keys}
+    carried = {
+        Column("metadata", (key,)): _joined(entries.get(key, "") for entries in metadata)
+        for key in keys
+    }
     return {Column(name): value for name, value in row.items()} | carried
 
 
@@ -147,7 +166,9 @@ def _measurements(summaries: Summaries, header: TallyHeader, everything: bool = 
     }
 
 
-def _subjects(summary: Summary, header: TallyHeader, everything: bool) -> Iterator[tuple[tuple[str, ...], Row]]:
+def _subjects(
+    summary: Summary, header: TallyHeader, everything: bool
+) -> Iterator[tuple[tuple[str, ...], Row]]:
     """What each group of columns is about, and its statistics. Only a case's row has `everything`."""
     yield (), summary.totals
     for row in summary.composition:
@@ -159,9 +180,15 @@ def _subjects(summary: Summary, header: TallyHeader, everything: bool) -> Iterat
             numbers = _without(row, "from_class", "to_class", *_ONLY_IN_LONG_TABLES)
             yield (row["from_class"], "to", row["to_class"]), numbers
     for row in summary.bands if everything else ():
-        yield (row["class"], row["target"], row["band"]), _only(row, "density_per_mm2", "enrichment")
+        yield (
+            (row["class"], row["target"], row["band"]),
+            _only(row, "density_per_mm2", "enrichment"),
+        )
     for row in summary.tests if everything else ():
-        yield (row["from_class"], row["zone"], row["to_class"]), _only(row, "effect_ratio", "p_value")
+        yield (
+            (row["from_class"], row["zone"], row["to_class"]),
+            _only(row, "effect_ratio", "p_value"),
+        )
 
 
 def _wide_table(rows: list[_WideRow]) -> Table:
@@ -176,7 +203,9 @@ def _unique_names(columns: Sequence[Column]) -> list[str]:
     """Metadata gives way to any other column, and a class's column (as of one named `cell`) to the region's own."""
     names: dict[Column, str] = {}
     taken: set[str] = set()
-    for column in sorted(columns, key=lambda column: (column.statistic == "metadata", len(column.subject))):
+    for column in sorted(
+        columns, key=lambda column: (column.statistic == "metadata", len(column.subject))
+    ):
         name = column.name
         is_metadata = column.statistic == "metadata"
         while name in taken or (is_metadata and name.casefold() in map(str.casefold, taken)):

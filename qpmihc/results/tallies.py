@@ -147,12 +147,18 @@ class Pool(Tally):
 
 
 def write_tallies(folder: Path, tallies: ImageTallies) -> None:
-    rows = [(at, key, values) for at, tally in enumerate(tallies.values) for key, values in tally.items()]
+    rows = [
+        (at, key, values)
+        for at, tally in enumerate(tallies.values)
+        for key, values in tally.items()
+    ]
     flat = np.concatenate([np.empty(0), *(values for _, _, values in rows)])
     columns = {
         "label": pa.array([at for at, _, _ in rows], pa.int32()),
         "key": pa.array([key for _, key, _ in rows], pa.list_(pa.string())),
-        "values": pa.LargeListArray.from_arrays(np.cumsum([0, *(len(values) for _, _, values in rows)]), flat),
+        "values": pa.LargeListArray.from_arrays(
+            np.cumsum([0, *(len(values) for _, _, values in rows)]), flat
+        ),
     }
     with atomic(folder / TALLIES) as scratch:
         table = pa.table(columns, metadata={"qpmihc": tallies.header.model_dump_json()})
@@ -172,6 +178,8 @@ def read_values(folder: Path, header: TallyHeader) -> list[Tally]:
     with pq.ParquetFile(folder / TALLIES) as stored:
         table = stored.read(use_threads=False)
     values: list[Tally] = [{} for _ in header.labels]
-    for at, key, numbers in zip(table["label"].to_pylist(), table["key"].to_pylist(), table["values"], strict=True):
+    for at, key, numbers in zip(
+        table["label"].to_pylist(), table["key"].to_pylist(), table["values"], strict=True
+    ):
         values[at][tuple(key)] = numbers.values.to_numpy()
     return values

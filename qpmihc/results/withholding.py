@@ -30,7 +30,9 @@ _COORDINATES = {"from_um", "to_um", "radius_um", "x_um", "y_um"}
 _CLASS_LABELS = ("class", "from_class", "to_class", "target")
 
 
-def withhold(summary: Summary, flags: Sequence[Flag], region_class: str, header: TallyHeader) -> Summary:
+def withhold(
+    summary: Summary, flags: Sequence[Flag], region_class: str, header: TallyHeader
+) -> Summary:
     """The summary of a class of region, with NaN for whatever one of these flags withholds."""
     if not flags:
         return summary
@@ -42,7 +44,9 @@ def withhold(summary: Summary, flags: Sequence[Flag], region_class: str, header:
     def emptied(row: Row, is_distance: bool = False) -> Row:
         names = [row[label] for label in _CLASS_LABELS if label in row]
         return {
-            key: np.nan if _is_number(key) and in_doubt(_families(key, is_distance), names) else value
+            key: np.nan
+            if _is_number(key) and in_doubt(_families(key, is_distance), names)
+            else value
             for key, value in row.items()
         }
 
@@ -58,7 +62,9 @@ def withhold(summary: Summary, flags: Sequence[Flag], region_class: str, header:
         tests=[emptied(row, is_distance=True) for row in summary.tests],
         fragments=[row for row in summary.fragments if not in_doubt(["fragments"], [row["class"]])],
         cumulative={
-            name: curve for name, curve in summary.cumulative.items() if not in_doubt(["distances"], [name, *target])
+            name: curve
+            for name, curve in summary.cumulative.items()
+            if not in_doubt(["distances"], [name, *target])
         },
         dab_histogram=[] if in_doubt(["shares"], []) else summary.dab_histogram,
     )

@@ -30,7 +30,9 @@ class ArraySlide(Pyramid):
         height, width, count = self.pixels.shape
         self.name, self.size, self.dtype = name, (width, height), self.pixels.dtype
         self.pixel_size_um = None if pixel_size_um is None else as_pixel_size(pixel_size_um)
-        self.channels = tuple(channels or (RGB if (count, self.dtype) == (3, np.uint8) else numbered_channels(count)))
+        self.channels = tuple(
+            channels or (RGB if (count, self.dtype) == (3, np.uint8) else numbered_channels(count))
+        )
         self.levels = [Level(self.size)]
 
     def read_level(self, index: int, window: Window) -> Patch:

@@ -37,8 +37,13 @@ class _EightBitRgb(Pyramid):
 def _may_be_brightfield(slide: Pyramid) -> bool:
     """Whether its channels are red, green and blue, with no dye's name."""
     names = [channel.name for channel in slide.channels]
-    is_unnamed = names in ([one.name for one in RGB], [one.name for one in numbered_channels(len(RGB))])
-    is_coloured = [channel.color for channel in slide.channels] == [channel.color for channel in RGB]
+    is_unnamed = names in (
+        [one.name for one in RGB],
+        [one.name for one in numbered_channels(len(RGB))],
+    )
+    is_coloured = [channel.color for channel in slide.channels] == [
+        channel.color for channel in RGB
+    ]
     return is_unnamed and is_coloured and slide.dtype in (np.uint8, np.uint16)
 
 
@@ -63,7 +68,9 @@ def _sampled(slide: Pyramid) -> NDArray:
     found = []
     for y in _starts(height):
         for x in _starts(width):
-            patch = slide.read_level(index, Window(x, y, min(_SAMPLE_SIDE, width), min(_SAMPLE_SIDE, height)))
+            patch = slide.read_level(
+                index, Window(x, y, min(_SAMPLE_SIDE, width), min(_SAMPLE_SIDE, height))
+            )
             found.append(patch.pixels[patch.imaged])
     return np.concatenate(found)
 

@@ -19,7 +19,9 @@ def companions(path: Path, whole_set: bool = True) -> list[Path]:
     suffix, found = path.suffix.lower(), []
     with suppress(InputError), opening(path.name):  # A damaged file is reported when it is read.
         if suffix in (".mrxs", ".vsi"):
-            found = list(path.with_name(f"_{path.stem}_" if suffix == ".vsi" else path.stem).rglob("*"))
+            found = list(
+                path.with_name(f"_{path.stem}_" if suffix == ".vsi" else path.stem).rglob("*")
+            )
         elif suffix in (".vms", ".vmu"):
             found = _named_by_hamamatsu(path)
         elif suffix == ".dcm":
@@ -44,14 +46,18 @@ def _named_by_hamamatsu(path: Path) -> list[Path]:
     index = configparser.ConfigParser(interpolation=None, strict=False)
     index.read(path, "utf-8-sig")
     return [
-        path.parent / name for part in index.values() for key, name in part.items() if key.startswith(_HAMAMATSU_KEYS)
+        path.parent / name
+        for part in index.values()
+        for key, name in part.items()
+        if key.startswith(_HAMAMATSU_KEYS)
     ]
 
 
 def _in_dicom_series(path: Path) -> list[Path]:
     """As in OpenSlide, a file of the series may have any name."""
     series = {
-        file: _dicom_series(file, file.stat().st_mtime_ns) for file in filter(Path.is_file, path.parent.iterdir())
+        file: _dicom_series(file, file.stat().st_mtime_ns)
+        for file in filter(Path.is_file, path.parent.iterdir())
     }
     return [file for file, uid in series.items() if uid and uid == series[path]]
 
@@ -72,5 +78,9 @@ def _in_ome_set(path: Path, whole_set: bool) -> list[Path]:
 
     with TiffFile(path) as tiff:
         images = OmeImages(tiff)
-    planes = [file for series in (images.files if whole_set else images.own) for file in images.files[series]]
+    planes = [
+        file
+        for series in (images.files if whole_set else images.own)
+        for file in images.files[series]
+    ]
     return planes + images.metadata_files * whole_set

@@ -72,9 +72,13 @@ class FileSlide(Pyramid):
                 return self._read(index, window)
             except (InputError, MemoryError):
                 raise
-            except Exception as error:  # The libraries report a dropped network drive under many types.
+            except (
+                Exception
+            ) as error:  # The libraries report a dropped network drive under many types.
                 if not waits:
-                    raise damaged(self.name, window, self.levels[index].downsample, error) from error
+                    raise damaged(
+                        self.name, window, self.levels[index].downsample, error
+                    ) from error
                 self._handle = None
                 time.sleep(waits.pop(0))
 
@@ -131,13 +135,19 @@ def stated_pixel_size(read: Callable[[], Sequence[Any]]) -> PixelSize | None:
 
 def choose_series(name: str, scenes: Sequence[StoredImage], series: int | None) -> int:
     """The series asked for, or else the only one that is not a label, a macro image or a thumbnail."""
-    proper = [scene for scene in scenes if scene.name.lower().removesuffix(" image") not in _ASSOCIATED]
+    proper = [
+        scene for scene in scenes if scene.name.lower().removesuffix(" image") not in _ASSOCIATED
+    ]
     wanted = proper if series is None else [scene for scene in scenes if scene.series == series]
     if len(wanted) == 1:
         return wanted[0].series
-    listed = "; ".join(f"series {one.series} '{one.name}', {one.size[0]} × {one.size[1]}" for one in proper[:20])
+    listed = "; ".join(
+        f"series {one.series} '{one.name}', {one.size[0]} × {one.size[1]}" for one in proper[:20]
+    )
     problem = f"holds {len(proper)} images" if series is None else f"has no series {series}"
-    raise InputError(f"{name} {problem} ({listed}). Add it to a QuPath project, where each image is an entry.")
+    raise InputError(
+        f"{name} {problem} ({listed}). Add it to a QuPath project, where each image is an entry."
+    )
 
 
 def check_plane(name: str, z: int, t: int, depth: int = 1, times: int = 1) -> None:

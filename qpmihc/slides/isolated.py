@@ -43,7 +43,9 @@ class IsolatedSlide(Slide):
         try:
             return in_helper(_read, self._pickled, window, downsample)
         except Crash as crash:
-            raise damaged(self.name, window.intersection(self.grid(downsample)), downsample, crash) from None
+            raise damaged(
+                self.name, window.intersection(self.grid(downsample)), downsample, crash
+            ) from None
 
 
 def _open(opener: Callable[[], Slide]) -> tuple[bytes, dict[str, Any]]:
@@ -71,7 +73,9 @@ def in_helper(function: Callable[..., Value], *arguments: Any) -> Value:
         with suppress(Crash):
             return _ask(used, task)
     command = [sys.executable, "-c", _START, *map(str, sys.path)]
-    helper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    helper = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
     return _ask(helper, task)
 
 

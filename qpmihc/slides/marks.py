@@ -36,7 +36,9 @@ def without_marks(snapshot: Slide) -> Slide:
             pixel_um = float(np.mean(snapshot.require_pixel_size()))
             marks = eyepiece_border(pixels, pixel_um) | scale_bars(pixels, pixel_um)
             cleaned = (
-                ArraySlide(pixels, snapshot.pixel_size_um, snapshot.name, imaged & ~marks) if marks.any() else None
+                ArraySlide(pixels, snapshot.pixel_size_um, snapshot.name, imaged & ~marks)
+                if marks.any()
+                else None
             )
             _cleaned[snapshot] = cleaned
         return _cleaned[snapshot] or snapshot
@@ -53,10 +55,16 @@ def eyepiece_border(pixels: NDArray[np.uint8], pixel_um: float) -> Mask:
     dark = morphed(brightness < _BLACK, cv2.MORPH_OPEN, 2)
     _, parts, statistics, _ = cv2.connectedComponentsWithStats(dark.astype(np.uint8))
     held = parts[corners][dark[corners]].astype(int)
-    held = held if len(held) == 4 else held[statistics[held, cv2.CC_STAT_AREA] * step_um**2 >= _CORNER_UM2]
+    held = (
+        held
+        if len(held) == 4
+        else held[statistics[held, cv2.CC_STAT_AREA] * step_um**2 >= _CORNER_UM2]
+    )
     if not len(held):
         return nothing
-    depth_um = cv2.distanceTransform((~np.isin(parts, held)).astype(np.uint8), cv2.DIST_L2, 5) * step_um
+    depth_um = (
+        cv2.distanceTransform((~np.isin(parts, held)).astype(np.uint8), cv2.DIST_L2, 5) * step_um
+    )
     depth_um = np.minimum(depth_um, _LONGEST_FADE_UM)
     rim_um = min(_fade_um(brightness, depth_um) + _MARGIN_UM, _LONGEST_FADE_UM - 1)
     return cv2.resize(depth_um, pixels.shape[1::-1]) <= rim_um
@@ -83,7 +91,9 @@ def scale_bars(pixels: NDArray[np.uint8], pixel_um: float) -> Mask:
             level = np.median(columns[y + height // 2, x : x + width]) if kind == 0 else 0
             inks = _inks(pixels[zone], black=level + _BLACK / 3)
             # Black is also the colour of the plate behind white writing.
-            marks[zone] |= morphed(inks[kind] | inks[0], cv2.MORPH_DILATE, _MARGIN_UM / pixel_um + 1)
+            marks[zone] |= morphed(
+                inks[kind] | inks[0], cv2.MORPH_DILATE, _MARGIN_UM / pixel_um + 1
+            )
     return marks
 
 
@@ -97,14 +107,23 @@ def _inks(pixels: NDArray[np.uint8], black: float = _BLACK) -> tuple[Mask, Mask,
     return most < black, least >= _WHITE, most - least > _VIVID
 
 
-def _bars(columns: NDArray[np.uint8], ink: Mask, shortest: int, contrast: int) -> Iterator[tuple[int, int, int, int]]:
+def _bars(
+    columns: NDArray[np.uint8], ink: Mask, shortest: int, contrast: int
+) -> Iterator[tuple[int, int, int, int]]:
     """Long thin rectangles of ink that stand out from the rows above and below them, as no tissue does."""
-    runs = cv2.morphologyEx(ink.astype(np.uint8), cv2.MORPH_OPEN, np.ones((1, shortest | 1), np.uint8))
+    runs = cv2.morphologyEx(
+        ink.astype(np.uint8), cv2.MORPH_OPEN, np.ones((1, shortest | 1), np.uint8)
+    )
     if not runs.any():
         return
     for x, y, width, height, area in cv2.connectedComponentsWithStats(runs)[2][1:].tolist():
         is_bar_shaped = 2 <= height <= width * _COLUMN_STEP / 5 and area >= 0.7 * width * height
         if is_bar_shaped and 2 <= y < len(ink) - height - 1:
-            above, middle, below = columns[[y - 2, y + height // 2, y + height + 1], x : x + width].astype(int)
-            if all(np.percentile(np.abs(side - middle).max(axis=1), 20) >= contrast for side in (above, below)):
+            above, middle, below = columns[
+                [y - 2, y + height // 2, y + height + 1], x : x + width
+            ].astype(int)
+            if all(
+                np.percentile(np.abs(side - middle).max(axis=1), 20) >= contrast
+                for side in (above, below)
+            ):
                 yield x, y, width, height

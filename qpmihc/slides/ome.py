@@ -16,7 +16,10 @@ class OmeImages:
         self._path, self._on_disk = Path(tiff.filehandle.path), tiff.filehandle.is_file
         self._root = _parsed(tiff.ome_metadata)
         own_id = self._root.get("UUID")
-        named = (self._path.parent / one.get("MetadataFile", "") for one in self._root.iterfind("{*}BinaryOnly"))
+        named = (
+            self._path.parent / one.get("MetadataFile", "")
+            for one in self._root.iterfind("{*}BinaryOnly")
+        )
         self.metadata_files = [file for file in named if self._on_disk and file.is_file()]
         for file in self.metadata_files:
             self._root = _parsed(_description(file))
@@ -42,8 +45,12 @@ class OmeImages:
         """The XML without the other images: tifffile would open all their files, and number only those it finds."""
         offered = self.own if series is None and self.own else self.files
         chosen = choose_series(name, [self._scene(one) for one in offered], series)
-        if missing := sorted(file.name for file in self.files[chosen] - {self._path} if not file.is_file()):
-            raise InputError(f"{name} has planes in {missing[0]}, which is not beside it. Copy the whole set of files.")
+        if missing := sorted(
+            file.name for file in self.files[chosen] - {self._path} if not file.is_file()
+        ):
+            raise InputError(
+                f"{name} has planes in {missing[0]}, which is not beside it. Copy the whole set of files."
+            )
         root = Element(self._root.tag, {"UUID": self._id} if self._id else {})
         root.extend([self._images[chosen], *self._root.findall("{*}StructuredAnnotations")])
         return tostring(root, "unicode")
@@ -51,7 +58,9 @@ class OmeImages:
     def _scene(self, series: int) -> StoredImage:
         image = self._images[series]
         pixels = image.findall("{*}Pixels")[0].attrib
-        return StoredImage(series, image.get("Name", ""), (int(pixels["SizeX"]), int(pixels["SizeY"])))
+        return StoredImage(
+            series, image.get("Name", ""), (int(pixels["SizeX"]), int(pixels["SizeY"]))
+        )
 
 
 def _description(file: Path) -> str | bytes | None:

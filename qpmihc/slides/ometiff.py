@@ -34,7 +34,9 @@ _MASK = -1
 
 def check_ome_tiff_name(path: Path) -> None:
     if not path.name.lower().endswith((".ome.tif", ".ome.tiff")) or path.is_dir():
-        raise InputError(f"{path} must be a file name that ends in .ome.tif, so that QuPath reads its channels.")
+        raise InputError(
+            f"{path} must be a file name that ends in .ome.tif, so that QuPath reads its channels."
+        )
     if path.exists() and not _is_ours(path):
         raise InputError(f"{path} exists and was not written by qpmihc. Choose another name.")
 
@@ -47,7 +49,9 @@ def _is_ours(path: Path) -> bool:
         return False
 
 
-def write_ome_tiff(slide: Slide, path: Path, description: str | None = None, area: Geometry | None = None) -> None:
+def write_ome_tiff(
+    slide: Slide, path: Path, description: str | None = None, area: Geometry | None = None
+) -> None:
     """Write losslessly, with channel names, colours, pixel size and the imaged area, in memory of a few tiles a core.
 
     The slide is read in blocks of 1,024 pixels from several threads. Those that do not touch `area`, in the slide's
@@ -73,7 +77,9 @@ class _Spool:
         self.has_gaps = False
         self.levels = [slide.grid()]
         while max(self.levels[-1]) > TILE:
-            self.levels.append(Window(0, 0, -(-self.levels[-1].width // 2), -(-self.levels[-1].height // 2)))
+            self.levels.append(
+                Window(0, 0, -(-self.levels[-1].width // 2), -(-self.levels[-1].height // 2))
+            )
         shapes = [(-(-level.height // TILE), -(-level.width // TILE)) for level in self.levels]
         self._places = [np.zeros((len(self.planes) + 1, *shape, 2), np.int64) for shape in shapes]
 
@@ -94,7 +100,9 @@ class _Spool:
             return blocks
         x, y, width, height = np.transpose(blocks) * 2**index
         shapely.prepare(area)
-        return list(compress(blocks, shapely.intersects(area, shapely.box(x, y, x + width, y + height))))
+        return list(
+            compress(blocks, shapely.intersects(area, shapely.box(x, y, x + width, y + height)))
+        )
 
     def _blank_all(self) -> None:
         """Every tile starts as one and the same tile that was not imaged."""
@@ -115,7 +123,9 @@ class _Spool:
 
     def _store(self, index: int, block: Window, patch: Patch) -> None:
         for tile in block.blocks(TILE):
-            for plane, part in enumerate(np.split(extend(patch.pixels, block, tile), len(self.planes), axis=2)):
+            for plane, part in enumerate(
+                np.split(extend(patch.pixels, block, tile), len(self.planes), axis=2)
+            ):
                 self._put(index, plane, tile, self._differenced(part))
             self._put(index, _MASK, tile, np.packbits(extend(patch.imaged[..., None], block, tile)))
 
@@ -125,10 +135,17 @@ class _Spool:
         return reduce_patch(finer, (2, 2), self.slide.background)
 
     def _decode(self, index: int, tile: Window) -> Patch:
-        mask, *planes = (imagecodecs.deflate_decode(self._get(index, plane, tile)) for plane in (_MASK, *self.planes))
-        pixels = np.dstack([np.frombuffer(plane, self.slide.dtype).reshape(TILE, TILE, -1) for plane in planes])
+        mask, *planes = (
+            imagecodecs.deflate_decode(self._get(index, plane, tile))
+            for plane in (_MASK, *self.planes)
+        )
+        pixels = np.dstack(
+            [np.frombuffer(plane, self.slide.dtype).reshape(TILE, TILE, -1) for plane in planes]
+        )
         imaged = np.unpackbits(np.frombuffer(mask, np.uint8)).view(bool).reshape(TILE, TILE)
-        return Patch(imagecodecs.delta_decode(pixels, axis=1) if self.is_differenced else pixels, imaged)
+        return Patch(
+            imagecodecs.delta_decode(pixels, axis=1) if self.is_differenced else pixels, imaged
+        )
 
     @property
     def is_differenced(self) -> bool:
@@ -142,7 +159,10 @@ class _Spool:
     def _put(self, index: int, plane: int, tile: Window, values: NDArray) -> None:
         data = imagecodecs.deflate_encode(values.tobytes(), level=1)
         with self._lock:
-            self._places[index][plane, tile.y // TILE, tile.x // TILE] = self._file.seek(0, os.SEEK_END), len(data)
+            self._places[index][plane, tile.y // TILE, tile.x // TILE] = (
+                self._file.seek(0, os.SEEK_END),
+                len(data),
+            )
             self._file.write(data)
 
     def _get(self, index: int, plane: int, tile: Window) -> bytes:
@@ -152,7 +172,9 @@ class _Spool:
             return self._file.read(count)
 
 
-def _write_pyramid(tiff: tifffile.TiffWriter, spool: _Spool, plane: int, description: bytes | None) -> None:
+def _write_pyramid(
+    tiff: tifffile.TiffWriter, spool: _Spool, plane: int, description: bytes | None
+) -> None:
     slide = spool.slide
     samples = (3,) if slide.is_rgb and plane != _MASK else ()
     layout: dict[str, Any] = {"dtype": bool}
@@ -175,14 +197,33 @@ def _write_pyramid(tiff: tifffile.TiffWriter, spool: _Spool, plane: int, descrip
 
 def _ome_xml(slide: Slide, name: str, description: str | None) -> bytes:
     (width, height), count = slide.size, len(slide.channels)
-    metadata: dict[str, Any] = {"Name": name} | ({"Description": description} if description else {})
+    metadata: dict[str, Any] = {"Name": name} | (
+        {"Description": description} if description else {}
+    )
     if slide.pixel_size_um:
-        metadata |= {"PhysicalSizeX": slide.pixel_size_um[0], "PhysicalSizeY": slide.pixel_size_um[1]}
+        metadata |= {
+            "PhysicalSizeX": slide.pixel_size_um[0],
+            "PhysicalSizeY": slide.pixel_size_um[1],
+        }
     xml = tifffile.OmeXml(Creator="qpmihc")
     if slide.is_rgb:
-        xml.addimage(slide.dtype, (height, width, 3), (1, 1, 1, height, width, 3), axes="YXS", **metadata)
+        xml.addimage(
+            slide.dtype, (height, width, 3), (1, 1, 1, height, width, 3), axes="YXS", **metadata
+        )
     else:
-        colours = [int.from_bytes(bytes.fromhex(channel.color[1:] + "ff"), signed=True) for channel in slide.channels]
-        metadata["Channel"] = {"Name": [channel.name for channel in slide.channels], "Color": colours}
-        xml.addimage(slide.dtype, (count, height, width), (count, 1, 1, height, width, 1), axes="CYX", **metadata)
+        colours = [
+            int.from_bytes(bytes.fromhex(channel.color[1:] + "ff"), signed=True)
+            for channel in slide.channels
+        ]
+        metadata["Channel"] = {
+            "Name": [channel.name for channel in slide.channels],
+            "Color": colours,
+        }
+        xml.addimage(
+            slide.dtype,
+            (count, height, width),
+            (count, 1, 1, height, width, 1),
+            axes="CYX",
+            **metadata,
+        )
     return xml.tostring(declaration=True).encode("utf-8")

@@ -63,11 +63,17 @@ def open_slide(
     path = Path(path)
     given = None if pixel_size_um is None else as_pixel_size(pixel_size_um)
     if not path.is_file():
-        raise InputError(f"There is no image file at {path}. Check the path, and that its drive is connected.")
+        raise InputError(
+            f"There is no image file at {path}. Check the path, and that its drive is connected."
+        )
     with opening(path.name):
         slide = _open(path.absolute(), series, z, t, size)
     slide.pixel_size_um = given or slide.pixel_size_um
-    return Cropped(slide, slide.bounds) if crop_to_bounds and slide.bounds and slide.bounds != slide.grid() else slide
+    return (
+        Cropped(slide, slide.bounds)
+        if crop_to_bounds and slide.bounds and slide.bounds != slide.grid()
+        else slide
+    )
 
 
 def _open(path: Path, series: int | None, z: int, t: int, size: tuple[int, int] | None) -> Slide:
@@ -109,12 +115,19 @@ def _needs_openslide(path: Path) -> bool:
     from qpmihc.slides.isolated import in_helper
 
     with tifffile.TiffFile(path) as tiff:
-        if not tiff.pages or tiff.is_ome or tiff.is_qpi or not (tiff.pages.first.is_tiled or tiff.is_ndpi):
+        if (
+            not tiff.pages
+            or tiff.is_ome
+            or tiff.is_qpi
+            or not (tiff.pages.first.is_tiled or tiff.is_ndpi)
+        ):
             return False
         if tiff.is_svs:
             # Aperio leaves out some tiles of the reduced levels, which OpenSlide makes from the level above.
             has_gaps = any(0 in page.databytecounts for page in tiff.pages)
-            return has_gaps or tiff.pages.first.compression == tifffile.COMPRESSION.APERIO_JP2000_YCBC
+            return (
+                has_gaps or tiff.pages.first.compression == tifffile.COMPRESSION.APERIO_JP2000_YCBC
+            )
     return in_helper(_vendor, path) not in (None, "generic-tiff")
 
 
@@ -130,7 +143,9 @@ def _with_openslide(path: Path) -> Slide:
     return ScannerSlide(path)
 
 
-def _with_slideio(path: Path, series: int | None, z: int, t: int, size: tuple[int, int] | None) -> Slide:
+def _with_slideio(
+    path: Path, series: int | None, z: int, t: int, size: tuple[int, int] | None
+) -> Slide:
     from qpmihc.slides.brightfield import as_brightfield
     from qpmihc.slides.vsi_czi import SlideioSlide
 

@@ -7,7 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qpmihc.slides.resample import SMALLEST_STEP, Pair, box_factor, box_reduce, interpolate, source_window
+from qpmihc.slides.resample import (
+    SMALLEST_STEP,
+    Pair,
+    box_factor,
+    box_reduce,
+    interpolate,
+    source_window,
+)
 from qpmihc.slides.slide import Downsample, Patch, Slide, Window
 
 _PIECE = 4096
@@ -55,7 +62,10 @@ class Pyramid(Slide):
         usable = [
             index
             for index, level in enumerate(self.levels)
-            if all(wanted / own >= SMALLEST_STEP for wanted, own in zip(downsample, level.downsample, strict=True))
+            if all(
+                wanted / own >= SMALLEST_STEP
+                for wanted, own in zip(downsample, level.downsample, strict=True)
+            )
             and (level.is_exact or min(downsample) >= _COARSE)
         ]
         return max(usable, key=lambda index: self.levels[index].downsample, default=0)
@@ -63,7 +73,10 @@ class Pyramid(Slide):
     def _resample(self, window: Window, downsample: Downsample) -> Patch:
         index = self._best_level(downsample)
         level = self.levels[index]
-        box = box_factor(downsample[0] / level.downsample[0]), box_factor(downsample[1] / level.downsample[1])
+        box = (
+            box_factor(downsample[0] / level.downsample[0]),
+            box_factor(downsample[1] / level.downsample[1]),
+        )
         scale_x, scale_y = level.downsample[0] * box[0], level.downsample[1] * box[1]
         step = downsample[0] / scale_x, downsample[1] / scale_y
         shift = -level.origin[0] / scale_x, -level.origin[1] / scale_y
@@ -84,7 +97,9 @@ class Pyramid(Slide):
             return self.read_level(index, window)
 
         def read(part: Window) -> Patch:
-            full = Window(part.x * box[0], part.y * box[1], part.width * box[0], part.height * box[1])
+            full = Window(
+                part.x * box[0], part.y * box[1], part.width * box[0], part.height * box[1]
+            )
             inside = full.intersection(Window(0, 0, *self.levels[index].size))
             return reduce_patch(self.read_level(index, inside), box, self.background)
 
@@ -104,7 +119,9 @@ def reduce_patch(patch: Patch, box: tuple[int, int], background: int) -> Patch:
     return Patch(pixels, imaged)
 
 
-def _nearest(mask: NDArray[np.bool_], held: Window, window: Window, step: Pair, shift: Pair) -> NDArray[np.bool_]:
+def _nearest(
+    mask: NDArray[np.bool_], held: Window, window: Window, step: Pair, shift: Pair
+) -> NDArray[np.bool_]:
     for axis in (1, 0):
         centres = (window[axis] + np.arange(window[axis + 2]) + 0.5) * step[axis] + shift[axis]
         mask = mask.take(np.floor(centres).astype(int) - held[axis], axis=1 - axis, mode="clip")

@@ -31,10 +31,16 @@ def box_reduce(pixels: NDArray, factors: tuple[int, int]) -> NDArray:
     """Average boxes of pixels. The last row and column are repeated to fill their boxes."""
     height, width = pixels.shape[:2]
     size = -(-width // factors[0]), -(-height // factors[1])
-    whole = extend(pixels, Window(0, 0, width, height), Window(0, 0, size[0] * factors[0], size[1] * factors[1]))
+    whole = extend(
+        pixels,
+        Window(0, 0, width, height),
+        Window(0, 0, size[0] * factors[0], size[1] * factors[1]),
+    )
     # Summed in single precision, a box would depend on where it lies in the array.
     exact = whole.astype(np.float64) if whole.dtype == np.float32 else whole
-    reduced = by_planes(lambda planes: cv2.resize(planes, size, interpolation=cv2.INTER_AREA), exact)
+    reduced = by_planes(
+        lambda planes: cv2.resize(planes, size, interpolation=cv2.INTER_AREA), exact
+    )
     return reduced.astype(pixels.dtype, copy=False)
 
 
@@ -42,10 +48,17 @@ def by_planes(operation: Callable[[NDArray], NDArray], pixels: NDArray) -> NDArr
     """Apply an OpenCV operation to (height, width, channels) pixels of any type and any number of channels."""
     if pixels.dtype not in (np.uint8, np.uint16, np.float32, np.float64):
         limits = np.iinfo(pixels.dtype)
-        return by_planes(operation, pixels.astype(np.float64)).round().clip(limits.min, limits.max).astype(pixels.dtype)
+        return (
+            by_planes(operation, pixels.astype(np.float64))
+            .round()
+            .clip(limits.min, limits.max)
+            .astype(pixels.dtype)
+        )
     if pixels.shape[2] == 3:
         return operation(pixels)
-    return np.stack([operation(pixels[..., channel]) for channel in range(pixels.shape[2])], axis=-1)
+    return np.stack(
+        [operation(pixels[..., channel]) for channel in range(pixels.shape[2])], axis=-1
+    )
 
 
 def extend(pixels: NDArray, held: Window, wanted: Window) -> NDArray:
@@ -55,13 +68,19 @@ def extend(pixels: NDArray, held: Window, wanted: Window) -> NDArray:
     if common == wanted:
         return part
     rows, columns = common.slices_in(wanted)
-    padding = (rows.start, wanted.height - rows.stop), (columns.start, wanted.width - columns.stop), (0, 0)
+    padding = (
+        (rows.start, wanted.height - rows.stop),
+        (columns.start, wanted.width - columns.stop),
+        (0, 0),
+    )
     return np.pad(part, padding, mode="edge")
 
 
 def is_aligned(step: Pair, shift: Pair) -> bool:
     """Whether the grid's pixels are the source's own."""
-    return all(abs(value - 1) < 1e-9 for value in step) and all(abs(value - round(value)) < 1e-9 for value in shift)
+    return all(abs(value - 1) < 1e-9 for value in step) and all(
+        abs(value - round(value)) < 1e-9 for value in shift
+    )
 
 
 def source_window(window: Window, step: Pair, shift: Pair) -> Window:
@@ -70,7 +89,9 @@ def source_window(window: Window, step: Pair, shift: Pair) -> Window:
         return window.moved(round(shift[0]), round(shift[1]))
     outer = window.grown(1)
     left, top = math.floor(outer.x * step[0] + shift[0]), math.floor(outer.y * step[1] + shift[1])
-    return Window(left, top, math.ceil(outer.width * step[0]) + 1, math.ceil(outer.height * step[1]) + 1).grown(2)
+    return Window(
+        left, top, math.ceil(outer.width * step[0]) + 1, math.ceil(outer.height * step[1]) + 1
+    ).grown(2)
 
 
 def interpolate(pixels: NDArray, held: Window, window: Window, step: Pair, shift: Pair) -> NDArray:
@@ -84,7 +105,9 @@ def interpolate(pixels: NDArray, held: Window, window: Window, step: Pair, shift
     for block in window.blocks(_BLOCK):
         source = extend(pixels, held, source_window(block, step, shift))
         common = block.intersection(window)
-        result[common.slices_in(window)] = _interpolate_block(source, block, step, shift)[common.slices_in(block)]
+        result[common.slices_in(window)] = _interpolate_block(source, block, step, shift)[
+            common.slices_in(block)
+        ]
     return result
 
 
@@ -98,7 +121,9 @@ def _interpolate_block(source: NDArray, block: Window, step: Pair, shift: Pair) 
     def resample(planes: NDArray) -> NDArray:
         if max(step) > 1.05:
             planes = cv2.sepFilter2D(planes, -1, antialias[0], antialias[1])
-        warped = cv2.warpAffine(planes, matrix, (_BLOCK + 2,) * 2, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+        warped = cv2.warpAffine(
+            planes, matrix, (_BLOCK + 2,) * 2, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        )
         return cv2.sepFilter2D(warped, -1, _SHARPEN, _SHARPEN)[1:-1, 1:-1]
 
     return by_planes(resample, source)

@@ -20,11 +20,15 @@ class ScannerSlide(FileSlide):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         if path.suffix.lower() == ".mrxs" and not path.with_suffix("").is_dir():
-            raise InputError(f"{self.name} holds no scan. Copy the folder {path.stem} along with it.")
+            raise InputError(
+                f"{self.name} holds no scan. Copy the folder {path.stem} along with it."
+            )
         stated = self.handle.properties
         self.size = self.handle.dimensions
         require_pyramid(self.name, self.handle.level_dimensions)
-        self.pixel_size_um = stated_pixel_size(lambda: (stated["openslide.mpp-x"], stated["openslide.mpp-y"]))
+        self.pixel_size_um = stated_pixel_size(
+            lambda: (stated["openslide.mpp-x"], stated["openslide.mpp-y"])
+        )
         self.levels = [stored_level(size, self.size) for size in self.handle.level_dimensions]
         self.is_pyramid = len(self.levels) > 1
         keys = [f"openslide.bounds-{field}" for field in Window._fields]

@@ -24,12 +24,16 @@ class Window(NamedTuple):
     height: int
 
     def grown(self, margin: int) -> "Window":
-        return Window(self.x - margin, self.y - margin, self.width + 2 * margin, self.height + 2 * margin)
+        return Window(
+            self.x - margin, self.y - margin, self.width + 2 * margin, self.height + 2 * margin
+        )
 
     def aligned(self, stride: int) -> "Window":
         """The least window round this one whose edges lie on multiples of `stride`."""
         x, y = self.x // stride * stride, self.y // stride * stride
-        right, bottom = (-(-end // stride) * stride for end in (self.x + self.width, self.y + self.height))
+        right, bottom = (
+            -(-end // stride) * stride for end in (self.x + self.width, self.y + self.height)
+        )
         return Window(x, y, right - x, bottom - y)
 
     def moved(self, x: int, y: int) -> "Window":
@@ -104,7 +108,10 @@ class Slide(ABC):
 
     def grid(self, downsample: Downsample = (1.0, 1.0)) -> Window:
         """The window of a grid's pixels whose centres are on the image."""
-        width, height = (max(1, int(side / factor + 0.5)) for side, factor in zip(self.size, downsample, strict=True))
+        width, height = (
+            max(1, int(side / factor + 0.5))
+            for side, factor in zip(self.size, downsample, strict=True)
+        )
         return Window(0, 0, width, height)
 
     def require_pixel_size(self) -> PixelSize:
@@ -125,9 +132,14 @@ class Slide(ABC):
 
     def blank(self, window: Window) -> Patch:
         shape = window.height, window.width
-        return Patch(np.full((*shape, len(self.channels)), self.background, self.dtype), np.zeros(shape, bool))
+        return Patch(
+            np.full((*shape, len(self.channels)), self.background, self.dtype),
+            np.zeros(shape, bool),
+        )
 
-    def assemble(self, window: Window, blocks: Iterable[Window], read: Callable[[Window], Patch]) -> Patch:
+    def assemble(
+        self, window: Window, blocks: Iterable[Window], read: Callable[[Window], Patch]
+    ) -> Patch:
         """Fill a window from the patches of blocks that do not overlap. The rest of it is not imaged."""
         blocks = list(blocks)
         if blocks == [window]:

@@ -21,11 +21,21 @@ from qpmihc.slides.slide import RGB, Patch, Slide, Window
 MAX_PIXELS = 175_000_000
 
 _FORMATS = ("PNG", "JPEG", "BMP")
-_GREY = {"1": "uint8", "L": "uint8", "LA": "uint8", "I;16": "uint16", "I;16B": "uint16", "I": "int32", "F": "float32"}
+_GREY = {
+    "1": "uint8",
+    "L": "uint8",
+    "LA": "uint8",
+    "I;16": "uint16",
+    "I;16B": "uint16",
+    "I": "int32",
+    "F": "float32",
+}
 _COLOUR = ("RGB", "RGBA", "P", "PA", "YCbCr")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit.
+warnings.filterwarnings(
+    "ignore", category=Image.DecompressionBombWarning
+)  # MAX_PIXELS is the limit.
 
 
 class Snapshot(FileSlide):
@@ -57,7 +67,9 @@ class Upload(ArraySlide):
     """The file's own, which only a TIFF can have."""
 
 
-def snapshot_from_bytes(data: bytes, name: str, pixel_size_um: PixelSizeLike | None, max_pixels: int) -> Upload:
+def snapshot_from_bytes(
+    data: bytes, name: str, pixel_size_um: PixelSizeLike | None, max_pixels: int
+) -> Upload:
     """Decode an image in memory, to the pixels that its file would give."""
     if data.startswith(_TIFF_STARTS):
         slide, orientation = _open_tiff(data, name, max_pixels)
@@ -83,7 +95,9 @@ def _open_tiff(data: bytes, name: str, max_pixels: int) -> tuple[Slide, int]:
     if tiff.size[0] * tiff.size[1] > max_pixels or tiff.values_held > 8 * max_pixels:
         raise _too_large(name, max_pixels)
     if tiff.plane_count > 1:
-        raise InputError(f"{name} holds {tiff.plane_count} pictures. Save each field as a file of its own.")
+        raise InputError(
+            f"{name} holds {tiff.plane_count} pictures. Save each field as a file of its own."
+        )
     slide = as_brightfield(tiff)
     slide.require_rgb()
     return slide, tiff.orientation
@@ -104,12 +118,18 @@ def _opened(source: Path | io.BytesIO, name: str, max_pixels: int) -> Iterator[I
             is_deep_grey = _is_deep(image) and "RGB" not in str(image.tile[0].args)
             if is_deep_grey or image.mode not in (*_GREY, *_COLOUR):
                 kind = "16-bit grey with transparency" if is_deep_grey else image.mode
-                raise InputError(f"{name} is stored as {kind}, which cannot be read. Save it as 8-bit RGB.")
+                raise InputError(
+                    f"{name} is stored as {kind}, which cannot be read. Save it as 8-bit RGB."
+                )
             yield image
     except Image.DecompressionBombError:
         raise _too_large(name, max_pixels) from None
     except UnidentifiedImageError:
-        cause = "it is not what its name says" if isinstance(source, Path) else "it is not PNG, JPEG, BMP or TIFF"
+        cause = (
+            "it is not what its name says"
+            if isinstance(source, Path)
+            else "it is not PNG, JPEG, BMP or TIFF"
+        )
         raise unreadable(name, cause) from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise unreadable(name, error) from error
@@ -137,4 +157,8 @@ def _pixels(image: Image.Image) -> NDArray:
 
 
 def _imaged(image: Image.Image) -> NDArray[np.bool_] | None:
-    return np.asarray(image.convert("RGBA").getchannel("A")) >= OPAQUE if image.has_transparency_data else None
+    return (
+        np.asarray(image.convert("RGBA").getchannel("A")) >= OPAQUE
+        if image.has_transparency_data
+        else None
+    )

@@ -44,18 +44,26 @@ class Staining(BaseModel, frozen=True):
 
     def on(self, slide: Slide) -> Self:
         """With this slide's own background, unless one is set."""
-        return self if self.background_is_set else self.model_copy(update={"background": estimate_background(slide)})
+        return (
+            self
+            if self.background_is_set
+            else self.model_copy(update={"background": estimate_background(slide)})
+        )
 
     def unmixed(self, pixels: NDArray) -> NDArray[np.float32]:
         """From (..., 3) 8-bit colours to (3, ...) densities: haematoxylin, DAB, and what neither explains.
 
         That remainder is above 0 for what is too pink to be a mixture of the two, as eosin is.
         """
-        vectors = _unit(np.array([self.haematoxylin, self.dab, np.cross(self.dab, self.haematoxylin)]))
+        vectors = _unit(
+            np.array([self.haematoxylin, self.dab, np.cross(self.dab, self.haematoxylin)])
+        )
         levels = np.arange(256).clip(min=1)[:, None, None]
         density_of_level = np.log10(self.background / levels).astype(np.float32)
         densities = cv2.LUT(pixels.reshape(1, -1, 3), density_of_level)[0]
-        return (np.linalg.inv(vectors).T.astype(np.float32) @ densities.T).reshape(3, *pixels.shape[:-1])
+        return (np.linalg.inv(vectors).T.astype(np.float32) @ densities.T).reshape(
+            3, *pixels.shape[:-1]
+        )
 
     @property
     def flags(self) -> list[Flag]:
@@ -74,7 +82,9 @@ class Staining(BaseModel, frozen=True):
         vectors = "fixed stain vectors"
         if (self.haematoxylin, self.dab) != (HAEMATOXYLIN, DAB):
             vectors = "the stain vectors that were set in QuPath"
-        background = "that was set in QuPath" if self.background_is_set else "estimated once for each image"
+        background = (
+            "that was set in QuPath" if self.background_is_set else "estimated once for each image"
+        )
         return f"Stains were separated by colour deconvolution, with {vectors} and a background {background}."
 
 
@@ -84,7 +94,9 @@ def staining_as_set(vectors: Mapping[str, Color], background: Color | None, imag
     Raises InputError for values with which nothing can be unmixed.
     """
     if background and not min(background) >= 1:
-        raise InputError(f"{image} has the background {background} in QuPath. Set it anew in its Image tab.")
+        raise InputError(
+            f"{image} has the background {background} in QuPath. Set it anew in its Image tab."
+        )
     counterstain, chromogen = _counterstain_and_chromogen(vectors)
     if not np.linalg.norm(np.cross(*_unit(np.array([counterstain, chromogen])))) >= _LEAST_SINE:
         raise InputError(
@@ -92,7 +104,10 @@ def staining_as_set(vectors: Mapping[str, Color], background: Color | None, imag
             f"{chromogen}. Estimate them again where there are both stains, or set the image type anew to reset them."
         )
     return Staining(
-        background=background or WHITE, haematoxylin=counterstain, dab=chromogen, background_is_set=bool(background)
+        background=background or WHITE,
+        haematoxylin=counterstain,
+        dab=chromogen,
+        background_is_set=bool(background),
     )
 
 
@@ -118,8 +133,12 @@ def estimate_background(slide: Slide) -> Color:
 def _counterstain_and_chromogen(vectors: Mapping[str, Color]) -> tuple[Color, Color]:
     """The fixed vectors stand in for those of H&E, which is only QuPath's guess for many an IHC slide."""
     named = {name.casefold().replace("ae", "e"): vector for name, vector in vectors.items()}
-    counterstain = next((named.pop(name) for name in list(named) if name.startswith(("hem", "htx"))), None)
-    chromogen = named.get("dab") or next((vector for name, vector in named.items() if "eosin" not in name), None)
+    counterstain = next(
+        (named.pop(name) for name in list(named) if name.startswith(("hem", "htx"))), None
+    )
+    chromogen = named.get("dab") or next(
+        (vector for name, vector in named.items() if "eosin" not in name), None
+    )
     return (counterstain, chromogen) if counterstain and chromogen else (HAEMATOXYLIN, DAB)
 
 

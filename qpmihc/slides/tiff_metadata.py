@@ -47,19 +47,26 @@ def pixel_size(tiff: TiffFile, series: int) -> PixelSize | None:
 
 
 def _ome_size(stated: dict[str, str], axis: str) -> float:
-    return float(stated[f"PhysicalSize{axis}"]) * _um_in(stated.get(f"PhysicalSize{axis}Unit", "µm"))
+    return float(stated[f"PhysicalSize{axis}"]) * _um_in(
+        stated.get(f"PhysicalSize{axis}Unit", "µm")
+    )
 
 
 def _um_in(unit: object) -> float:
     """0 for what is no unit of length, such as `pixel`."""
     spelled = unicodedata.normalize("NFKC", str(unit)).casefold().strip()
-    return next((um for um, spellings in _UNITS.items() if re.fullmatch(f"({spellings})s?", spelled)), 0)
+    return next(
+        (um for um, spellings in _UNITS.items() if re.fullmatch(f"({spellings})s?", spelled)), 0
+    )
 
 
 def channels(tiff: TiffFile, series: int, pages: Sequence[Any], count: int) -> tuple[Channel, ...]:
     """Of pixels that the file does not call RGB."""
     if (pixels := _ome_pixels(tiff, series)) is not None:
-        stated = [(channel.get("Name"), _ome_colour(channel.get("Color"))) for channel in pixels.findall("{*}Channel")]
+        stated = [
+            (channel.get("Name"), _ome_colour(channel.get("Color")))
+            for channel in pixels.findall("{*}Channel")
+        ]
     elif tiff.is_qpi:
         stated = [_akoya_channel(page.aspage().description) for page in pages]
     elif tiff.is_imagej:
@@ -69,7 +76,8 @@ def channels(tiff: TiffFile, series: int, pages: Sequence[Any], count: int) -> t
     found = numbered_channels(count)
     if len(stated) == count:
         found = tuple(
-            Channel(name or own.name, colour or own.color) for (name, colour), own in zip(stated, found, strict=True)
+            Channel(name or own.name, colour or own.color)
+            for (name, colour), own in zip(stated, found, strict=True)
         )
     return RGB if [channel.name.title() for channel in found] == ["Red", "Green", "Blue"] else found
 
@@ -78,7 +86,9 @@ def _imagej_channels(stated: dict[str, Any], count: int) -> list[tuple[str | Non
     """A composite that stores no colours is shown in red, green and blue. So is an RGB stack, by its labels."""
     labels, tables = stated.get("Labels", ()), stated.get("LUTs", ())
     is_rgb_stack = [str(label).title() for label in labels] == [channel.name for channel in RGB]
-    if count == len(RGB) and (is_rgb_stack or (len(tables) == 0 and stated.get("mode") != "grayscale")):
+    if count == len(RGB) and (
+        is_rgb_stack or (len(tables) == 0 and stated.get("mode") != "grayscale")
+    ):
         return [(None, channel.color) for channel in RGB]
     return [(None, "#" + bytes(table[:, -1]).hex()) for table in tables] if count > 1 else []
 

@@ -22,20 +22,29 @@ class Plane:
     def __init__(self, page: Any, sample: int = 0) -> None:
         key, file = page.keyframe, page.parent.filehandle
         self.path, self.size = file.path, (key.imagewidth, key.imagelength)
-        self.tile = (key.tilewidth, key.tilelength) if key.is_tiled else (key.imagewidth, key.rowsperstrip)
+        self.tile = (
+            (key.tilewidth, key.tilelength) if key.is_tiled else (key.imagewidth, key.rowsperstrip)
+        )
         self.samples = key.shaped[-1]
         self._across = -(-self.size[0] // self.tile[0])
         self._first = sample * self._across * -(-self.size[1] // self.tile[1])
         self._offsets, self._counts = np.asarray(page.dataoffsets), np.asarray(page.databytecounts)
-        if len(self._offsets) < np.prod(key.chunked) or (self._offsets + self._counts).max() > file.size:
+        if (
+            len(self._offsets) < np.prod(key.chunked)
+            or (self._offsets + self._counts).max() > file.size
+        ):
             raise OSError("the file ends before its pixels do")
         tile_bytes = self.tile[0] * self.tile[1] * self.samples * key.dtype.itemsize
         if tile_bytes > _MAX_SEGMENT_BYTES:
-            raise InputError(f"{file.name} stores over 2 GB in one piece. Export it from QuPath as OME-TIFF.")
+            raise InputError(
+                f"{file.name} stores over 2 GB in one piece. Export it from QuPath as OME-TIFF."
+            )
         self._tables = page.jpegtables
         self._decode_other = key.decode
         self._jpeg_start = _jpeg_start(key, self._tables)
-        self.reductions = (1, 2, 4, 8) if self._jpeg_start and key.is_tiled and min(self.size) >= 8 else (1,)
+        self.reductions = (
+            (1, 2, 4, 8) if self._jpeg_start and key.is_tiled and min(self.size) >= 8 else (1,)
+        )
         # Every window across the image needs the same strips again.
         self._strips: dict[int, NDArray] = {}
         self._most_strips = max(1, _STRIP_CACHE_BYTES // tile_bytes)
@@ -73,7 +82,13 @@ class Plane:
 
 def _jpeg_start(page: Any, tables: bytes | None) -> bytes | None:
     """What makes a whole JPEG stream of each tile, if the tiles are 8-bit JPEG."""
-    if page.compression != COMPRESSION.JPEG or page.bitspersample != 8 or page.shaped[-1] not in (1, 3):
+    if (
+        page.compression != COMPRESSION.JPEG
+        or page.bitspersample != 8
+        or page.shaped[-1] not in (1, 3)
+    ):
         return None
-    marker = _STORED_AS_RGB if page.photometric != PHOTOMETRIC.YCBCR and page.shaped[-1] == 3 else b""
+    marker = (
+        _STORED_AS_RGB if page.photometric != PHOTOMETRIC.YCBCR and page.shaped[-1] == 3 else b""
+    )
     return _START + marker + (tables or b"").removeprefix(_START).removesuffix(_END)

@@ -54,7 +54,9 @@ def glass_in(patch: Patch) -> NDArray:
     is_white = darkest >= 254
     if is_white.all():
         return np.full(patch.pixels.shape[2], 255.0)
-    glass = np.median(pixels[~is_white & (darkest >= np.percentile(darkest[~is_white], 97))], axis=0)
+    glass = np.median(
+        pixels[~is_white & (darkest >= np.percentile(darkest[~is_white], 97))], axis=0
+    )
     if is_white.mean() > 0.01 and glass.min() < max(0.96 * glass.max(), 200):
         return np.full(len(glass), 255.0)
     is_pink = len(glass) == 3 and glass[1] < 0.96 * min(glass[0], glass[2])
@@ -82,7 +84,9 @@ def signal_mask(patch: Patch) -> Mask:
         return patch.imaged
     pixels = np.nan_to_num(patch.pixels.astype(np.float32))
     low, high = np.percentile(pixels[patch.imaged], [2, 99.5], axis=0)
-    signal = ((pixels - low) / np.maximum(high - low, max(0.1 * (high - low).max(), 1e-12))).max(axis=2)
+    signal = ((pixels - low) / np.maximum(high - low, max(0.1 * (high - low).max(), 1e-12))).max(
+        axis=2
+    )
     return (cv2.GaussianBlur(signal, (0, 0), 1) > 0.06) & patch.imaged
 
 
@@ -97,9 +101,15 @@ def detect_tissue(slide: Slide) -> Geometry:
     pixel_um = 2.0 ** max(1, np.ceil(np.log2(longest_um / _COARSE_SIDE)))
     downsample = slide.downsample(pixel_um)
     patch = slide.read_scaled(slide.grid(downsample), downsample)
-    mask = _stained_pieces(slide, patch, pixel_um) if slide.is_rgb else _closed(signal_mask(patch), patch, pixel_um)
+    mask = (
+        _stained_pieces(slide, patch, pixel_um)
+        if slide.is_rgb
+        else _closed(signal_mask(patch), patch, pixel_um)
+    )
     pieces = mask_to_polygons(mask)
-    pieces = pieces[shapely.area(pieces) * pixel_um**2 >= min(_SPECK_UM2, mask.size * pixel_um**2 / 100)]
+    pieces = pieces[
+        shapely.area(pieces) * pixel_um**2 >= min(_SPECK_UM2, mask.size * pixel_um**2 / 100)
+    ]
     # The grid's last pixel ends near the image's edge, not on it.
     to_edge: Downsample = slide.size[0] / mask.shape[1], slide.size[1] / mask.shape[0]
     return scale(shapely.MultiPolygon(list(pieces)), to_edge)
@@ -113,7 +123,9 @@ def morphed(mask: Mask, operation: int, radius: float) -> Mask:
 def _lightness_and_tint(pixels: NDArray, glass: NDArray) -> tuple[NDArray, NDArray]:
     planes = [pixels[..., channel] * np.float32(1 / level) for channel, level in enumerate(glass)]
     red, green, blue = planes
-    return (red + green + blue) / 3, np.minimum(reduce(np.maximum, planes), 1) - reduce(np.minimum, planes)
+    return (red + green + blue) / 3, np.minimum(reduce(np.maximum, planes), 1) - reduce(
+        np.minimum, planes
+    )
 
 
 def _closed(mask: Mask, patch: Patch, pixel_um: float) -> Mask:
@@ -126,8 +138,12 @@ def _stained_pieces(slide: Slide, patch: Patch, pixel_um: float) -> Mask:
     mask = _closed(tissue_mask(patch, pixel_um, glass), patch, pixel_um) & ~pen
     count, pieces = cv2.connectedComponents(mask.astype(np.uint8))
     is_tinted = _lightness_and_tint(patch.pixels, glass)[1] > _TINT / 3
-    tinted, areas = (np.bincount(pieces[where], minlength=count) for where in (mask & is_tinted, mask))
-    is_tissue = (tinted > 0.05 * areas) & (areas * pixel_um**2 >= min(_SPECK_UM2, mask.size * pixel_um**2 / 100))
+    tinted, areas = (
+        np.bincount(pieces[where], minlength=count) for where in (mask & is_tinted, mask)
+    )
+    is_tissue = (tinted > 0.05 * areas) & (
+        areas * pixel_um**2 >= min(_SPECK_UM2, mask.size * pixel_um**2 / 100)
+    )
     tissue = is_tissue[np.asarray(pieces, np.int32)]
     return tissue | _over_tissue(pen, tissue, pixel_um) if pen.any() else tissue
 
@@ -142,12 +158,16 @@ def _over_tissue(pen: Mask, tissue: Mask, pixel_um: float) -> Mask:
 
 def _pen(slide: Slide, patch: Patch, pixel_um: float, glass: NDArray) -> Mask:
     """Wide strokes of an ink's colour, with no nuclei. Doubtful ones stay, for a run to judge and report."""
-    red, green, blue = (patch.pixels[..., channel] / np.float32(glass[channel]) for channel in range(3))
+    red, green, blue = (
+        patch.pixels[..., channel] / np.float32(glass[channel]) for channel in range(3)
+    )
     is_green = (green > red + 0.15) & (green > blue - 0.03)
     is_red = red > np.maximum(green, blue) + 0.35
     is_black = np.maximum(red, blue) < 0.45
     radius = max(1, _PEN_RADIUS_UM / pixel_um)
-    cores = morphed((is_green | is_red | is_black | (blue > red + 0.2)) & patch.imaged, cv2.MORPH_ERODE, radius)
+    cores = morphed(
+        (is_green | is_red | is_black | (blue > red + 0.2)) & patch.imaged, cv2.MORPH_ERODE, radius
+    )
 
     grid = Window(0, 0, *cores.shape[::-1])
     for stretch in grid.blocks(max(1, round(_PEN_SAMPLE_SPACING_UM / pixel_um))):

@@ -63,7 +63,10 @@ class Backdrop(NamedTuple):
 
 
 def backdrop_of(
-    overview: Patch, pixel_size_um: float, may_have_eosin: bool = True, sheet_colors: Sequence[Color] = ()
+    overview: Patch,
+    pixel_size_um: float,
+    may_have_eosin: bool = True,
+    sheet_colors: Sequence[Color] = (),
 ) -> Backdrop:
     """From a small picture of a whole RGB image, and the size of the image's own pixels.
 
@@ -84,7 +87,9 @@ def backdrop_of(
     is_pale = (depth > 0.06) & (depth < 0.6)
     has_eosin = may_have_eosin or (is_pale & (pink > 0.3)).sum() > 0.6 * is_pale.sum()
     shading = _shading(density, overview.imaged)
-    return Backdrop(tuple(clear.tolist()), shading, bool(has_eosin), tuple(sheet_colors), pixel_size_um)
+    return Backdrop(
+        tuple(clear.tolist()), shading, bool(has_eosin), tuple(sheet_colors), pixel_size_um
+    )
 
 
 def find_unreadable(patch: Patch, pixel_size_um: float, backdrop: Backdrop) -> NDArray[np.uint8]:
@@ -101,7 +106,9 @@ def find_unreadable(patch: Patch, pixel_size_um: float, backdrop: Backdrop) -> N
     return np.select(masks, [INK, FOLD, BLUR]).astype(np.uint8)
 
 
-def _ink_and_folds(pixels: NDArray[np.uint8], imaged: NDArray[np.bool_], backdrop: Backdrop) -> tuple[Mask, Mask]:
+def _ink_and_folds(
+    pixels: NDArray[np.uint8], imaged: NDArray[np.bool_], backdrop: Backdrop
+) -> tuple[Mask, Mask]:
     """From pixels of about 2 µm. A floor too deep for clean tissue is followed out to its rim."""
     density = optical_density(pixels, backdrop.clear)
     side = SQUARE // 2
@@ -119,11 +126,15 @@ def _ink_and_folds(pixels: NDArray[np.uint8], imaged: NDArray[np.bool_], backdro
     is_usual = (pink > -0.25) & (pink < 0.42)  # any mixture of DAB and haematoxylin
     is_chromogen = is_usual & (blue > -0.8) & (blue < -0.2)  # DAB, from pale to nearly black
     for color in backdrop.sheet_colors:
-        _, its_blue, its_pink = _depth_and_hue(optical_density(np.array([[color]], np.uint8), backdrop.clear))
+        _, its_blue, its_pink = _depth_and_hue(
+            optical_density(np.array([[color]], np.uint8), backdrop.clear)
+        )
         is_chromogen |= np.hypot(blue - its_blue, pink - its_pink) < 0.25
     # Crowded cells deepen the floor too, but unlike ink they bring texture with them.
     crowded = np.where(is_usual, _FAINT_INK, _FAINTEST_INK) + 0.5 * texture + 18 * texture**2
-    deepest_clean = np.select([is_chromogen & (texture > _FLAT), is_eosin], [np.inf, _THICK_EOSIN], crowded)
+    deepest_clean = np.select(
+        [is_chromogen & (texture > _FLAT), is_eosin], [np.inf, _THICK_EOSIN], crowded
+    )
     seeds = depth > deepest_clean
     # The rim of a stroke is at least half as deep as its middle, or it would run on into any dense tissue.
     rim = np.maximum(_FAINTEST_INK, cv2.dilate(depth * seeds, _disc(_INK_SPREAD)) / 2)
@@ -131,7 +142,9 @@ def _ink_and_folds(pixels: NDArray[np.uint8], imaged: NDArray[np.bool_], backdro
     # A fold has the section's own colours, and the texture of several layers of cells.
     is_haematoxylin = is_usual & (blue > 0.15)
     is_fold = (is_eosin | is_haematoxylin) & (texture > 0.15)
-    return _spread(seeds & ~is_fold, is_dim, _INK_SPREAD), _spread(seeds & is_fold, is_dim, _INK_SPREAD)
+    return _spread(seeds & ~is_fold, is_dim, _INK_SPREAD), _spread(
+        seeds & is_fold, is_dim, _INK_SPREAD
+    )
 
 
 def _blur(grey: NDArray, imaged: NDArray[np.bool_], coarseness: float) -> Mask:
@@ -144,7 +157,9 @@ def _blur(grey: NDArray, imaged: NDArray[np.bool_], coarseness: float) -> Mask:
     eight = _detail(levels[3], ~_grown(~imaged, 2))
     has_detail = four > _ENOUGH_DETAIL
     is_soft = has_detail & (one * coarseness < _SOFT * four)
-    is_soft |= (eight > _ENOUGH_DETAIL / 3) & (np.square(two) < np.square(_SOFT * eight) + _NOISE**2)
+    is_soft |= (eight > _ENOUGH_DETAIL / 3) & (
+        np.square(two) < np.square(_SOFT * eight) + _NOISE**2
+    )
     is_sharp = has_detail & (one * coarseness > _SHARP * four)
     seeds = ~_grown(is_sharp | ~is_soft, _BLUR_RADIUS)
     return _spread(seeds, ~is_sharp & (eight > _NOISE), _BLUR_SPREAD)

@@ -36,7 +36,9 @@ class Split:
 
 def band_counts(signed_um: NDArray[np.float64], edges_um: NDArray[np.float64]) -> NDArray[np.intp]:
     """How many values lie in each band [a, b). The first and the last band are open-ended."""
-    return np.bincount(np.searchsorted(edges_um, signed_um, side="right"), minlength=len(edges_um) + 1)
+    return np.bincount(
+        np.searchsorted(edges_um, signed_um, side="right"), minlength=len(edges_um) + 1
+    )
 
 
 def band_areas(split: Split, edges_um: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -64,10 +66,16 @@ def _sample(split: Split, edges: NDArray, totals: NDArray) -> NDArray[np.float64
         in_tissue = squares.inside(split.tissue)
         on_shore[on_shore] = shore.has_vertex_within(centres[on_shore], reach + _SHORE_STEP_UM / 2)
         relevant = in_tissue | on_shore
-        squares, in_tissue, on_shore = squares.only(relevant), in_tissue[relevant], on_shore[relevant]
+        squares, in_tissue, on_shore = (
+            squares.only(relevant),
+            in_tissue[relevant],
+            on_shore[relevant],
+        )
         signed = split.edge.rough_distance(centres[relevant])
         signed[squares.inside(split.target)] *= -1
-        first, last = (np.searchsorted(edges, signed + side * reach, side="right") for side in (-1, 1))
+        first, last = (
+            np.searchsorted(edges, signed + side * reach, side="right") for side in (-1, 1)
+        )
         is_cut = on_shore | (first < last)
         whole += band_counts(signed[~is_cut], edges) * size
         counted = band_counts(signed[is_cut & in_tissue], edges)
@@ -76,7 +84,9 @@ def _sample(split: Split, edges: NDArray, totals: NDArray) -> NDArray[np.float64
         spans = np.bincount(first[is_cut], minlength=len(totals) + 1) - np.bincount(
             last[is_cut] + 1, minlength=len(totals) + 1
         )
-        variance = np.minimum(_VARIANCE_OF_A_CUT_SQUARE * np.cumsum(spans)[:-1], counted + 1) * size**2
+        variance = (
+            np.minimum(_VARIANCE_OF_A_CUT_SQUARE * np.cumsum(spans)[:-1], counted + 1) * size**2
+        )
         unsettled &= ~_is_settled(areas, np.sqrt(variance), totals)
         unsettled_below = np.append(0, np.cumsum(unsettled))
         needed = is_cut & (unsettled_below[last + 1] > unsettled_below[first])
@@ -85,7 +95,9 @@ def _sample(split: Split, edges: NDArray, totals: NDArray) -> NDArray[np.float64
 
 
 def _is_settled(areas: NDArray, errors: NDArray, totals: NDArray) -> NDArray[np.bool_]:
-    settled = errors <= _STANDARD_ERROR * np.maximum(areas, np.clip(totals, 100, _SMALLEST_BAND_UM2))
+    settled = errors <= _STANDARD_ERROR * np.maximum(
+        areas, np.clip(totals, 100, _SMALLEST_BAND_UM2)
+    )
     for open_end in (0, -1):  # where this is most of its side, it is what the other bands leave
         settled[open_end] |= areas[open_end] - 3 * errors[open_end] > 0.6 * totals[open_end]
     return settled
@@ -113,7 +125,9 @@ class _Squares:
         return (self.corner + (self.column + 0.5 + 1j * (self.row + 0.5)) * self.pitch) / SKEW
 
     def inside(self, outline: Outline) -> NDArray[np.bool_]:
-        crossings = outline.scan(self.corner + (0.5 + 0.5j) * self.pitch, (self.pitch, self.pitch), self.size, SKEW)
+        crossings = outline.scan(
+            self.corner + (0.5 + 0.5j) * self.pitch, (self.pitch, self.pitch), self.size, SKEW
+        )
         return np.searchsorted(crossings, self.row * self.size[0] + self.column) % 2 == 1
 
     def only(self, kept: NDArray[np.bool_]) -> "_Squares":
@@ -121,4 +135,10 @@ class _Squares:
 
     def quartered(self) -> "_Squares":
         row, column = 2 * self.row[:, None] + (0, 0, 1, 1), 2 * self.column[:, None] + (0, 1, 0, 1)
-        return _Squares(self.corner, self.pitch / 2, (2 * self.size[0], 2 * self.size[1]), row.ravel(), column.ravel())
+        return _Squares(
+            self.corner,
+            self.pitch / 2,
+            (2 * self.size[0], 2 * self.size[1]),
+            row.ravel(),
+            column.ravel(),
+        )

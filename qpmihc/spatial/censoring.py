@@ -9,7 +9,9 @@ def is_censored(distance: NDArray, border: NDArray) -> NDArray[np.bool_]:
     return ~(distance <= border)
 
 
-def kaplan_meier(distance: NDArray, border: NDArray) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def kaplan_meier(
+    distance: NDArray, border: NDArray
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The sorted distances, each cut at its border, and the estimated share of cells with a target by then."""
     censored = is_censored(distance, border)
     seen = np.where(censored, border, distance).astype(float)
@@ -20,7 +22,11 @@ def kaplan_meier(distance: NDArray, border: NDArray) -> tuple[NDArray[np.float64
 def estimated_median(seen: NDArray, share: NDArray) -> float:
     """The median of `kaplan_meier`: NaN if it never reaches a half, and the middle of a stretch at exactly a half."""
     first, last = np.searchsorted(share, [0.5 - 1e-9, 0.5 + 1e-9])
-    return float(seen[first] + seen[last if last < len(seen) else first]) / 2 if first < len(seen) else np.nan
+    return (
+        float(seen[first] + seen[last if last < len(seen) else first]) / 2
+        if first < len(seen)
+        else np.nan
+    )
 
 
 def estimated_shares(seen: NDArray, share: NDArray, radii: NDArray) -> NDArray[np.float64]:

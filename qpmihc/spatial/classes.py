@@ -19,13 +19,19 @@ def reported_classes(classes: Sequence[ObjectClass], settings: SpatialSettings) 
             for part in _parts(one.name) if one.kind == "cells" else ():
                 known.setdefault(part, _named(one, part))
         members = {
-            one: [other.name for other in classes if other.kind == one.kind and _is_within(other.name, one.name)]
+            one: [
+                other.name
+                for other in classes
+                if other.kind == one.kind and _is_within(other.name, one.name)
+            ]
             for one in known.values()
         }
     for name, parts in settings.groups.items():
         chosen = [one for one in members if one.name in parts]
         if len({one.kind for one in chosen}) > 1:
-            raise InputError(f"The group {name!r} mixes cells and areas ({', '.join(parts)}). Keep to one kind.")
+            raise InputError(
+                f"The group {name!r} mixes cells and areas ({', '.join(parts)}). Keep to one kind."
+            )
         if chosen:
             members[_named(chosen[0], name)] = [part for one in chosen for part in members[one]]
     return members
@@ -36,7 +42,9 @@ def with_t_cells(members: Members, t_cells: Sequence[str]) -> Members:
     by_name = {one.name: one for one in members}
     if not t_cells or CD3 not in by_name:
         return members
-    renamed = {(_named(one, CD3_ONLY) if one.name == CD3 else one): parts for one, parts in members.items()}
+    renamed = {
+        (_named(one, CD3_ONLY) if one.name == CD3 else one): parts for one, parts in members.items()
+    }
     if set(t_cells) <= set(by_name) and T_CELLS not in by_name:
         renamed[_named(by_name[CD3], T_CELLS)] = list(t_cells)
     return renamed

@@ -94,8 +94,12 @@ class TissueMap:
         centres = self.grid.centres(rows[tied], columns[tied])
         middle = np.argmin(np.abs(centres - np.median(centres.real) - 1j * np.median(centres.imag)))
         in_field = np.abs(self.cells - centres[middle]) <= FIELD_DIAMETER_UM / 2
-        tissue_um2 = self._tissue_in_field[rows[tied[middle]], columns[tied[middle]]] * self._pixel_um2
-        return HighPowerField(complex(centres[middle]), int(in_field.sum()), int(wanted[in_field].sum()), tissue_um2)
+        tissue_um2 = (
+            self._tissue_in_field[rows[tied[middle]], columns[tied[middle]]] * self._pixel_um2
+        )
+        return HighPowerField(
+            complex(centres[middle]), int(in_field.sum()), int(wanted[in_field].sum()), tissue_um2
+        )
 
     def _sum_in_field(self, values: NDArray) -> NDArray[np.float32]:
         return self.grid.sum_within(values, FIELD_DIAMETER_UM / 2)
@@ -124,7 +128,9 @@ def count_cores(analysed: Outline, other_tissue: Outline) -> int:
     margin = _CORE_DIAMETERS_UM[1] * (1 + 1j)
     grid = Grid.over(low - margin, high + margin, _PITCH_UM, _MOST_PIXELS)
     is_analysed = grid.fill(analysed)
-    tissue = cv2.morphologyEx((is_analysed | grid.fill(other_tissue)).view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3)))
+    tissue = cv2.morphologyEx(
+        (is_analysed | grid.fill(other_tissue)).view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3))
+    )
     labels = cv2.connectedComponents(tissue)[1]
     touched = set(np.unique(labels[is_analysed]).tolist())
     rims = cv2.findContours(tissue, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]

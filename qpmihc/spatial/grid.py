@@ -31,14 +31,18 @@ class Grid:
     def fill(self, outline: Outline) -> NDArray[np.bool_]:
         """Which pixels have their centres inside."""
         crossings = outline.scan(self.corner + complex(*self.pitch) / 2, self.pitch, self.size)
-        runs = np.diff(np.ceil(crossings), prepend=0, append=self.size[0] * self.size[1]).astype(np.intp)
+        runs = np.diff(np.ceil(crossings), prepend=0, append=self.size[0] * self.size[1]).astype(
+            np.intp
+        )
         return (np.arange(len(runs)) % 2 == 1).repeat(runs).reshape(self.size[::-1])
 
     def locate(self, points: Points) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The row and column of the pixel that each point is in, or is nearest to."""
         offset = points - self.corner
         row, column = offset.imag // self.pitch[1], offset.real // self.pitch[0]
-        return row.clip(0, self.size[1] - 1).astype(np.intp), column.clip(0, self.size[0] - 1).astype(np.intp)
+        return row.clip(0, self.size[1] - 1).astype(np.intp), column.clip(
+            0, self.size[0] - 1
+        ).astype(np.intp)
 
     def centres(self, row: NDArray, column: NDArray) -> Points:
         return self.corner + (column + 0.5) * self.pitch[0] + 1j * (row + 0.5) * self.pitch[1]
@@ -51,7 +55,9 @@ class Grid:
 
     def sum_within(self, values: NDArray, radius_um: float) -> NDArray[np.float32]:
         """The sum over a disc round each pixel."""
-        x, y = (np.arange(-(radius_um // pitch), radius_um // pitch + 1) * pitch for pitch in self.pitch)
+        x, y = (
+            np.arange(-(radius_um // pitch), radius_um // pitch + 1) * pitch for pitch in self.pitch
+        )
         disc = (np.hypot(x, y[:, None]) <= radius_um).astype(np.float32)
         sums = cv2.filter2D(values.astype(np.float32), -1, disc, borderType=cv2.BORDER_CONSTANT)
         return np.rint(sums).astype(np.float32)
@@ -59,4 +65,7 @@ class Grid:
 
 def distance_from(mask: NDArray[np.bool_]) -> NDArray[np.float32]:
     """Each pixel's distance, in pixels, from the nearest one of the mask."""
-    return np.asarray(cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE), np.float32)
+    return np.asarray(
+        cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE),
+        np.float32,
+    )

@@ -36,7 +36,9 @@ def hot_spot(xy: NDArray, is_positive: NDArray[np.bool_], cells: int) -> HotSpot
 
     def positives_round(centres: NDArray) -> NDArray:
         batches = np.array_split(centres, 1 + len(centres) * cells // _NEIGHBOURS_AT_ONCE)
-        return np.concatenate([is_positive[tree.query(xy[batch], cells)[1]].sum(axis=1) for batch in batches])
+        return np.concatenate(
+            [is_positive[tree.query(xy[batch], cells)[1]].sum(axis=1) for batch in batches]
+        )
 
     step = int(np.clip(len(xy) // _FIRST_TRIES, 1, max(1, cells // 10)))
     spread = tree.indices[::step]  # in the tree's order, neighbours follow each other

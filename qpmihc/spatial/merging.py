@@ -25,9 +25,14 @@ def merged(shapes: Shapes) -> Shapes:
     shapely.prepare(tested := polygons[np.unique(larger)])
     meet = shapely.intersects(polygons[larger], polygons[smaller])
     shapely.destroy_prepared(tested)
-    links = coo_array((np.ones(meet.sum()), (larger[meet], smaller[meet])), shape=(len(polygons),) * 2)
+    links = coo_array(
+        (np.ones(meet.sum()), (larger[meet], smaller[meet])), shape=(len(polygons),) * 2
+    )
     group = csgraph.connected_components(links, directed=False)[1]
     alone = np.bincount(group)[group] == 1
     rest = np.flatnonzero(~alone)[np.argsort(group[~alone], kind="stable")]
-    unions = [shapely.union_all(polygons[rows]) for rows in np.split(rest, np.flatnonzero(np.diff(group[rest])) + 1)]
+    unions = [
+        shapely.union_all(polygons[rows])
+        for rows in np.split(rest, np.flatnonzero(np.diff(group[rest])) + 1)
+    ]
     return np.append(polygons[alone], polygons_of(np.array(unions, object)))

@@ -44,7 +44,10 @@ def nearest_distances(sources: Any, targets: Any) -> NDArray[np.float64]:
 def nearest(sources: Shapes, targets: Shapes, identify: bool = True) -> Nearest:
     """As `nearest_distances`, with which target it is. Without `identify`, that part is not to be used."""
     distance, target = np.full(len(sources), np.nan), np.full(len(sources), -1)
-    source_sizes, target_sizes = shapely.get_num_coordinates(sources), shapely.get_num_coordinates(targets)
+    source_sizes, target_sizes = (
+        shapely.get_num_coordinates(sources),
+        shapely.get_num_coordinates(targets),
+    )
     rows, real = np.flatnonzero(source_sizes), np.flatnonzero(target_sizes)
     if len(rows) and len(real):
         if max(source_sizes.max(), target_sizes.max()) <= _SIMPLE_VERTICES:
@@ -64,7 +67,9 @@ def holders(xy: NDArray[np.float64], areas: Shapes) -> NDArray[np.intp]:
     return holder
 
 
-def distances_to_edges(sources: Shapes, targets: Shapes) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def distances_to_edges(
+    sources: Shapes, targets: Shapes
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """From each source's outline to the nearest outline of a target, and the place on it. All are single shapes."""
     distance, ends = np.empty(len(sources)), np.empty((len(sources), 2))
     for rows, near in _strips(sources, targets):
@@ -86,10 +91,18 @@ def _strips(sources: Shapes, targets: Shapes) -> Iterator[tuple[NDArray[np.intp]
     bounds, (_, tops, _, bottoms) = shapely.bounds(sources), shapely.bounds(targets).T
     known = KDTree(_first_vertices(targets), balanced_tree=False)
     order = np.argsort(bounds[:, 1])
-    for rows in np.split(order, np.flatnonzero(np.diff(np.cumsum(sizes[order]) // _VERTICES_IN_A_STRIP)) + 1):
+    for rows in np.split(
+        order, np.flatnonzero(np.diff(np.cumsum(sizes[order]) // _VERTICES_IN_A_STRIP)) + 1
+    ):
         rows = rows[np.argsort(bounds[rows, 0])]
         reach = known.query(_first_vertices(sources[rows]))[0] + _ON_OUTLINE
-        yield rows, targets[(bottoms >= (bounds[rows, 1] - reach).min()) & (tops <= (bounds[rows, 3] + reach).max())]
+        yield (
+            rows,
+            targets[
+                (bottoms >= (bounds[rows, 1] - reach).min())
+                & (tops <= (bounds[rows, 3] + reach).max())
+            ],
+        )
 
 
 def _as_shapes(shapes: Any) -> Shapes:
@@ -118,7 +131,9 @@ def _owners(xy: NDArray[np.float64], shapes: Shapes) -> NDArray[np.intp]:
     owner[point] = shape
     unsure = np.bincount(point, minlength=len(xy))[point] > 1
     rivals, rows = np.unique(shape[unsure]), np.unique(point[unsure])
-    shape, point = shapely.STRtree(points[rows]).query(shapes[rivals], "dwithin", distance=_ON_OUTLINE)
+    shape, point = shapely.STRtree(points[rows]).query(
+        shapes[rivals], "dwithin", distance=_ON_OUTLINE
+    )
     owner[rows[point]] = rivals[shape]
     return owner
 
@@ -130,7 +145,9 @@ def _nested(sources: Shapes, targets: Shapes) -> NDArray[np.intp]:
     """
     target = holders(_first_vertices(sources), targets)
     rest = np.flatnonzero((target < 0) & (shapely.get_dimensions(sources) == 2))
-    outer, inner = shapely.STRtree(shapely.points(_first_vertices(targets))).query(sources[rest], "intersects")
+    outer, inner = shapely.STRtree(shapely.points(_first_vertices(targets))).query(
+        sources[rest], "intersects"
+    )
     target[rest[outer]] = inner
     return target
 
@@ -140,7 +157,10 @@ def _simple_parts(shapes: Shapes) -> tuple[Shapes, NDArray[np.intp]]:
     owner = np.arange(len(shapes))
     while (several := shapely.get_type_id(shapes) >= shapely.GeometryType.MULTIPOINT).any():
         parts, index = shapely.get_parts(shapes[several], return_index=True)
-        shapes, owner = np.append(shapes[~several], parts), np.append(owner[~several], owner[several][index])
+        shapes, owner = (
+            np.append(shapes[~several], parts),
+            np.append(owner[~several], owner[several][index]),
+        )
     filled = ~shapely.is_empty(shapes)
     shapes, bounds = shapes[filled], shapely.bounds(shapes[filled])
     collapsed = (bounds[:, :2] == bounds[:, 2:]).all(axis=1) & (shapely.get_dimensions(shapes) > 0)
@@ -160,5 +180,7 @@ def _linework(parts: Shapes) -> Shapes:
     """A point joins in as the shortest of lines: GEOS passes over an edge of no length, and crashes if all are such."""
     dimensions = shapely.get_dimensions(parts)
     xy = shapely.get_coordinates(parts[dimensions == 0])
-    dots = shapely.linestrings(np.stack([xy, xy + np.maximum(np.spacing(np.abs(xy)), 1e-12)], axis=1))
+    dots = shapely.linestrings(
+        np.stack([xy, xy + np.maximum(np.spacing(np.abs(xy)), 1e-12)], axis=1)
+    )
     return np.concatenate([dots, parts[dimensions == 1], shapely.get_rings(parts)])

@@ -28,13 +28,17 @@ def k_nearest(
     return np.where(target < 0, np.nan, distance), target
 
 
-def count_within(sources: Shapes, targets: Shapes, radius: float, own: NDArray[np.intp]) -> NDArray[np.intp]:
+def count_within(
+    sources: Shapes, targets: Shapes, radius: float, own: NDArray[np.intp]
+) -> NDArray[np.intp]:
     """How many other targets come within the radius of each source. A radius of 0 counts those that touch."""
     tree, counts = shapely.STRtree(targets), np.zeros(len(sources), np.intp)
     for start in range(0, len(sources), step := _BATCH // 10):
         batch = sources[start : start + step]
         row, target = tree.query(batch, "dwithin", distance=radius)
-        counts[start : start + step] = np.bincount(row[target != own[start + row]], minlength=len(batch))
+        counts[start : start + step] = np.bincount(
+            row[target != own[start + row]], minlength=len(batch)
+        )
     return counts
 
 
@@ -48,15 +52,22 @@ class _Index:
         self.centres = KDTree(_centres(self.bounds), balanced_tree=False)
         self.boxes = None if _are_points(self.bounds) else shapely.STRtree(targets)
 
-    def search(self, sources: Shapes, own: NDArray[np.intp], k: int) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    def search(
+        self, sources: Shapes, own: NDArray[np.intp], k: int
+    ) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
         bounds = shapely.bounds(sources)
         distance, target = self.centres.query(_centres(bounds), k + 1)
         others = np.argsort(target == own[:, None], axis=1, kind="stable")[:, :k]
-        distance, target = np.take_along_axis(distance, others, 1), np.take_along_axis(target, others, 1)
+        distance, target = (
+            np.take_along_axis(distance, others, 1),
+            np.take_along_axis(target, others, 1),
+        )
         target[np.isinf(distance)] = -1
         if self.boxes is None and _are_points(bounds):
             return distance, target
-        distance = np.where(target < 0, np.inf, shapely.distance(sources[:, None], self.targets[target]))
+        distance = np.where(
+            target < 0, np.inf, shapely.distance(sources[:, None], self.targets[target])
+        )
         row, rival = self._rivals(bounds, distance.max(axis=1))
         new = (rival != own[row]) & (rival[:, None] != target[row]).all(axis=1)
         row, rival = row[new], rival[new]
@@ -72,7 +83,9 @@ class _Index:
         grown = bounds[rows] + (reach[rows, None] + _SLACK) * (-1, -1, 1, 1)
         at, rival = self.boxes.query(shapely.linestrings(grown.reshape(-1, 2, 2)))
         row = rows[at]
-        gaps = np.maximum(bounds[row, :2] - self.bounds[rival, 2:], self.bounds[rival, :2] - bounds[row, 2:]).clip(0)
+        gaps = np.maximum(
+            bounds[row, :2] - self.bounds[rival, 2:], self.bounds[rival, :2] - bounds[row, 2:]
+        ).clip(0)
         near = np.hypot(*gaps.T) < reach[row]
         return row[near], rival[near]
 

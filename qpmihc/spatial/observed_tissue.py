@@ -24,12 +24,19 @@ class ObservedTissue:
         self.mask = self.grid.fill(tissue)
         self.area_um2, self.reach_um = area_um2, reach_um
 
-    def sample(self, count: int, rng: np.random.Generator) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    def sample(
+        self, count: int, rng: np.random.Generator
+    ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The rows and columns of random pixels of the tissue."""
         return np.divmod(rng.choice(self._pixels, count), self.grid.size[0])
 
     def weighted_pairs(
-        self, sources: Points, targets: Points, own: NDArray[np.intp], radii_um: NDArray, rng: np.random.Generator
+        self,
+        sources: Points,
+        targets: Points,
+        own: NDArray[np.intp],
+        radii_um: NDArray,
+        rng: np.random.Generator,
     ) -> NDArray[np.float64]:
         """Pairs within each radius, each weighted up by the share of such pairs that the tissue hides.
 
@@ -42,9 +49,9 @@ class ObservedTissue:
         order, done, pairs, step = rng.permutation(len(sources)), 0, 0, 500
         while done < len(sources) and pairs < _MOST_PAIRS:
             batch = order[done : done + step]
-            found = KDTree(np.column_stack([sources[batch].real, sources[batch].imag])).sparse_distance_matrix(
-                tree, radii_um[-1], output_type="ndarray"
-            )
+            found = KDTree(
+                np.column_stack([sources[batch].real, sources[batch].imag])
+            ).sparse_distance_matrix(tree, radii_um[-1], output_type="ndarray")
             found = found[found["j"] != own[batch][found["i"]]]
             weights = self._weights(targets[found["j"]] - sources[batch][found["i"]])
             sums += np.bincount(np.searchsorted(radii_um[:-1], found["v"]), weights, len(radii_um))
@@ -69,7 +76,12 @@ class ObservedTissue:
         from scipy import fft
 
         lags = [int(self.reach_um / pitch) + 2 for pitch in self.grid.pitch[::-1]]
-        shape = [fft.next_fast_len(side + lag, real=True) for side, lag in zip(self.mask.shape, lags, strict=True)]
+        shape = [
+            fft.next_fast_len(side + lag, real=True)
+            for side, lag in zip(self.mask.shape, lags, strict=True)
+        ]
         shared = fft.irfft2(np.abs(fft.rfft2(self.mask.astype(np.float32), shape)) ** 2, shape)
-        rows, columns = (np.arange(-lag, lag + 1) % side for lag, side in zip(lags, shape, strict=True))
+        rows, columns = (
+            np.arange(-lag, lag + 1) % side for lag, side in zip(lags, shape, strict=True)
+        )
         return shared[np.ix_(rows, columns)].astype(float) / shared[0, 0]

@@ -57,21 +57,29 @@ class Outline:
         return cls(points, np.zeros(len(points), bool))
 
     def __add__(self, other: "Outline") -> "Outline":
-        return Outline(np.append(self.vertices, other.vertices), np.append(self.joined, other.joined))
+        return Outline(
+            np.append(self.vertices, other.vertices), np.append(self.joined, other.joined)
+        )
 
     def extent(self, turn: complex = 1) -> tuple[complex, complex]:
         """The corners of the box round the outline, once it is turned."""
         turned = self.vertices * turn
-        return complex(turned.real.min(), turned.imag.min()), complex(turned.real.max(), turned.imag.max())
+        return complex(turned.real.min(), turned.imag.min()), complex(
+            turned.real.max(), turned.imag.max()
+        )
 
-    def scan(self, origin: complex, pitch: tuple[float, float], size: tuple[int, int], turn: complex = 1) -> NDArray:
+    def scan(
+        self, origin: complex, pitch: tuple[float, float], size: tuple[int, int], turn: complex = 1
+    ) -> NDArray:
         """Where the outline crosses the rows of a lattice, in reading order: entering, leaving, entering and so on.
 
         Point (column, row) of the lattice lies at `origin + (column, row) × pitch` in the turned plane, and has the
         position `row × columns + column`. It is inside if an odd number of crossings come before it.
         """
         columns, rows = size
-        height = (self.vertices.imag * turn.real + self.vertices.real * turn.imag - origin.imag) / pitch[1]
+        height = (
+            self.vertices.imag * turn.real + self.vertices.real * turn.imag - origin.imag
+        ) / pitch[1]
         above = np.ceil(height).clip(0, rows).astype(np.int32)
         edges = np.flatnonzero((above[:-1] != above[1:]) & self.joined[:-1])
         counts = np.abs(above[edges + 1] - above[edges])
@@ -84,7 +92,10 @@ class Outline:
 
     def divided(self, longest: float) -> "Outline":
         """The same outline with no edge longer than this."""
-        parts = [self._divided(slice(start, start + _BATCH), longest) for start in range(0, len(self.joined), _BATCH)]
+        parts = [
+            self._divided(slice(start, start + _BATCH), longest)
+            for start in range(0, len(self.joined), _BATCH)
+        ]
         return Outline(*map(np.concatenate, zip(*parts, strict=True))) if parts else self
 
     def without(self, strip: Geometry) -> "Outline":
@@ -110,7 +121,9 @@ class Outline:
         if not len(self.vertices):
             return np.full(len(points), np.inf)
         parts = np.array_split(points, len(points) // _BATCH + 1)
-        return np.concatenate(list(in_threads(partial(self._at_nearest_vertex, self._tree), parts, usable_cores())))
+        return np.concatenate(
+            list(in_threads(partial(self._at_nearest_vertex, self._tree), parts, usable_cores()))
+        )
 
     def has_vertex_within(self, points: Points, radius: float) -> NDArray[np.bool_]:
         return np.isfinite(self._tree.query(as_xy(points), distance_upper_bound=radius)[0])
@@ -123,7 +136,9 @@ class Outline:
     def _divided(self, part: slice, longest: float) -> tuple[Points, NDArray[np.bool_]]:
         steps = self._steps(part)
         counts = np.ceil(np.abs(steps) / longest).clip(1).astype(np.intp)
-        vertices = self.vertices[part].repeat(counts) + (steps / counts).repeat(counts) * _counting_within(counts)
+        vertices = self.vertices[part].repeat(counts) + (steps / counts).repeat(
+            counts
+        ) * _counting_within(counts)
         return vertices, self.joined[part].repeat(counts)
 
     def _at_nearest_vertex(self, tree: Any, points: Points) -> NDArray[np.float64]:
@@ -154,7 +169,11 @@ def shared_area(shapes: Outline, area: float, window: Outline) -> float:
     top, bottom = max(own_low.imag, low.imag), min(own_high.imag, high.imag)
     if (pitch := (bottom - top) / _ROWS_FOR_AN_AREA) <= 0:
         return 0.0
-    lattice = complex(own_low.real, top + pitch / 2), (own_high.real - own_low.real, pitch), (2, _ROWS_FOR_AN_AREA)
+    lattice = (
+        complex(own_low.real, top + pitch / 2),
+        (own_high.real - own_low.real, pitch),
+        (2, _ROWS_FOR_AN_AREA),
+    )
     own, other = shapes.scan(*lattice, SKEW), window.scan(*lattice, SKEW)
     if not (len(own) and len(other)):
         return 0.0

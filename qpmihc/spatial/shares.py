@@ -25,7 +25,9 @@ class Share(NamedTuple):
     high: float
 
 
-def pooled_share(positives: ArrayLike, totals: ArrayLike, snapshots: ArrayLike = NO_SNAPSHOT) -> Share:
+def pooled_share(
+    positives: ArrayLike, totals: ArrayLike, snapshots: ArrayLike = NO_SNAPSHOT
+) -> Share:
     """The share of positive cells in one image or several, as the tables and the snapshot app give it.
 
     A slide shows all its tissue, so its blocks are compared. Snapshots are a sample of fields, and the blocks of one

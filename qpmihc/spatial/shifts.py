@@ -41,7 +41,9 @@ class Association(NamedTuple):
 class Shifts:
     """Random shifts that suit a tissue, and the random places in it that show what chance would give."""
 
-    def __init__(self, tissue: ObservedTissue, count: int, cells: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, tissue: ObservedTissue, count: int, cells: int, rng: np.random.Generator
+    ) -> None:
         self.tissue, self._rng = tissue, rng
         # Half the step between two places in the tissue keeps most of it in view, whatever its shape.
         steps = (np.array(tissue.sample(count, rng)) - tissue.sample(count, rng)).T // 2
@@ -54,20 +56,33 @@ class Shifts:
 
     def against(self, field: NDArray, at_probes: NDArray | None = None) -> "Exposure":
         """A field on the tissue's grid, NaN where cells do not count. Exact values may stand in where not shifted."""
-        padded = np.pad(np.where(self.tissue.mask, field, np.nan).astype(np.float32), 1, constant_values=np.nan)
+        padded = np.pad(
+            np.where(self.tissue.mask, field, np.nan).astype(np.float32), 1, constant_values=np.nan
+        )
         expected = np.zeros(len(self._steps))
         for shift in range(len(self._steps)):
-            values = self.look_up(padded, self._probes, shift) if shift or at_probes is None else at_probes
+            values = (
+                self.look_up(padded, self._probes, shift)
+                if shift or at_probes is None
+                else at_probes
+            )
             expected[shift] = np.nansum(values) / (np.count_nonzero(~np.isnan(values)) or 1)
         return Exposure(padded, expected)
 
     def sums(self, cells: Points, field: "Exposure", at_cells: NDArray | None = None) -> ShiftSums:
         """The field summed over the cells. `at_cells` are its exact values at the cells where they lie."""
         chosen = np.sort(self._rng.permutation(len(cells))[:_MOST_CELLS])
-        pixels, blocks = self.tissue.grid.locate(cells[chosen]), tissue_blocks(cells[chosen], np.inf, _BLOCK_CUTS)
+        pixels, blocks = (
+            self.tissue.grid.locate(cells[chosen]),
+            tissue_blocks(cells[chosen], np.inf, _BLOCK_CUTS),
+        )
         sums = np.zeros((4, len(self._steps)))
         for shift, mean in enumerate(field.expected):
-            values = self.look_up(field.values, pixels, shift) if shift or at_cells is None else at_cells[chosen]
+            values = (
+                self.look_up(field.values, pixels, shift)
+                if shift or at_cells is None
+                else at_cells[chosen]
+            )
             kept = ~np.isnan(values)
             excess = np.bincount(blocks[kept], values[kept] - mean)
             count = np.count_nonzero(kept)
@@ -75,9 +90,14 @@ class Shifts:
         weight = len(cells) / max(len(chosen), 1)
         return ShiftSums(*sums * [[weight], [weight], [weight**2], [weight]])
 
-    def look_up(self, padded: NDArray, pixels: tuple[NDArray, NDArray], shift: int) -> NDArray[np.float32]:
+    def look_up(
+        self, padded: NDArray, pixels: tuple[NDArray, NDArray], shift: int
+    ) -> NDArray[np.float32]:
         (rows, columns), (down, right) = padded.shape, self._steps[shift] + 1
-        return padded.take((pixels[0] + down).clip(0, rows - 1) * columns + (pixels[1] + right).clip(0, columns - 1))
+        return padded.take(
+            (pixels[0] + down).clip(0, rows - 1) * columns
+            + (pixels[1] + right).clip(0, columns - 1)
+        )
 
 
 class Exposure(NamedTuple):
@@ -94,4 +114,7 @@ def judge(sums: ShiftSums) -> Association:
         return Association(np.nan, np.nan)
     scores = np.abs(observed - expected)[variance > 0] / np.sqrt(variance[variance > 0])
     testable = cells[0] >= _FEWEST_CELLS and variance[0] > 0
-    return Association(observed[0] / expected[0], float(np.mean(scores >= scores[0] - 1e-9)) if testable else np.nan)
+    return Association(
+        observed[0] / expected[0],
+        float(np.mean(scores >= scores[0] - 1e-9)) if testable else np.nan,
+    )

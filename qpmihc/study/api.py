@@ -20,7 +20,15 @@ from qpmihc.results.folder import claim, image_folder, renew_tables
 from qpmihc.results.record import RECORD
 from qpmihc.results.result import Result
 from qpmihc.spatial.settings import HOT_SPOT_CELLS, SpatialSettings
-from qpmihc.study.choices import Choices, Lengths, read_bands, read_count, read_groups, read_lengths, read_margin
+from qpmihc.study.choices import (
+    Choices,
+    Lengths,
+    read_bands,
+    read_count,
+    read_groups,
+    read_lengths,
+    read_margin,
+)
 from qpmihc.study.detecting import ModelSource
 from qpmihc.study.measuring import ObjectsSource, OthersObjects
 from qpmihc.study.runner import run_study
@@ -134,7 +142,9 @@ def run(
     check_classes(images, settings)
     is_whole_input = not entries and (images[0].project or Path(input).is_dir())
     source = ModelSource(images, model, settings, roi_model)
-    return run_study(source, Path(out), partial=not is_whole_input, workers=workers, scheduler=scheduler)
+    return run_study(
+        source, Path(out), partial=not is_whole_input, workers=workers, scheduler=scheduler
+    )
 
 
 def measure(
@@ -252,7 +262,9 @@ def measure(
         include_derived=include_derived or bool(settings.gates),
         all_pairs=True,
         neighbours=read_count(neighbours, "--neighbours", 1, 20),
-        count_within_um=() if count_within_um is None else read_lengths(count_within_um, "--count-within", 0, 500),
+        count_within_um=()
+        if count_within_um is None
+        else read_lengths(count_within_um, "--count-within", 0, 500),
         shifts=read_count(shifts, "--shifts", 0, 9999),
         test_radius_um=read_lengths(test_radius_um, "--test-radius", 5, 500)[0],
         seed=seed,
@@ -273,7 +285,9 @@ def measure(
     path, regions = Path(input), Path(roi) if roi else None
     if (path / RECORD).is_file():
         if pixel_size_um or class_columns or region_column:
-            raise InputError(f"{path} is a result, so it takes no --pixel-size, --class-column or --region-column.")
+            raise InputError(
+                f"{path} is a result, so it takes no --pixel-size, --class-column or --region-column."
+            )
         return _measure_result(path, Path(out), choices, regions, workers, scheduler)
     size = as_pixel_size(pixel_size_um) if pixel_size_um else None
     table_options = TableOptions(
@@ -295,7 +309,12 @@ def _read_hot_spot_cells(given: int) -> int:
 
 
 def _measure_result(
-    result_dir: Path, out: Path, choices: Choices, roi: Path | None, workers: int | None, scheduler: str | None
+    result_dir: Path,
+    out: Path,
+    choices: Choices,
+    roi: Path | None,
+    workers: int | None,
+    scheduler: str | None,
 ) -> Result:
     in_place = out.exists() and out.samefile(result_dir)
     accept, compare = choices.regions.accept, choices.regions.compare
@@ -308,7 +327,12 @@ def _measure_result(
         for row in record.having("done") if record.model else ():
             corrections.collect(image_folder(result_dir, row))
         if not in_place:
-            return run_study(stored_source(result_dir, record, choices, roi), out, workers=workers, scheduler=scheduler)
+            return run_study(
+                stored_source(result_dir, record, choices, roi),
+                out,
+                workers=workers,
+                scheduler=scheduler,
+            )
         result = renew_tables(result_dir.absolute(), record, accept, compare)
     say("The tables are up to date. For all pairs of classes and the tests, give another --out.")
     return result

@@ -53,7 +53,9 @@ class Checkpoints:
             return pa.ipc.open_file(path.read_bytes()).read_all()
         except (FileNotFoundError, pa.ArrowException) as error:
             remove(path)
-            raise InputError(f"{path} was lost or damaged. Run the same command again to redo it.") from error
+            raise InputError(
+                f"{path} was lost or damaged. Run the same command again to redo it."
+            ) from error
 
 
 def keep_only(folder: Path, wanted: Iterable[Path]) -> None:

@@ -38,12 +38,18 @@ class Choices:
 def read_lengths(given: Lengths, option: str, lowest: float, highest: float) -> tuple[float, ...]:
     """Lengths in µm, in order: numbers, text such as `10,20,50`, or a run of them as `FROM:TO:STEP`."""
     texts = [str(each) for each in np.atleast_1d(np.asarray(given))]
-    items = [item for text in texts for item in re.split(r"[,;\s]+", re.sub(r"[µμu]m", "", text)) if item]
+    items = [
+        item for text in texts for item in re.split(r"[,;\s]+", re.sub(r"[µμu]m", "", text)) if item
+    ]
     try:
         lengths = sorted({round(value, 6) + 0.0 for item in items for value in _run_of(item)})
     except ValueError:
         lengths = []
-    if not (lengths and len(lengths) <= _MOST_LENGTHS and all(lowest <= value <= highest for value in lengths)):
+    if not (
+        lengths
+        and len(lengths) <= _MOST_LENGTHS
+        and all(lowest <= value <= highest for value in lengths)
+    ):
         raise InputError(
             f"{option} {' '.join(texts)!r} is not a list of lengths. Give up to {_MOST_LENGTHS}, from {lowest:g} to "
             f"{highest:g} µm and with decimal points: 10,20,50, or FROM:TO:STEP such as 0:100:10."
@@ -54,7 +60,9 @@ def read_lengths(given: Lengths, option: str, lowest: float, highest: float) -> 
 def read_bands(given: Lengths) -> tuple[float, ...]:
     edges = tuple(sorted({0.0, *read_lengths(given, "--bands", -_LONGEST_UM, _LONGEST_UM)}))
     if np.diff(edges).min(initial=np.inf) < _SHORTEST_UM:
-        raise InputError(f"--bands {given!r} makes a band under {_SHORTEST_UM} µm wide. Make the bands wider.")
+        raise InputError(
+            f"--bands {given!r} makes a band under {_SHORTEST_UM} µm wide. Make the bands wider."
+        )
     return edges
 
 
@@ -64,7 +72,9 @@ def read_margin(given: float | str | None) -> float | None:
 
 def read_count(value: int, option: str, lowest: int, highest: int) -> int:
     if value not in range(lowest, highest + 1):
-        raise InputError(f"{option} {value!r} is out of range. Give a whole number from {lowest} to {highest}.")
+        raise InputError(
+            f"{option} {value!r} is out of range. Give a whole number from {lowest} to {highest}."
+        )
     return int(value)
 
 
@@ -77,7 +87,9 @@ def read_groups(given: Mapping[str, Sequence[str]] | Names) -> dict[str, tuple[s
         name, _, listed = (part.strip() for part in text.partition("="))
         members = tuple(filter(None, map(str.strip, re.split("[,;]", listed))))
         if not (name and members) or name in groups:
-            raise InputError(f'--group {text!r} needs a name of its own and its classes: "T cell = CD3, CD4, CD8".')
+            raise InputError(
+                f'--group {text!r} needs a name of its own and its classes: "T cell = CD3, CD4, CD8".'
+            )
         groups[name] = members
     return groups
 

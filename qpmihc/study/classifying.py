@@ -41,11 +41,15 @@ def classes_under(gates: Sequence[Gate], classes: Sequence[ObjectClass]) -> list
         return list(classes)
     of_cells, of_areas = gate_classes(gates), [one for one in classes if one.kind == "areas"]
     if taken := {one.name for one in of_areas} & {gate.name for gate in gates}:
-        raise InputError(f"--gate {taken.pop()} has the name of a class of areas. Give the gate another name.")
+        raise InputError(
+            f"--gate {taken.pop()} has the name of a class of areas. Give the gate another name."
+        )
     return of_cells + of_areas
 
 
-def with_gates(result: ImageResult, gates: Sequence[Gate], classes: Sequence[ObjectClass]) -> ImageResult:
+def with_gates(
+    result: ImageResult, gates: Sequence[Gate], classes: Sequence[ObjectClass]
+) -> ImageResult:
     """The result with its cells in the gates' classes. `classes` tell which objects are areas, and so stay."""
     if not gates:
         return result
@@ -57,7 +61,9 @@ def with_gates(result: ImageResult, gates: Sequence[Gate], classes: Sequence[Obj
     update = {
         "classes": classes_under(gates, classes),
         "gates": tuple(gates),
-        "target": info.target if any(one.name == info.target and one.kind == "areas" for one in classes) else None,
+        "target": info.target
+        if any(one.name == info.target and one.kind == "areas" for one in classes)
+        else None,
         "methods": " ".join(filter(None, [info.methods, methods])),
         "flags": info.flags + _about_ungated(int(cells["class"].isna().sum()), len(cells)),
     }

@@ -92,7 +92,11 @@ def local_pool(workers: int, device: str) -> Iterator[Pool]:
     ):
         cluster.scale(count)
         client.wait_for_workers(count, _START_TIMEOUT_S)
-        yield Pool(client.get_executor(pure=False), lambda: Capacity(count * threads, slides), is_remote=True)
+        yield Pool(
+            client.get_executor(pure=False),
+            lambda: Capacity(count * threads, slides),
+            is_remote=True,
+        )
 
 
 def fit_in_memory(workers: int, free_bytes: float) -> tuple[int, int]:
@@ -103,7 +107,9 @@ def fit_in_memory(workers: int, free_bytes: float) -> tuple[int, int]:
 
 def visible_gpus() -> list[str]:
     count = gpu_count()
-    return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
+    return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[
+        :count
+    ]
 
 
 class _Security(Security):
@@ -125,7 +131,11 @@ class _GpuCluster(LocalCluster):
 
     def new_worker_spec(self) -> dict[Any, Any]:
         ((name, spec),) = super().new_worker_spec().items()
-        own = {"CUDA_VISIBLE_DEVICES": self.gpus[len(self.worker_spec) % len(self.gpus)]} if self.gpus else {}
+        own = (
+            {"CUDA_VISIBLE_DEVICES": self.gpus[len(self.worker_spec) % len(self.gpus)]}
+            if self.gpus
+            else {}
+        )
         return {name: spec | {"options": spec["options"] | {"env": own}}}
 
 

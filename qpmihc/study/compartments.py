@@ -33,14 +33,20 @@ def with_regions_model(settings: Settings, model: Model, roi_model: Model | None
     return settings.model_copy(update={"roi_model": recorded, "strokes": strokes})
 
 
-def with_compartments(info: ImageInfo, model: Model, roi_model: Model | None, settings: Settings) -> ImageInfo:
+def with_compartments(
+    info: ImageInfo, model: Model, roi_model: Model | None, settings: Settings
+) -> ImageInfo:
     """The description of an image, with the compartments of either model."""
     if model.card.divides_tissue:
-        return info.model_copy(update={"compartments": Compartments(classes=model.card.class_names), "target": None})
+        return info.model_copy(
+            update={"compartments": Compartments(classes=model.card.class_names), "target": None}
+        )
     if roi_model is None:
         return info
     card = roi_model.card
-    classes = _named_apart(card.classes, [*info.classes, *classes_under(settings.gates, info.classes)])
+    classes = _named_apart(
+        card.classes, [*info.classes, *classes_under(settings.gates, info.classes)]
+    )
     names = [one.name for one in classes]
     tumour = names[card.class_names.index(card.target)] if card.target else None
     update = {
@@ -55,10 +61,15 @@ def with_compartments(info: ImageInfo, model: Model, roi_model: Model | None, se
 def _named_apart(own: Sequence[ObjectClass], others: Sequence[ObjectClass]) -> list[ObjectClass]:
     """Where there are `Tumor` cells, the compartment is `Tumor area`."""
     taken = {one.name.partition(":")[0].casefold() for one in others}
-    return [one.model_copy(update={"name": one.name + SUFFIX}) if one.name.casefold() in taken else one for one in own]
+    return [
+        one.model_copy(update={"name": one.name + SUFFIX}) if one.name.casefold() in taken else one
+        for one in own
+    ]
 
 
-def _methods(model: Model, names: Sequence[str], tumour: str | None, margin_um: float | None) -> str:
+def _methods(
+    model: Model, names: Sequence[str], tumour: str | None, margin_um: float | None
+) -> str:
     scores = ", ".join(f"{name} {score:.2f}" for name, score in model.card.validation.items())
     text = (
         f"The tissue was divided into {', '.join(names)} by the model {model.name} (hash {model.hash}) at "
@@ -85,7 +96,9 @@ def with_doubts(about: Compartments, roi_model: Model, flags: Sequence[Flag]) ->
     doubts = [
         Flag(
             code="unchecked_compartments",
-            message=flag.message if flag.classes else f"For the model {roi_model.name}: {flag.message}",
+            message=flag.message
+            if flag.classes
+            else f"For the model {roi_model.name}: {flag.message}",
             classes=tuple(names[name] for name in flag.classes or names),
         )
         for flag in flags

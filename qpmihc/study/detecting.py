@@ -68,20 +68,36 @@ class DetectionJob:
         searches = [Search(detector, self.survey, kept, inputs["precision"])]
         if self.roi_model:
             # The cell model says what is unreadable, from its finer pixels.
-            detector = Detector(self.roi_model, settings.device, settings.tile_size, keep_unreadable=True)
-            kept = Checkpoints(self.slot.work, digest(inputs | {"model": self.roi_model.hash, "stains": None}))
+            detector = Detector(
+                self.roi_model, settings.device, settings.tile_size, keep_unreadable=True
+            )
+            kept = Checkpoints(
+                self.slot.work, digest(inputs | {"model": self.roi_model.hash, "stains": None})
+            )
             searches.append(Search(detector, self.survey, kept, None))
         return searches
 
     def reusable(self) -> ImageInfo | None:
         """The name, the case, the metadata or the paths may be new."""
         if self.slot.earlier and self.slot.holds(self.info.fingerprint):
-            found_out = ("flags", "staining", "classes", "gates", "target", "compartments", "methods")
-            return self.info.model_copy(update={name: getattr(self.slot.earlier, name) for name in found_out})
+            found_out = (
+                "flags",
+                "staining",
+                "classes",
+                "gates",
+                "target",
+                "compartments",
+                "methods",
+            )
+            return self.info.model_copy(
+                update={name: getattr(self.slot.earlier, name) for name in found_out}
+            )
         return None
 
     def run(self, pool: Pool, advance: Advance) -> Finished:
-        effort = np.array([search.detector.model.card.pixel_size_um**-2 for search in self.searches])
+        effort = np.array(
+            [search.detector.model.card.pixel_size_um**-2 for search in self.searches]
+        )
         try:
             done = [
                 search.run(pool, advance, self.size * share)
@@ -93,8 +109,13 @@ class DetectionJob:
         finally:
             self.survey.close_slide()
         kept = zip(self.searches, done, strict=True)
-        keep_only(self.slot.work, [search.checkpoints.path(key) for search, own in kept for key in own.keys])
-        return finished._replace(seconds=dict(sum((own.seconds for own in done), Counter(finished.seconds))))
+        keep_only(
+            self.slot.work,
+            [search.checkpoints.path(key) for search, own in kept for key in own.keys],
+        )
+        return finished._replace(
+            seconds=dict(sum((own.seconds for own in done), Counter(finished.seconds)))
+        )
 
     def _finish(self, done: list[Searched]) -> Finished:
         found, settings, seconds = self.survey, self.survey.settings, Seconds()
@@ -102,9 +123,16 @@ class DetectionJob:
             findings = self.searches[0].join(done[0], found.area)
             regions = _with_tissue(found.regions, findings.tissue)
         with timed(seconds, "check"):
-            flags, unanalysed = self.searches[0].detector.flags(found.slide, findings), found.unanalysed
+            flags, unanalysed = (
+                self.searches[0].detector.flags(found.slide, findings),
+                found.unanalysed,
+            )
         info = self.info.model_copy(update={"flags": flags, "staining": done[0].staining})
-        objects = graded(findings.objects, info.scoring, info.classes) if info.scoring else findings.objects
+        objects = (
+            graded(findings.objects, info.scoring, info.classes)
+            if info.scoring
+            else findings.objects
+        )
         if self.roi_model:
             with timed(seconds, "compartments"):
                 patches, info.compartments = self._compartments(done[1], findings)
@@ -112,8 +140,12 @@ class DetectionJob:
         with timed(seconds, "measure"):
             objects = objects.assign(z=np.int32(info.z), t=np.int32(info.t))
             result = ImageResult(info, objects, regions, unanalysed, unreadable=findings.unreadable)
-            spatial = SpatialSettings(include_derived=bool(settings.gates), hot_spot_cells=settings.hot_spot_cells)
-            result = measure(with_gates(result, settings.gates, info.classes), spatial, usable_cores())
+            spatial = SpatialSettings(
+                include_derived=bool(settings.gates), hot_spot_cells=settings.hot_spot_cells
+            )
+            result = measure(
+                with_gates(result, settings.gates, info.classes), spatial, usable_cores()
+            )
         with timed(seconds, "write"), writing(self.slot.work):
             staged = stage(result, found.slide, self.slot.work)
         return Finished(staged, result.info, seconds)
@@ -121,7 +153,9 @@ class DetectionJob:
     def _compartments(self, done: Searched, of_cells: Findings) -> tuple[Objects, Compartments]:
         assert self.roi_model and self.info.compartments
         search, about = self.searches[1], self.info.compartments
-        patches = search.join(done, self.survey.area - union_of(list(of_cells.unreadable.values()))).objects
+        patches = search.join(
+            done, self.survey.area - union_of(list(of_cells.unreadable.values()))
+        ).objects
         flags = search.detector.flags(self.survey.slide, of_cells)
         return renamed(patches, self.roi_model, about), with_doubts(about, self.roi_model, flags)
 
@@ -130,15 +164,26 @@ class ModelSource(Source):
     activity, unit = "Analysing", "mm²"
 
     def __init__(
-        self, images: Sequence[ImageInput], model: Model, settings: Settings, roi_model: Model | None = None
+        self,
+        images: Sequence[ImageInput],
+        model: Model,
+        settings: Settings,
+        roi_model: Model | None = None,
     ) -> None:
         check_choices(model.card, settings)
         self.settings = with_regions_model(settings, model, roi_model)
-        self.images, self.model, self.roi_model, self.origin = images, model, roi_model, images[0].source
+        self.images, self.model, self.roi_model, self.origin = (
+            images,
+            model,
+            roi_model,
+            images[0].source,
+        )
 
     def new_record(self, out: Path, earlier: Record | None) -> Record:
         if earlier and earlier.images and not earlier.model:
-            raise InputError(f"{out} holds what `qpmihc spatial` measured. Give another --out, so that it stays.")
+            raise InputError(
+                f"{out} holds what `qpmihc spatial` measured. Give another --out, so that it stays."
+            )
         record = Record(model=self.model.name, model_hash=self.model.hash, settings=self.settings)
         if earlier:
             record.device, record.precision = earlier.device, earlier.precision
@@ -149,13 +194,17 @@ class ModelSource(Source):
     ) -> Sequence[DetectionJob | Exception]:
         """Results from another kind of machine stay only if there is nothing to add, so that no study blends two."""
         model = _shared(self.model, pool, out)
-        prepare = partial(_prepare, self.settings, model, self.roi_model and _shared(self.roi_model, pool, out))
+        prepare = partial(
+            _prepare, self.settings, model, self.roi_model and _shared(self.roi_model, pool, out)
+        )
         device, precision = pool.call(hardware, _detector(model, self.settings))
         if record.precision and record.precision != precision:
             jobs = check_each(pool, partial(prepare, record.precision), slots)
             if all(job.reusable() for job in jobs if isinstance(job, DetectionJob)):
                 return jobs
-            say(f"The earlier results were computed in {record.precision}, and cannot be mixed with this machine's.")
+            say(
+                f"The earlier results were computed in {record.precision}, and cannot be mixed with this machine's."
+            )
         record.device, record.precision = device, precision
         say(f"Model {model.name} on {device}, in {precision}.")
         return check_each(pool, partial(prepare, precision), slots)
@@ -167,7 +216,14 @@ class ModelSource(Source):
 
 def _detector(model: Model, settings: Settings, staining: Staining | None = None) -> Detector:
     """Made where it is used, since a cluster's workers have GPUs that the machine running the command has not."""
-    return Detector(model, settings.device, settings.tile_size, settings.method, staining, settings.keep_unreadable)
+    return Detector(
+        model,
+        settings.device,
+        settings.tile_size,
+        settings.method,
+        staining,
+        settings.keep_unreadable,
+    )
 
 
 def _shared(model: Model, pool: Pool, out: Path) -> Model:
@@ -181,7 +237,9 @@ def _shared(model: Model, pool: Pool, out: Path) -> Model:
     return SharedModel(model.card, model.weights, folder)
 
 
-def _prepare(settings: Settings, model: Model, roi_model: Model | None, precision: str, slot: Slot) -> DetectionJob:
+def _prepare(
+    settings: Settings, model: Model, roi_model: Model | None, precision: str, slot: Slot
+) -> DetectionJob:
     """Read the regions and check the slide. Tissue is looked for only if the earlier result is out of date."""
     found = survey(slot.image, settings)
     require_readable(found.slide, model.card.pixel_size_um, model.card.traits.input_channels)
@@ -191,7 +249,12 @@ def _prepare(settings: Settings, model: Model, roi_model: Model | None, precisio
     pixels = 0 if slot.holds(info.fingerprint) else found.area.area
     found.close_slide()
     return DetectionJob(
-        slot, found, model, roi_model, info, pixels * info.pixel_size_um[0] * info.pixel_size_um[1] / 1e6
+        slot,
+        found,
+        model,
+        roi_model,
+        info,
+        pixels * info.pixel_size_um[0] * info.pixel_size_um[1] / 1e6,
     )
 
 
@@ -214,7 +277,9 @@ def _describe(found: Survey, model: Model, precision: str) -> ImageInfo:
         model=model.name,
         model_hash=model.hash,
         denominator=card.denominator or None,
-        methods=" ".join([methods.strip(), *(step.description for step in (staining, scoring) if step)]),
+        methods=" ".join(
+            [methods.strip(), *(step.description for step in (staining, scoring) if step)]
+        ),
         staining=staining,
         scoring=scoring,
         fingerprint=digest(inputs),
@@ -228,9 +293,15 @@ def _staining(image: ImageInput) -> Staining:
     if stains is None:
         return Staining()
     vectors = stains.vectors if stains.own_vectors else {}
-    return staining_as_set(vectors, stains.background if stains.own_background else None, image.label)
+    return staining_as_set(
+        vectors, stains.background if stains.own_background else None, image.label
+    )
 
 
 def _with_tissue(regions: Objects, tissue: Geometry) -> Objects:
     """A lone region holds all the tissue, which spares an overlay of two slide-wide outlines."""
-    return regions.assign(tissue=GeoSeries([tissue])) if len(regions) == 1 else with_tissue(regions, tissue)
+    return (
+        regions.assign(tissue=GeoSeries([tissue]))
+        if len(regions) == 1
+        else with_tissue(regions, tissue)
+    )

@@ -27,7 +27,9 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
-def describe_inputs(survey: Survey, model: Model, precision: str, staining: Staining | None) -> dict[str, str]:
+def describe_inputs(
+    survey: Survey, model: Model, precision: str, staining: Staining | None
+) -> dict[str, str]:
     """Each thing that a model's result depends on, or a digest of it. The tile size changes no result."""
     settings, image, slide = survey.settings, survey.image, survey.slide
     automatic = None if len(survey.drawn) else (settings.whole_image, settings.tissue)
@@ -40,7 +42,9 @@ def describe_inputs(survey: Survey, model: Model, precision: str, staining: Stai
         "model": digest([model.hash, settings.method, settings.keep_unreadable]),
         "precision": precision,
         "qpmihc version": VERSION,
-        "regions": digest([automatic, _shapes(survey.drawn), _shapes(survey.cores), survey.excluded.wkb_hex]),
+        "regions": digest(
+            [automatic, _shapes(survey.drawn), _shapes(survey.cores), survey.excluded.wkb_hex]
+        ),
         "stains": digest(staining),
     }
 
@@ -78,5 +82,12 @@ def _sample(path: Path) -> str:
 def _shapes(objects: Objects) -> list[Any]:
     outlines = shapely.to_wkb(objects.geometry.to_numpy(), hex=True)
     return sorted(
-        map(digest, zip(outlines, *(objects[name] for name in ("class", "name", "id", "metadata")), strict=True))
+        map(
+            digest,
+            zip(
+                outlines,
+                *(objects[name] for name in ("class", "name", "id", "metadata")),
+                strict=True,
+            ),
+        )
     )

@@ -96,14 +96,18 @@ class Source(ABC):
         """The record of this run, without its images. Refuses a folder that holds the other kind of result."""
 
     @abstractmethod
-    def prepare(self, pool: Pool, slots: Sequence[Slot], record: Record, out: Path) -> Sequence[Job | Exception]:
+    def prepare(
+        self, pool: Pool, slots: Sequence[Slot], record: Record, out: Path
+    ) -> Sequence[Job | Exception]:
         """Check every image before any is analysed, so that trouble shows in the first minute and not the last."""
 
     def published(self, folder: Path, image: ImageInput) -> None:  # noqa: B027
         """Called once an image's result is in its folder. An InputError fails that image."""
 
 
-def check_each(pool: Pool, check: Callable[[Item], Value], items: Sequence[Item]) -> list[Value | Exception]:
+def check_each(
+    pool: Pool, check: Callable[[Item], Value], items: Sequence[Item]
+) -> list[Value | Exception]:
     """For each item in order, what `check` returns or what it raises."""
     outcomes = {}
     with progress("Checking", len(items), "images") as advance:

@@ -73,13 +73,17 @@ class OthersObjects:
         finally:
             if not keep:
                 self.source.release()
-        shapes = [objects_digest(objects) for objects in (detections, annotations, image.roi_objects())]
+        shapes = [
+            objects_digest(objects) for objects in (detections, annotations, image.roi_objects())
+        ]
         about = image.label, image.path, image.project, image.metadata, self.source.pixel_size()
         return Inventory(contents, digest([shapes, about, file_digest(image)]), len(detections))
 
     def placed(self, classes: list[ObjectClass], settings: Settings) -> Placed:
         try:
-            placed = place(self.image, self.source.pixel_size(), *self.source.objects(), classes, settings)
+            placed = place(
+                self.image, self.source.pixel_size(), *self.source.objects(), classes, settings
+            )
         finally:
             self.source.release()
         info = placed.result.info.model_copy(update={"inputs": {"file": file_digest(self.image)}})
@@ -110,7 +114,9 @@ class MeasuringJob:
         try:
             return pool.call(self._finish)
         except GEOSException as error:
-            raise InputError(f"{self.slot.image.label} has an unusable outline ({error}).") from None
+            raise InputError(
+                f"{self.slot.image.label} has an unusable outline ({error})."
+            ) from None
         finally:
             advance(self.size)
 
@@ -120,7 +126,9 @@ class MeasuringJob:
             placed = self.found.placed(self.plan.found, self.choices.regions)
         with timed(seconds, "measure"):
             result = self.plan.applied(placed, self.inventory.contents.classes)
-            result = replace(result, info=result.info.model_copy(update={"fingerprint": self.fingerprint}))
+            result = replace(
+                result, info=result.info.model_copy(update={"fingerprint": self.fingerprint})
+            )
             result = measure(result, self.plan.settings, min(usable_cores(), _MOST_THREADS))
             assert result.tallies
             header = result.tallies.header.model_copy(update={"corrected": placed.corrected})
@@ -152,7 +160,9 @@ class ObjectsSource(Source):
 
     def new_record(self, out: Path, earlier: Record | None) -> Record:
         if earlier and earlier.model:
-            raise InputError(f"{out} holds what the model {earlier.model} found. Give another --out, so that it stays.")
+            raise InputError(
+                f"{out} holds what the model {earlier.model} found. Give another --out, so that it stays."
+            )
         return Record(settings=self.settings)
 
     def prepare(
@@ -162,10 +172,14 @@ class ObjectsSource(Source):
         failures = [each for each in outcomes if isinstance(each, Exception)]
         if len(failures) == len(outcomes):
             return failures
-        plan = make_plan([each.contents for each in outcomes if isinstance(each, Inventory)], self.choices)
+        plan = make_plan(
+            [each.contents for each in outcomes if isinstance(each, Inventory)], self.choices
+        )
         _say_plan(plan)
         return [
-            outcome if isinstance(outcome, Exception) else MeasuringJob(slot, found, outcome, plan, self.choices)
+            outcome
+            if isinstance(outcome, Exception)
+            else MeasuringJob(slot, found, outcome, plan, self.choices)
             for slot, found, outcome in zip(slots, self.found, outcomes, strict=True)
         ]
 
@@ -179,4 +193,6 @@ def _say_plan(plan: Plan) -> None:
         if names := [one.name for one in plan.classes if one.kind == kind]:
             say(f"Classes of {kind}: {', '.join(names)}.")
     drawn = " (the annotations)" if plan.drawn_class else ""
-    say(f"Target: {plan.target}{drawn}." if plan.target else "With no --target, there are no bands.")
+    say(
+        f"Target: {plan.target}{drawn}." if plan.target else "With no --target, there are no bands."
+    )

@@ -12,7 +12,14 @@ from qpmihc.core.errors import InputError
 from qpmihc.core.flags import Flag
 from qpmihc.core.geometry import Geometry, centroids, union_of
 from qpmihc.core.objects import Objects, concat_objects, reproducible_ids
-from qpmihc.core.regions import CASE_ID, UNCLASSIFIED, automatic_region, drawn_areas, on_plane, plane_of
+from qpmihc.core.regions import (
+    CASE_ID,
+    UNCLASSIFIED,
+    automatic_region,
+    drawn_areas,
+    on_plane,
+    plane_of,
+)
 from qpmihc.core.units import PixelSize
 from qpmihc.inputs.cell_tables import REGION
 from qpmihc.inputs.detections import of_kind
@@ -84,13 +91,17 @@ def place(
     if not found.excluded.is_empty:
         detections = _outside(detections, found.excluded, classes)
     if detections.empty:
-        raise InputError(f"{image.label} has no detections on its regions' plane, outside the excluded areas.")
+        raise InputError(
+            f"{image.label} has no detections on its regions' plane, outside the excluded areas."
+        )
     is_guessed = found.drawn.empty and not has_pixels and not (size and settings.whole_image)
     if is_guessed:
         found = replace(found, drawn=_guessed_regions(detections, classes, pixel_size_um, settings))
         flags.append(_ESTIMATED)
     elif REGION in detections:
-        raise InputError("--region-column and --roi both say what the regions are. Give one of them.")
+        raise InputError(
+            "--region-column and --roi both say what the regions are. Give one of them."
+        )
     # Without an image there is no edge to clip to, and a table's positions may be negative.
     regions = found.regions if has_pixels or size or not is_guessed else _unclipped(found)
     tissue = _tissue(found, detections) if has_pixels else None
@@ -100,11 +111,18 @@ def place(
     area = union_of(regions.geometry.to_numpy())
     everywhere = shapely.box(0, 0, *found.slide.size) | area.envelope.buffer(1, join_style="mitre")
     unanalysed = union_of((everywhere if tissue is None else tissue) - area)
-    regions = regions.assign(tissue=regions.geometry) if tissue is None else with_tissue(regions, tissue)
+    regions = (
+        regions.assign(tissue=regions.geometry) if tissue is None else with_tissue(regions, tissue)
+    )
     info = image_info(found, classes=classes, denominator=_DENOMINATOR, flags=flags + passed_over)
     detections = detections.drop(columns=REGION, errors="ignore").reset_index(drop=True)
     result = ImageResult(info, detections, regions, unanalysed)
-    return Placed(result, on_plane(drawn_areas(everything), found.plane), found.slide if has_pixels else None, {})
+    return Placed(
+        result,
+        on_plane(drawn_areas(everything), found.plane),
+        found.slide if has_pixels else None,
+        {},
+    )
 
 
 def _has_pixels(image: ImageInput) -> bool:
@@ -139,7 +157,9 @@ def _outside(detections: Objects, excluded: Geometry, classes: list[ObjectClass]
     shapely.prepare(excluded)
     cut = is_area & shapely.intersects(excluded, np.where(is_area, shapes, None))
     shapes[cut] = [union_of(shape) for shape in shapely.difference(shapes[cut], excluded)]
-    gone = shapely.is_empty(shapes) | (~is_area & shapely.intersects_xy(excluded, centroids(shapes)))
+    gone = shapely.is_empty(shapes) | (
+        ~is_area & shapely.intersects_xy(excluded, centroids(shapes))
+    )
     return detections.set_geometry(gpd.GeoSeries(shapes, index=detections.index))[~gone]
 
 
@@ -150,11 +170,18 @@ def _guessed_regions(
     if settings.whole_image:
         area, name = shapely.box(*detections.total_bounds), "The objects' bounding box"
     else:
-        area, name = occupied_area(shapes[~is_area], shapes[is_area], size_um), "Estimated from the cells"
+        area, name = (
+            occupied_area(shapes[~is_area], shapes[is_area], size_um),
+            "Estimated from the cells",
+        )
     if REGION not in detections:
         return automatic_region(area, name)
-    parts = share_out(area, centroids(shapes), detections[REGION].replace("", UNCLASSIFIED).to_numpy(str))
-    return concat_objects(automatic_region(part, name).assign(**{"class": label}) for label, part in parts.items())
+    parts = share_out(
+        area, centroids(shapes), detections[REGION].replace("", UNCLASSIFIED).to_numpy(str)
+    )
+    return concat_objects(
+        automatic_region(part, name).assign(**{"class": label}) for label, part in parts.items()
+    )
 
 
 def _unclipped(found: Survey) -> Objects:
@@ -167,17 +194,27 @@ def _tissue(found: Survey, detections: Objects) -> Geometry | None:
     tissue = detect_tissue(found.slide)
     xy = centroids(detections.geometry.to_numpy()[:: len(detections) // _SAMPLE + 1])
     xy = xy[holders(xy, shapely.get_parts(found.area)) >= 0]
-    return None if (holders(xy, shapely.get_parts(tissue)) < 0).sum() > _MOST_OFF_TISSUE * len(xy) else tissue
+    return (
+        None
+        if (holders(xy, shapely.get_parts(tissue)) < 0).sum() > _MOST_OFF_TISSUE * len(xy)
+        else tissue
+    )
 
 
 def _searched(regions: Objects, detections: Objects) -> tuple[Objects, list[Flag]]:
     """A large region with no object at all is one where no detection was run: its count is unknown, and not zero."""
     shapes = regions.geometry.to_numpy()
-    region, _ = shapely.STRtree(shapely.points(centroids(detections.geometry.to_numpy()))).query(shapes, "intersects")
+    region, _ = shapely.STRtree(shapely.points(centroids(detections.geometry.to_numpy()))).query(
+        shapes, "intersects"
+    )
     counts, areas = np.bincount(region, minlength=len(shapes)), shapely.area(shapes)
     if not counts.any():
-        raise InputError("None of the detections lies in a region. Check that the regions belong to this image.")
-    passed_over = (counts == 0) & (areas * counts.sum() / areas[counts > 0].sum() >= _TOO_MANY_TO_MISS)
+        raise InputError(
+            "None of the detections lies in a region. Check that the regions belong to this image."
+        )
+    passed_over = (counts == 0) & (
+        areas * counts.sum() / areas[counts > 0].sum() >= _TOO_MANY_TO_MISS
+    )
     if not passed_over.any():
         return regions, []
     empty = regions[passed_over]
@@ -193,5 +230,7 @@ def _searched(regions: Objects, detections: Objects) -> tuple[Objects, list[Flag
             empty["name"].fillna(empty["class"]), empty["class"], empty["metadata"], strict=True
         )
     ]
-    emptied = gpd.GeoSeries(np.where(passed_over, shapely.MultiPolygon(), shapes), index=regions.index)
+    emptied = gpd.GeoSeries(
+        np.where(passed_over, shapely.MultiPolygon(), shapes), index=regions.index
+    )
     return regions.set_geometry(emptied), list(dict.fromkeys(flags))

@@ -3,7 +3,14 @@
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    CancelledError,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    wait,
+)
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -34,16 +41,23 @@ class Pool:
 
     def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
         task = partial(function, *arguments)
-        return self._first([self.executor.submit(_Sealed(pickle.dumps(task)) if self.is_remote else task)]).result()
+        return self._first(
+            [self.executor.submit(_Sealed(pickle.dumps(task)) if self.is_remote else task)]
+        ).result()
 
-    def map(self, function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[tuple[Item, Value]]:
+    def map(
+        self, function: Callable[[Item], Value], items: Iterable[Item]
+    ) -> Iterator[tuple[Item, Value]]:
         """Each item with its result, as they come. Few tasks wait at a time, so that no image holds up the others."""
         task = _Sealed(pickle.dumps(function)) if self.is_remote else function
         waiting, window = iter(items), 2 * self.capacity().tasks + 1
         running: dict[Future[Value], Item] = {}
         try:
             while True:
-                running |= {self.executor.submit(task, item): item for item in islice(waiting, window - len(running))}
+                running |= {
+                    self.executor.submit(task, item): item
+                    for item in islice(waiting, window - len(running))
+                }
                 if not running:
                     return
                 future = self._first(running)
@@ -76,7 +90,9 @@ _unpickle_once = lru_cache(maxsize=4)(pickle.loads)
 def open_pool(workers: int | None, scheduler: str | None, device: str, out: Path) -> Iterator[Pool]:
     """New workers, a scheduler's, or else threads. All must see the result folder `out`."""
     if workers and scheduler:
-        raise InputError("--workers starts workers here, and --scheduler uses a cluster's. Give one of them.")
+        raise InputError(
+            "--workers starts workers here, and --scheduler uses a cluster's. Give one of them."
+        )
     if workers or scheduler:
         from qpmihc.study.cluster import local_pool, scheduler_pool
 

@@ -15,11 +15,15 @@ from qpmihc.results.store import ImageInfo, read_info, read_regions, write_info
 from qpmihc.study.fingerprint import file_digest
 
 
-def list_images(images: Sequence[ImageInput], earlier: Record | None, out: Path) -> list[ImageRecord]:
+def list_images(
+    images: Sequence[ImageInput], earlier: Record | None, out: Path
+) -> list[ImageRecord]:
     """A pending row for each image, and an outdated one for each other of earlier runs. Each keeps its folder."""
     before = earlier.images if earlier else []
     rows = {row.key: row.model_copy(update={"status": "outdated", "message": ""}) for row in before}
-    taken = {row.folder.casefold() for row in before} | {path.name.casefold() for path in out.glob("images/*")}
+    taken = {row.folder.casefold() for row in before} | {
+        path.name.casefold() for path in out.glob("images/*")
+    }
     for image in images:
         folder = rows[image.key].folder if image.key in rows else slug(image.name, taken)
         taken.add(folder.casefold())
@@ -37,25 +41,36 @@ def keep_the_others(record: Record, earlier: Record, one: ImageInput, out: Path)
     present, before = images_beside(one), {row.key: row for row in earlier.images}
     for at, row in enumerate(record.images):
         if row.status == "outdated" and row.key in present:
-            record.images[at] = _kept(before[row.key], present[row.key], record.settings.case_key, out) or row
+            record.images[at] = (
+                _kept(before[row.key], present[row.key], record.settings.case_key, out) or row
+            )
 
 
-def _kept(row: ImageRecord, image: ImageInput, case_key: str | None, out: Path) -> ImageRecord | None:
+def _kept(
+    row: ImageRecord, image: ImageInput, case_key: str | None, out: Path
+) -> ImageRecord | None:
     """The row with the image's present name and case, or None if it was another image's."""
     if row.status != "done":
         return row if row.name == image.label else None
     folder = image_folder(out, row)
     info = earlier_info(folder)
     if info is None:
-        return row.model_copy(update={"status": "failed", "message": f"The result of {row.name} is lost. Run again."})
+        return row.model_copy(
+            update={"status": "failed", "message": f"The result of {row.name} is lost. Run again."}
+        )
     if not _is_of(info, image):
         return None
     try:
         case = image.label if row.core_cases else case_of(image, case_key)
     except InputError as error:
         return row.model_copy(update={"status": "failed", "case": "", "message": str(error)})
-    places = {"path": image.path and str(image.path), "project": image.project and str(image.project)}
-    renewed = info.model_copy(update={"name": image.name, "case": case, "metadata": image.metadata, **places})
+    places = {
+        "path": image.path and str(image.path),
+        "project": image.project and str(image.project),
+    }
+    renewed = info.model_copy(
+        update={"name": image.name, "case": case, "metadata": image.metadata, **places}
+    )
     if renewed != info:
         write_info(folder, renewed)
     return row.model_copy(update={"name": image.label, "case": case})
@@ -78,10 +93,15 @@ def counted_twice(record: Record, out: Path) -> Iterator[tuple[ImageRecord, Imag
     for rows in alike.values():
         for first, second in combinations(rows, 2):
             own, others = (_areas_by_class(image_folder(out, row)) for row in (first, second))
-            if any(own[name].intersection(others[name]).area > 0 for name in own.keys() & others.keys()):
+            if any(
+                own[name].intersection(others[name]).area > 0 for name in own.keys() & others.keys()
+            ):
                 yield first, second
 
 
 def _areas_by_class(folder: Path) -> dict[str, Geometry]:
     regions = read_regions(folder).regions
-    return {name: union_of(shapes.to_numpy()) for name, shapes in regions.geometry.groupby(regions["class"])}
+    return {
+        name: union_of(shapes.to_numpy())
+        for name, shapes in regions.geometry.groupby(regions["class"])
+    }

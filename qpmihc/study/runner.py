@@ -49,7 +49,9 @@ def run_study(
                 record.seconds["start"] = time.perf_counter() - started
                 _Runner(source, pool, out, record, earlier if partial else None).run()
         except CancelledError:
-            raise InputError("The workers were lost. Run the same command again to go on from here.") from None
+            raise InputError(
+                "The workers were lost. Run the same command again to go on from here."
+            ) from None
         before_tables(record)
         record.seconds["images"] = time.perf_counter() - started - record.seconds["start"]
         result = folder.write_tables(out, record)
@@ -59,9 +61,17 @@ def run_study(
 
 
 class _Runner:
-    def __init__(self, source: Source, pool: Pool, out: Path, record: Record, continued: Record | None) -> None:
+    def __init__(
+        self, source: Source, pool: Pool, out: Path, record: Record, continued: Record | None
+    ) -> None:
         """`continued` is the record whose other images may keep their results."""
-        self.source, self.pool, self.out, self.record, self.continued = source, pool, out, record, continued
+        self.source, self.pool, self.out, self.record, self.continued = (
+            source,
+            pool,
+            out,
+            record,
+            continued,
+        )
         by_key = {row.key: row for row in record.images}
         self.rows = {image.key: by_key[image.key] for image in source.images}
         self.has_taken_over = False
@@ -98,7 +108,9 @@ class _Runner:
             for image, row in zip(self.source.images, self.rows.values(), strict=True)
         ]
         jobs = []
-        for slot, outcome in zip(slots, self.source.prepare(self.pool, slots, self.record, self.out), strict=True):
+        for slot, outcome in zip(
+            slots, self.source.prepare(self.pool, slots, self.record, self.out), strict=True
+        ):
             row = self.rows[slot.image.key]
             row.note_cases(slot.image, self.record.settings.case_key)
             if isinstance(outcome, Exception):
@@ -118,8 +130,12 @@ class _Runner:
         write_record(self.out, self.record)
         self.has_taken_over = True
         outdated = self.record.having("outdated")
-        if names := [row.name for row in outdated if folder.is_in_tables(image_folder(self.out, row))]:
-            say(f"Left out of the tables, being gone from the input or run with other settings: {', '.join(names)}")
+        if names := [
+            row.name for row in outdated if folder.is_in_tables(image_folder(self.out, row))
+        ]:
+            say(
+                f"Left out of the tables, being gone from the input or run with other settings: {', '.join(names)}"
+            )
         for row in self.rows.values():
             if row.message:
                 _say_failure(row)
@@ -167,7 +183,9 @@ class _Runner:
             else:
                 self._take_over()
                 if folder.is_in_tables(image_folder(self.out, row)):
-                    with suppress(InputError):  # the corrections of the old objects; a fault shows again below
+                    with suppress(
+                        InputError
+                    ):  # the corrections of the old objects; a fault shows again below
                         self.source.published(image_folder(self.out, row), job.slot.image)
                 folder.publish(finished.staged, image_folder(self.out, row))
                 row.seconds = {step: round(spent, 4) for step, spent in finished.seconds.items()}

@@ -41,9 +41,13 @@ class Search:
         share = size / sum(chunk.area_mm2 for chunk in chunks)
         left = [chunk for chunk in chunks if not self.checkpoints.has(chunk.key)]
         if len(left) < len(chunks):
-            say(f"{self.survey.image.label}: {len(chunks) - len(left)} of its {len(chunks)} parts are already done.")
+            say(
+                f"{self.survey.image.label}: {len(chunks) - len(left)} of its {len(chunks)} parts are already done."
+            )
             advance(size - share * sum(chunk.area_mm2 for chunk in left))
-        for chunk, spent in pool.map(partial(self._find, at_hand=None if pool.is_remote else done.at_hand), left):
+        for chunk, spent in pool.map(
+            partial(self._find, at_hand=None if pool.is_remote else done.at_hand), left
+        ):
             done.seconds.update(spent)
             advance(share * chunk.area_mm2)
         return done

@@ -27,7 +27,9 @@ from qpmihc.study.measuring import Inventory, ObjectsSource
 from qpmihc.study.placing import Placed
 
 
-def stored_source(result_dir: Path, record: Record, choices: Choices, roi: Path | None) -> ObjectsSource:
+def stored_source(
+    result_dir: Path, record: Record, choices: Choices, roi: Path | None
+) -> ObjectsSource:
     """A result's finished images as a source. `roi` holds outlines that may serve as the target."""
     if not choices.regions.chooses_no_regions:
         raise InputError(
@@ -35,16 +37,22 @@ def stored_source(result_dir: Path, record: Record, choices: Choices, roi: Path 
         )
     folders = sorted(image_folder(result_dir, row) for row in record.having("done"))
     if not folders:
-        raise InputError(f"{result_dir} holds no finished image. Give its `qpmihc run` command again.")
+        raise InputError(
+            f"{result_dir} holds no finished image. Give its `qpmihc run` command again."
+        )
     if roi and len(folders) > 1:
-        raise InputError(f"{result_dir} holds {len(folders)} finished images, and --roi is for one.")
+        raise InputError(
+            f"{result_dir} holds {len(folders)} finished images, and --roi is for one."
+        )
     new_key, missing = choices.regions.case_key, record.having("failed", "skipped", "pending")
     if new_key:
         missing = [_in_new_case(row, record, new_key) for row in missing]
     settings = choices.regions.model_copy(update={"case_key": new_key or record.settings.case_key})
     found = [StoredObjects(_image_of(folder, roi), folder, new_key) for folder in folders]
     if read_info(folders[0]).gates:  # so that a gate's name means what it meant in the result
-        choices = replace(choices, spatial=choices.spatial.model_copy(update={"include_derived": True}))
+        choices = replace(
+            choices, spatial=choices.spatial.model_copy(update={"include_derived": True})
+        )
     return ObjectsSource(found, replace(choices, regions=settings), result_dir, missing)
 
 

@@ -95,7 +95,9 @@ def train(
     if task not in TASKS:
         raise InputError(f"{task!r} is no task. Give one of: {', '.join(TASKS)}.")
     if (steps is not None and steps < 1) or seed < 0:
-        raise InputError(f"Steps must be 1 or more, and the seed 0 or more. They are {steps} and {seed}.")
+        raise InputError(
+            f"Steps must be 1 or more, and the seed 0 or more. They are {steps} and {seed}."
+        )
     own_options, out = _checked(TASKS[task], options), Path(out)
     choose_device(device)
     first = load_model(start) if isinstance(start, str | Path) else start
@@ -131,17 +133,24 @@ def _checked(task: Task, given: dict[str, Any]) -> dict[str, Any]:
     known = {option.name: option for option in task.train_options}
     for name, value in given.items():
         if name not in known:
-            raise InputError(f"Training {task.name} has no option {name}. It has: {', '.join(known) or 'none'}.")
+            raise InputError(
+                f"Training {task.name} has no option {name}. It has: {', '.join(known) or 'none'}."
+            )
         if known[name].choices and value not in known[name].choices:
             raise InputError(f"{name} is {value!r}. Give one of: {', '.join(known[name].choices)}.")
     values = {name: given.get(name, option.default) for name, option in known.items()}
-    return {name: Path(value) if value and known[name].kind is Path else value for name, value in values.items()}
+    return {
+        name: Path(value) if value and known[name].kind is Path else value
+        for name, value in values.items()
+    }
 
 
 def _draw_curve(curve: pd.DataFrame, path: Path) -> None:
     figure = Figure(figsize=(8, 3), layout="constrained")
     panels = curve.set_index("step")
-    for axes, name in zip(figure.subplots(1, panels.shape[1], squeeze=False)[0], panels, strict=True):
+    for axes, name in zip(
+        figure.subplots(1, panels.shape[1], squeeze=False)[0], panels, strict=True
+    ):
         axes.plot(panels[name], marker="o")
         axes.set(xlabel="step", ylabel=name)
         axes.grid(alpha=0.3)
@@ -154,9 +163,13 @@ def _documented_options() -> str:
     kinds, uses = {}, dict[str, list[str]]()
     for task in TASKS.values():
         for option in task.train_options:
-            kinds[option.name] = " or ".join(f'"{each}"' for each in option.choices) or option.kind.__name__
+            kinds[option.name] = (
+                " or ".join(f'"{each}"' for each in option.choices) or option.kind.__name__
+            )
             uses.setdefault(option.name, []).append(f'    For "{task.name}": {option.help}')
-    return "\n".join(line for name in uses for line in (f"{name} : {kinds[name]}, optional", *uses[name]))
+    return "\n".join(
+        line for name in uses for line in (f"{name} : {kinds[name]}, optional", *uses[name])
+    )
 
 
 train.__doc__ = f"{inspect.getdoc(train)}\n{_documented_options()}"

@@ -2,4 +2,6 @@
 
 from qpmihc.tasks import cells, multiplex, nuclei, regions, stain
 
-TASKS = {task.name: task for task in (cells.TASK, multiplex.TASK, nuclei.TASK, regions.TASK, stain.TASK)}
+TASKS = {
+    task.name: task for task in (cells.TASK, multiplex.TASK, nuclei.TASK, regions.TASK, stain.TASK)
+}

@@ -42,10 +42,15 @@ class Crops:
     def batches(self, examples: Sequence[Example], rng: Generator) -> Iterator[Batch]:
         """Half are centred near a dot, rare classes more often, and half anywhere in the labelled areas."""
         owners, places, chances = _anchors(examples)
-        maps = [np.dstack([example.labels, example.heat_known.view(np.uint8)]) for example in examples]
+        maps = [
+            np.dstack([example.labels, example.heat_known.view(np.uint8)]) for example in examples
+        ]
         while True:
             chosen = rng.choice(len(owners), self.count, p=chances)
-            drawn = [_crop(examples[owners[at]], maps[owners[at]], places[at], self, rng) for at in chosen]
+            drawn = [
+                _crop(examples[owners[at]], maps[owners[at]], places[at], self, rng)
+                for at in chosen
+            ]
             yield Batch(*map(np.stack, zip(*drawn, strict=True)))
 
 
@@ -57,7 +62,9 @@ class View(NamedTuple):
     """(2, 2), from a step in the crop to a step in the image."""
     size: int
 
-    def warp(self, array: NDArray, step: int, interpolation: int, outside: tuple | None = None) -> NDArray:
+    def warp(
+        self, array: NDArray, step: int, interpolation: int, outside: tuple | None = None
+    ) -> NDArray:
         """The crop of an array, at every `step`th pixel. Beyond the array lies `outside`, or else its edge."""
         side = self.size // step
         # OpenCV has pixel centres at whole numbers.
@@ -79,17 +86,24 @@ class View(NamedTuple):
 def random_turn(zoom: float, rng: Generator) -> NDArray:
     """Any rotation and mirroring, with a change of scale of up to `zoom`, as a logarithm, and a slight stretch."""
     angle = rng.uniform(0, 2 * np.pi)
-    stretch = np.exp(rng.uniform(-zoom, zoom) + rng.uniform(-0.08, 0.08, 2)) * (rng.choice([-1, 1]), 1)
+    stretch = np.exp(rng.uniform(-zoom, zoom) + rng.uniform(-0.08, 0.08, 2)) * (
+        rng.choice([-1, 1]),
+        1,
+    )
     return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * stretch
 
 
 def _anchors(examples: Sequence[Example]) -> tuple[NDArray, NDArray, NDArray]:
     """Places to centre a crop on: whose example each is, where, and its chance."""
     dots = [example.cutout.xy[example.cutout.codes >= 0] for example in examples]
-    codes = np.concatenate([example.cutout.codes[example.cutout.codes >= 0] for example in examples])
+    codes = np.concatenate(
+        [example.cutout.codes[example.cutout.codes >= 0] for example in examples]
+    )
     spread = [np.argwhere(example.cutout.labelled[::8, ::8])[:, ::-1] * 8 for example in examples]
     rarity, anywhere = np.bincount(codes)[codes] ** -0.5, np.ones(sum(map(len, spread)))
-    owners = np.concatenate([np.full(len(xy), index) for group in (dots, spread) for index, xy in enumerate(group)])
+    owners = np.concatenate(
+        [np.full(len(xy), index) for group in (dots, spread) for index, xy in enumerate(group)]
+    )
     chances = np.concatenate([rarity / rarity.sum(), anywhere / anywhere.sum()])
     return owners, np.concatenate([*dots, *spread]), chances / chances.sum()
 
@@ -106,10 +120,15 @@ def _crop(example: Example, maps: NDArray, place: NDArray, crops: Crops, rng: Ge
         cover = cv2.resize(fine_cover, heat.shape, interpolation=cv2.INTER_AREA)
         # A cell under an artefact may still show, so it is held against the network neither way.
         on_cell = (heat > 0.02) | ((labels != crops.background) & (labels != UNKNOWN))
-        hidden, bare = (cover > 0.1) & on_cell & (cover < 0.97), (cover > 0.5) & ~on_cell | (cover >= 0.97)
+        hidden, bare = (
+            (cover > 0.1) & on_cell & (cover < 0.97),
+            (cover > 0.5) & ~on_cell | (cover >= 0.97),
+        )
         heat[bare], known[bare], labels[bare] = 0, 1, crops.background
         known[hidden], labels[hidden] = 0, UNKNOWN
-    return Batch(rescanned(recoloured(pixels, cutout.glass, crops.hue, rng), rng), heat, known, labels)
+    return Batch(
+        rescanned(recoloured(pixels, cutout.glass, crops.hue, rng), rng), heat, known, labels
+    )
 
 
 def recoloured(pixels: NDArray, glass: NDArray, hue: float, rng: Generator) -> NDArray:
@@ -119,20 +138,28 @@ def recoloured(pixels: NDArray, glass: NDArray, hue: float, rng: Generator) -> N
     mix = (_UNMIX * strength) @ (_STAINS + hue * rng.normal(0, 0.05, (3, 3)))
     saturation = np.exp(hue * rng.uniform(-0.25, 0.25))
     mix = mix @ (saturation * np.eye(3) + (1 - saturation) / 3)
-    light = np.minimum(rng.uniform(205, 262) * np.exp(rng.normal(0, 0.03, 3)), 262).astype(np.float32)
+    light = np.minimum(rng.uniform(205, 262) * np.exp(rng.normal(0, 0.03, 3)), 262).astype(
+        np.float32
+    )
     changed = cv2.exp(cv2.transform(density, np.column_stack([-mix.T, np.log(light)])))
     return cv2.convertScaleAbs(changed)
 
 
-def rescanned(pixels: NDArray, rng: Generator, sharpening: tuple[float, float] = (-0.9, 1.6)) -> NDArray:
+def rescanned(
+    pixels: NDArray, rng: Generator, sharpening: tuple[float, float] = (-0.9, 1.6)
+) -> NDArray:
     """Blur or sharpen, and sometimes add noise or compress. Rotating has softened the crop already."""
     blurred = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.6, 1.1))
     amount = rng.uniform(*sharpening)
     pixels = cv2.addWeighted(pixels, 1 + amount, blurred, -amount, 0)
     if rng.random() < 0.2:
         level = rng.integers(2, 9)
-        pixels = cv2.add(pixels, rng.integers(-level, level + 1, pixels.shape, np.int16), dtype=cv2.CV_8U)
+        pixels = cv2.add(
+            pixels, rng.integers(-level, level + 1, pixels.shape, np.int16), dtype=cv2.CV_8U
+        )
     if rng.random() < 0.2:
-        compressed = cv2.imencode(".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(65, 98))])[1]
+        compressed = cv2.imencode(
+            ".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(65, 98))]
+        )[1]
         pixels = np.asarray(cv2.imdecode(compressed, cv2.IMREAD_COLOR))[..., ::-1]
     return pixels

@@ -56,10 +56,17 @@ class _Part(NamedTuple):
 
 
 def read_cutouts(
-    images: Sequence[LabelledImage], class_names: Sequence[str], pixel_size_um: float, most_pixels: int = MOST_HELD
+    images: Sequence[LabelledImage],
+    class_names: Sequence[str],
+    pixel_size_um: float,
+    most_pixels: int = MOST_HELD,
 ) -> list[Cutout]:
     """The images' labelled areas or, if they have more than `most_pixels`, a sample that favours the rarest dots."""
-    areas = [(image, area) for image in images for area in polygons_of(_on_grid(image, image.area, pixel_size_um))]
+    areas = [
+        (image, area)
+        for image in images
+        for area in polygons_of(_on_grid(image, image.area, pixel_size_um))
+    ]
     mm2_a_pixel = pixel_size_um**2 / 1e6
     if (pixels := sum(area.envelope.area for _, area in areas)) > _MOST_LABELLED:
         raise InputError(
@@ -69,12 +76,18 @@ def read_cutouts(
         )
     for image in images:
         require_readable(image.slide, pixel_size_um)
-    parts = [part for image, area in areas for part in _parts(image, area, class_names, pixel_size_um)]
+    parts = [
+        part for image, area in areas for part in _parts(image, area, class_names, pixel_size_um)
+    ]
     chosen = _sample(parts, len(class_names), most_pixels)
     if len(chosen) < len(parts):
-        used, whole = (sum(part.shape.area for part in each) * mm2_a_pixel for each in (chosen, parts))
+        used, whole = (
+            sum(part.shape.area for part in each) * mm2_a_pixel for each in (chosen, parts)
+        )
         dots, all_dots = (sum(part.is_own.sum() for part in each) for each in (chosen, parts))
-        say(f"To fit in memory, training uses {used:.1f} of the {whole:.1f} mm², with {dots} of the {all_dots} dots.")
+        say(
+            f"To fit in memory, training uses {used:.1f} of the {whole:.1f} mm², with {dots} of the {all_dots} dots."
+        )
     glass_of = cache(glass_color)
     return [_read(part, glass_of(part.image.slide), pixel_size_um) for part in chosen]
 
@@ -94,7 +107,9 @@ def _parts(
     for shape in _cut(area):
         left, top, right, bottom = map(int, shape.bounds)
         window = Window(left, top, right - left + 1, bottom - top + 1).grown(_CONTEXT)
-        near = shapely.intersects_xy(shape.envelope.buffer(_CONTEXT / 2), xy)  # so that each cell lies whole in it
+        near = shapely.intersects_xy(
+            shape.envelope.buffer(_CONTEXT / 2), xy
+        )  # so that each cell lies whole in it
         is_own = shapely.dwithin(shape, shapely.points(xy[near]), 0.01)
         yield _Part(image, shape, window, xy[near], codes[near], is_own)
 
@@ -113,7 +128,12 @@ def _sample(parts: Sequence[_Part], class_count: int, most_pixels: int) -> list[
     sizes = np.array([part.window.width * part.window.height for part in parts])
     if sizes.sum() <= most_pixels:
         return list(parts)
-    dots = np.array([np.bincount(part.codes[part.is_own & (part.codes >= 0)], minlength=class_count) for part in parts])
+    dots = np.array(
+        [
+            np.bincount(part.codes[part.is_own & (part.codes >= 0)], minlength=class_count)
+            for part in parts
+        ]
+    )
     weights = (dots / dots.sum(axis=0).clip(1)).sum(axis=1) + sizes / sizes.sum()
     turns = np.random.default_rng(0).exponential(1 / weights)
     turns[dots.argmax(axis=0)] = 0
@@ -124,7 +144,11 @@ def _sample(parts: Sequence[_Part], class_count: int, most_pixels: int) -> list[
 def _read(part: _Part, glass: NDArray, pixel_size_um: float) -> Cutout:
     window, corner = part.window, part.window[:2]
     pixels, imaged = part.image.slide.read(window, pixel_size_um)
-    rows, columns = np.ogrid[window.y : window.y + window.height, window.x : window.x + window.width]
+    rows, columns = np.ogrid[
+        window.y : window.y + window.height, window.x : window.x + window.width
+    ]
     shapely.prepare(part.shape)
     labelled = shapely.contains_xy(part.shape, columns + 0.5, rows + 0.5) & imaged
-    return Cutout(part.image, pixel_size_um, corner, pixels, labelled, glass, part.xy - corner, part.codes)
+    return Cutout(
+        part.image, pixel_size_um, corner, pixels, labelled, glass, part.xy - corner, part.codes
+    )

@@ -64,7 +64,9 @@ def fit(
             module.training = not (learner.is_fine_tuned and isinstance(module, nn.BatchNorm2d))
     network = learners[0].network
     average = AveragedModel(
-        network, multi_avg_fn=get_ema_multi_avg_fn(1 - min(1, 1 / (_AVERAGED_SHARE * steps))), use_buffers=True
+        network,
+        multi_avg_fn=get_ema_multi_avg_fn(1 - min(1, 1 / (_AVERAGED_SHARE * steps))),
+        use_buffers=True,
     )
     updates = [_updater(learner, steps, device) for learner in learners]
     checks = np.linspace(0, steps, _CHECKS + 1)[1:].round()
@@ -100,10 +102,14 @@ def _record(curve: Curve, step: int, losses: list[Tensor]) -> None:
     curve.losses.append(torch.stack(losses).mean().item() if losses else math.nan)
     losses.clear()
     if step and not math.isfinite(curve.losses[-1]):
-        raise InputError(f"Training broke down before step {step}. Train again with another --seed, or --device cpu.")
+        raise InputError(
+            f"Training broke down before step {step}. Train again with another --seed, or --device cpu."
+        )
 
 
-def _updater(learner: Learner, steps: int, device: torch.device) -> Callable[[list[Tensor]], Tensor]:
+def _updater(
+    learner: Learner, steps: int, device: torch.device
+) -> Callable[[list[Tensor]], Tensor]:
     """One step, at a rate with a short warm-up and a cosine decay."""
 
     def rate(step: int) -> float:
@@ -112,7 +118,11 @@ def _updater(learner: Learner, steps: int, device: torch.device) -> Callable[[li
     optimizers = _optimizers(learner)
     schedules = [torch.optim.lr_scheduler.LambdaLR(optimizer, rate) for optimizer in optimizers]
     # Only bfloat16 has the range to train in without scaling the loss.
-    half = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else fast_dtype(device) == torch.bfloat16
+    half = (
+        torch.cuda.is_bf16_supported(False)
+        if device.type == "cuda"
+        else fast_dtype(device) == torch.bfloat16
+    )
 
     def update(batch: list[Tensor]) -> Tensor:
         learner.network.zero_grad()
@@ -131,7 +141,9 @@ def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
     """AdamW, but Muon where it is asked for. That suits neither the layer that reads nor the one that answers."""
     weights = list(learner.network.parameters())
     kernels = [each for each in weights if each.ndim > 1]
-    hidden, others = (kernels[1:-1], [kernels[0], kernels[-1]]) if learner.uses_muon else ([], kernels)
+    hidden, others = (
+        (kernels[1:-1], [kernels[0], kernels[-1]]) if learner.uses_muon else ([], kernels)
+    )
     groups: list[dict[str, Any]] = [
         {"params": others},
         {"params": [each for each in weights if each.ndim == 1], "weight_decay": 0},

@@ -18,7 +18,9 @@ _LIKE_ADAM = 0.2
 class Muon(torch.optim.Optimizer):
     """For the weights of hidden convolutions, each taken as a matrix with a row an output channel."""
 
-    def __init__(self, weights: Iterable[Tensor], learning_rate: float, weight_decay: float) -> None:
+    def __init__(
+        self, weights: Iterable[Tensor], learning_rate: float, weight_decay: float
+    ) -> None:
         super().__init__(weights, {"lr": learning_rate, "weight_decay": weight_decay})
 
     @torch.no_grad()
@@ -45,6 +47,8 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     gram, (constant, linear, square) = matrix @ matrix.T, _NEWTON_SCHULZ
     product = identity = torch.eye(len(gram), device=gram.device)
     for _ in range(_ROUNDS):
-        factor = torch.addmm(gram, gram, gram, beta=linear, alpha=square).add_(identity, alpha=constant)
+        factor = torch.addmm(gram, gram, gram, beta=linear, alpha=square).add_(
+            identity, alpha=constant
+        )
         product, gram = factor @ product, factor @ gram @ factor
     return product @ matrix

@@ -29,14 +29,24 @@ class Example(NamedTuple):
     """What each pixel belongs to, or `UNKNOWN`."""
 
 
-def nearest_dot(cutout: Cutout, chosen: NDArray[np.bool_]) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
+def nearest_dot(
+    cutout: Cutout, chosen: NDArray[np.bool_]
+) -> tuple[NDArray[np.float32], NDArray[np.intp]]:
     """For each pixel, the µm to the nearest chosen dot, and that dot's index. Far from all: infinity, and −1."""
-    centres = np.stack(np.meshgrid(*(np.arange(side) + 0.5 for side in cutout.labelled.shape[::-1])), axis=-1)
-    distance, index = KDTree(cutout.xy[chosen]).query(centres, distance_upper_bound=_FAR_UM / cutout.pixel_size_um)
-    return (distance * cutout.pixel_size_um).astype(np.float32), np.append(np.flatnonzero(chosen), -1)[index]
+    centres = np.stack(
+        np.meshgrid(*(np.arange(side) + 0.5 for side in cutout.labelled.shape[::-1])), axis=-1
+    )
+    distance, index = KDTree(cutout.xy[chosen]).query(
+        centres, distance_upper_bound=_FAR_UM / cutout.pixel_size_um
+    )
+    return (distance * cutout.pixel_size_um).astype(np.float32), np.append(
+        np.flatnonzero(chosen), -1
+    )[index]
 
 
-def near_undecided(cutout: Cutout, decided_um: NDArray, radius_um: float = UNDECIDED_RADIUS_UM) -> NDArray[np.bool_]:
+def near_undecided(
+    cutout: Cutout, decided_um: NDArray, radius_um: float = UNDECIDED_RADIUS_UM
+) -> NDArray[np.bool_]:
     """The pixels that belong to an undecided cell rather than to a decided one."""
     distance = nearest_dot(cutout, cutout.codes == UNDECIDED)[0]
     return distance < np.minimum(radius_um, decided_um)

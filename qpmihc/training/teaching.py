@@ -70,11 +70,18 @@ class Lesson:
     summarise: Callable[..., TrainingResult] = summarise
     """Takes the model, the curve, the held-out images and the best of `try_model`'s trials, if any."""
 
-    def learner(self, network: Network, is_fine_tuned: bool = False, gentler: float = 1.0) -> Learner:
+    def learner(
+        self, network: Network, is_fine_tuned: bool = False, gentler: float = 1.0
+    ) -> Learner:
         rate = self.learning_rate * gentler * (_FINE_TUNING if is_fine_tuned else 1)
         loss = partial(self.loss, network)
         return Learner(
-            network, loss, rate, weight_decay=self.weight_decay, is_fine_tuned=is_fine_tuned, uses_muon=self.uses_muon
+            network,
+            loss,
+            rate,
+            weight_decay=self.weight_decay,
+            is_fine_tuned=is_fine_tuned,
+            uses_muon=self.uses_muon,
         )
 
 
@@ -83,9 +90,13 @@ def dotted_classes(images: Sequence[LabelledImage], start: Model | None) -> list
     dots = concat_objects(image.dots for image in images)
     colors = dots[dots["class"] != IGNORE].groupby("class")["color"].first()
     if colors.empty:
-        raise InputError("None of the dots has a class. In QuPath, give each set of points a class, and save.")
+        raise InputError(
+            "None of the dots has a class. In QuPath, give each set of points a class, and save."
+        )
     if (twins := colors.index[colors.index.str.casefold().duplicated(keep=False)]).size:
-        raise InputError(f"The classes {' and '.join(twins)} differ only in letter case. Make them one class.")
+        raise InputError(
+            f"The classes {' and '.join(twins)} differ only in letter case. Make them one class."
+        )
     if start is None:
         spare = (to_hex(colormaps["tab10"](index % 10)) for index in range(len(colors)))
         return [
@@ -102,17 +113,27 @@ def dotted_classes(images: Sequence[LabelledImage], start: Model | None) -> list
 
 def starting_card(task: str, job: TrainingJob) -> ModelCard | None:
     if job.start and job.start.card.task != task:
-        raise InputError(f"{job.start.name} is a {job.start.card.task} model. Give --from a {task} model.")
+        raise InputError(
+            f"{job.start.name} is a {job.start.card.task} model. Give --from a {task} model."
+        )
     return job.start.card if job.start else None
 
 
 def starting_network(card: ModelCard, name: str, job: TrainingJob) -> Network:
     torch.manual_seed(job.seed)
-    return unpack(job.start, name) if job.start and name in job.start.card.networks else build(card.networks[name])
+    return (
+        unpack(job.start, name)
+        if job.start and name in job.start.card.networks
+        else build(card.networks[name])
+    )
 
 
 def teach(
-    card: ModelCard, network: Network, lesson: Lesson, images: Sequence[LabelledImage], job: TrainingJob
+    card: ModelCard,
+    network: Network,
+    lesson: Lesson,
+    images: Sequence[LabelledImage],
+    job: TrainingJob,
 ) -> TrainingResult:
     """Train the main network, choose its weights and thresholds on held-out images, then let it learn from those too.
 
@@ -121,8 +142,14 @@ def teach(
     device, rng = choose_device(job.device), np.random.default_rng(job.seed)
     card = _with_provenance(card, images, lesson.steps, job)
     held_out = [] if job.dots_are_guessed else hold_out(images, card.class_names, rng)
-    seen = [example for example in lesson.examples if not any(example.cutout.image is image for image in held_out)]
-    say(f"Training on {describe_device(device)}, with {len(held_out)} of {len(images)} images held out.")
+    seen = [
+        example
+        for example in lesson.examples
+        if not any(example.cutout.image is image for image in held_out)
+    ]
+    say(
+        f"Training on {describe_device(device)}, with {len(held_out)} of {len(images)} images held out."
+    )
     trials: list[Trial] = []
     best_card = card
 
@@ -143,9 +170,18 @@ def teach(
     is_fine_tuned = job.start is not None
     last_steps = round(lesson.steps * LAST_SHARE) if held_out else 0
     learner, crops = lesson.learner(network, is_fine_tuned), lesson.crops.batches(seen, rng)
-    curve = fit([learner], crops, lesson.steps - last_steps, device, score=score if held_out else None, keep=keep)
+    curve = fit(
+        [learner],
+        crops,
+        lesson.steps - last_steps,
+        device,
+        score=score if held_out else None,
+        keep=keep,
+    )
     if job.start and not best_card.training.steps:
-        say(f"Nothing scored better than {job.start.name} itself, so only its thresholds were adapted.")
+        say(
+            f"Nothing scored better than {job.start.name} itself, so only its thresholds were adapted."
+        )
     elif last_steps:
         everything = lesson.crops.batches(lesson.examples, rng)
         learner = lesson.learner(network, is_fine_tuned, GENTLER)
@@ -154,7 +190,9 @@ def teach(
     return lesson.summarise(pack(best_card, {MAIN: network}), curve, held_out, best_trial())
 
 
-def _with_provenance(card: ModelCard, images: Sequence[LabelledImage], steps: int, job: TrainingJob) -> ModelCard:
+def _with_provenance(
+    card: ModelCard, images: Sequence[LabelledImage], steps: int, job: TrainingJob
+) -> ModelCard:
     dots = dict(zip(card.class_names, dot_counts(images, card.class_names).tolist(), strict=True))
     training = Training(
         images=len(images),
@@ -167,9 +205,18 @@ def _with_provenance(card: ModelCard, images: Sequence[LabelledImage], steps: in
         started_from=f"{job.start.name} {job.start.hash}" if job.start else None,
         pretrained_as=card.training.pretrained_as,
     )
-    appearance = describe([(image.slide, _surroundings(image)) for image in images], card.pixel_size_um)
-    changes = {"name": job.name, "description": job.description, "training": training, "appearance": appearance}
-    return card.model_copy(update=changes | {"validation": {}, "networks": {MAIN: card.networks[MAIN]}})
+    appearance = describe(
+        [(image.slide, _surroundings(image)) for image in images], card.pixel_size_um
+    )
+    changes = {
+        "name": job.name,
+        "description": job.description,
+        "training": training,
+        "appearance": appearance,
+    }
+    return card.model_copy(
+        update=changes | {"validation": {}, "networks": {MAIN: card.networks[MAIN]}}
+    )
 
 
 def _surroundings(image: LabelledImage) -> Geometry:

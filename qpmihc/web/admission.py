@@ -36,16 +36,27 @@ def admit(members: Sequence[Member]) -> list[Admission]:
     """One admission for each snapshot. Of two that show the same cells the clearly better counts, else the first."""
     admissions = [_judge_flags(member) for member in members]
     ticked = [index for index, member in enumerate(members) if member.included is not False]
-    candidates = [index for index in ticked if not any(flag.excludes for flag in admissions[index].unsettled)]
+    candidates = [
+        index for index in ticked if not any(flag.excludes for flag in admissions[index].unsettled)
+    ]
     shared = overlaps({index: members[index].tally for index in candidates})
     outdone = {own for own, other in shared if _is_better(members[other].tally, members[own].tally)}
     pooled: list[int] = []
     for index in sorted(candidates, key=lambda index: (index in outdone, index)):
         member, admission = members[index], admissions[index]
-        copy = next((other for other in pooled if members[other].tally.fingerprint == member.tally.fingerprint), None)
+        copy = next(
+            (
+                other
+                for other in pooled
+                if members[other].tally.fingerprint == member.tally.fingerprint
+            ),
+            None,
+        )
         twin = next((other for other in pooled if (index, other) in shared), None)
         if copy is not None:
-            admission.notes.append(f"This is the same picture as {_name(members, copy)}, so it counts once.")
+            admission.notes.append(
+                f"This is the same picture as {_name(members, copy)}, so it counts once."
+            )
         elif twin is not None and not member.included:
             overlap = shared[index, twin]
             admission.repeat = Repeat(of=twin, outline=_shared_outline(member, overlap))
@@ -53,7 +64,9 @@ def admit(members: Sequence[Member]) -> list[Admission]:
         else:
             if twin is not None:
                 admission.accepted.append(SAME_FIELD)
-                admission.notes.append(f"Accepted by the user: cells that {_name(members, twin)} shows count twice.")
+                admission.notes.append(
+                    f"Accepted by the user: cells that {_name(members, twin)} shows count twice."
+                )
             admission.is_pooled = True
             pooled.append(index)
     return admissions
@@ -68,7 +81,11 @@ def _is_better(take: Tally, other: Tally) -> bool:
 
 
 def _unreadable_share(tally: Tally) -> float:
-    return tally.unreadable_mm2 / (tally.unreadable_mm2 + tally.tissue_mm2) if tally.unreadable_mm2 else 0.0
+    return (
+        tally.unreadable_mm2 / (tally.unreadable_mm2 + tally.tissue_mm2)
+        if tally.unreadable_mm2
+        else 0.0
+    )
 
 
 def _judge_flags(member: Member) -> Admission:

@@ -39,7 +39,9 @@ def picture_of(data: bytes, limits: Limits) -> Picture:
     slide = _open(data, None, limits)
     shown = slide.read_scaled(Window(0, 0, *slide.size)).pixels
     jpeg = simplejpeg.encode_jpeg(np.ascontiguousarray(shown), quality=92, colorsubsampling="420")
-    return Picture(jpeg, fingerprint_of(slide.pixels), slide.orientation, slide.stated_pixel_size_um)
+    return Picture(
+        jpeg, fingerprint_of(slide.pixels), slide.orientation, slide.stated_pixel_size_um
+    )
 
 
 def detect_in(
@@ -81,7 +83,10 @@ def detect_in(
         pixel_size_um=pixel_size_um,
         cells=Cells(x=x.tolist(), y=y.tolist(), classes=cells["class"].tolist(), dab=densities),
         thresholds=scoring.cutoffs if scoring else None,
-        areas={name: _exact_wkt(objects.geometry[objects["class"] == name].to_numpy()) for name in area_classes},
+        areas={
+            name: _exact_wkt(objects.geometry[objects["class"] == name].to_numpy())
+            for name in area_classes
+        },
         tissue=_exact_wkt(findings.tissue),
         unreadable={kind: _exact_wkt(shape) for kind, shape in findings.unreadable.items()},
         sharpness=sample.sharpness if sample else 0,
@@ -96,11 +101,17 @@ def read_scale(text: str) -> PixelSize:
     try:
         return as_pixel_size(text)
     except InputError:
-        raise InputError(f"{text!r} is not a scale. Give µm a pixel: 0.25, or 0.25x0.5 where x and y differ.") from None
+        raise InputError(
+            f"{text!r} is not a scale. Give µm a pixel: 0.25, or 0.25x0.5 where x and y differ."
+        ) from None
 
 
 def check_scale(
-    size: tuple[int, int], pixel_size_um: PixelSize, catalog: Catalog, model_name: str, limits: Limits
+    size: tuple[int, int],
+    pixel_size_um: PixelSize,
+    catalog: Catalog,
+    model_name: str,
+    limits: Limits,
 ) -> None:
     """Refuse a scale at which a snapshot of this size in pixels would show too much, or no cells."""
     width_mm, height_mm = np.multiply(size, pixel_size_um) / 1000

@@ -16,10 +16,24 @@ from qpmihc.qupath.geojson_writer import write_geojson
 from qpmihc.web import analysis, counting, downloads
 from qpmihc.web.catalog import Catalog
 from qpmihc.web.limits import Limits
-from qpmihc.web.schema import Case, Detection, ModelInfo, Offer, PrintedCase, Refusal, Side, Snapshot, Summary, Tally
+from qpmihc.web.schema import (
+    Case,
+    Detection,
+    ModelInfo,
+    Offer,
+    PrintedCase,
+    Refusal,
+    Side,
+    Snapshot,
+    Summary,
+    Tally,
+)
 from qpmihc.web.summary import summarise
 
-router = APIRouter(prefix="/api", responses={422: {"model": Refusal, "description": "What is wrong, and the remedy."}})
+router = APIRouter(
+    prefix="/api",
+    responses={422: {"model": Refusal, "description": "What is wrong, and the remedy."}},
+)
 
 
 def _binary(media_type: str) -> dict[str, Any]:
@@ -40,7 +54,9 @@ class Service:
     async def in_turn(self, request: Request, work: Callable[[bytes], Any]) -> Any:
         """Work on the uploaded file, unless its sender has left while it waited."""
         if request.headers.get("content-type", "").startswith("multipart/"):
-            raise InputError("Send the file itself as the body, and not a form: curl --data-binary @FILE.")
+            raise InputError(
+                "Send the file itself as the body, and not a form: curl --data-binary @FILE."
+            )
         data = await request.body()
         async with self._turns:
             if await request.is_disconnected():
@@ -58,17 +74,24 @@ async def _service(request: Request) -> Service:
 Shared = Annotated[Service, Depends(_service)]
 ModelName = Annotated[str, Query(description="A name from /api/models.", max_length=300)]
 Scale = Annotated[str, Query(description="0.25, or 0.25x0.5 where x and y differ.", max_length=60)]
-Threshold = Annotated[str | None, Query(description="Of a DAB model, as for qpmihc run --threshold.", max_length=60)]
+Threshold = Annotated[
+    str | None, Query(description="Of a DAB model, as for qpmihc run --threshold.", max_length=60)
+]
 
 
 @router.get("/models")
 def models(service: Shared) -> Offer:
     """The models on offer, and the server's limits."""
-    return Offer(models=[service.catalog.info(name) for name in service.catalog.models], limits=service.limits)
+    return Offer(
+        models=[service.catalog.info(name) for name in service.catalog.models],
+        limits=service.limits,
+    )
 
 
 @router.get("/scale")
-def scale(service: Shared, model: ModelName, pixel_size_um: Scale, width: Side, height: Side) -> PixelSize:
+def scale(
+    service: Shared, model: ModelName, pixel_size_um: Scale, width: Side, height: Side
+) -> PixelSize:
     """The scale as µm a pixel in x and y, or the refusal that /api/detect would give a snapshot of this size."""
     size = analysis.read_scale(pixel_size_um)
     analysis.check_scale((width, height), size, service.catalog, model, service.limits)
@@ -77,16 +100,28 @@ def scale(service: Shared, model: ModelName, pixel_size_um: Scale, width: Side, 
 
 @router.post("/detect", openapi_extra=_TAKES_A_FILE)
 async def detect(
-    request: Request, service: Shared, model: ModelName, pixel_size_um: Scale, threshold: Threshold = None
+    request: Request,
+    service: Shared,
+    model: ModelName,
+    pixel_size_um: Scale,
+    threshold: Threshold = None,
 ) -> Detection:
     """Find the cells in a JPEG, PNG, TIFF or BMP file, sent as the body."""
     size, thresholds = analysis.read_scale(pixel_size_um), read_cutoffs(threshold)
     return await service.in_turn(
-        request, lambda data: analysis.detect_in(data, service.catalog, model, size, service.limits, thresholds)
+        request,
+        lambda data: analysis.detect_in(
+            data, service.catalog, model, size, service.limits, thresholds
+        ),
     )
 
 
-@router.post("/picture", openapi_extra=_TAKES_A_FILE, response_class=Response, responses={200: _binary("image/jpeg")})
+@router.post(
+    "/picture",
+    openapi_extra=_TAKES_A_FILE,
+    response_class=Response,
+    responses={200: _binary("image/jpeg")},
+)
 async def picture(request: Request, service: Shared) -> Response:
     """The file's pixels as a JPEG, with the headers X-Fingerprint and X-Orientation (EXIF, 1 to 8).
 

@@ -25,12 +25,22 @@ _DESCRIPTION = (
 def create_app(catalog: Catalog, token: str | None = None, limits: Limits | None = None) -> FastAPI:
     limits = limits or Limits()
     # FastAPI's own pages load their scripts from the internet, so /docs is ours.
-    app = FastAPI(title="qpmihc", version=version("qpmihc"), description=_DESCRIPTION, docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="qpmihc",
+        version=version("qpmihc"),
+        description=_DESCRIPTION,
+        docs_url=None,
+        redoc_url=None,
+    )
     app.state.service = Service(catalog, limits)
     app.add_middleware(Guard, token=token, limits=limits)
     app.include_router(router)
     # Windows' registry often calls these plain text, which browsers then refuse to use.
-    for suffix, media_type in {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}.items():
+    for suffix, media_type in {
+        ".js": "text/javascript",
+        ".css": "text/css",
+        ".svg": "image/svg+xml",
+    }.items():
         mimetypes.add_type(media_type, suffix)
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     app.exception_handler(InputError)(_refuse)

@@ -22,13 +22,21 @@ class Catalog:
     def __init__(self, own_models: Sequence[str] = (), device: str = "auto") -> None:
         bundled = bundled_models()
         models = list(dict.fromkeys([*map(load_model, own_models), *bundled]))
-        if stain := next((model for model in models if model.card.traits.learns_from == "pairs"), None):
-            raise InputError(f"{stain.name} makes virtual stains and finds no cells. Use it with qpmihc virtual-stain.")
+        if stain := next(
+            (model for model in models if model.card.traits.learns_from == "pairs"), None
+        ):
+            raise InputError(
+                f"{stain.name} makes virtual stains and finds no cells. Use it with qpmihc virtual-stain."
+            )
         if divider := next((model for model in models if model.card.divides_tissue), None):
-            raise InputError(f"{divider.name} divides tissue and finds no cells. Use it with qpmihc run --roi-model.")
+            raise InputError(
+                f"{divider.name} divides tissue and finds no cells. Use it with qpmihc run --roi-model."
+            )
         names = [model.name for model in models]
         self.models = {
-            model.name if model in bundled or names.count(model.name) == 1 else f"{model.name}-{model.hash[:6]}": model
+            model.name
+            if model in bundled or names.count(model.name) == 1
+            else f"{model.name}-{model.hash[:6]}": model
             for model in models
         }
         self.detectors = {name: Detector(model, device) for name, model in self.models.items()}
@@ -41,7 +49,9 @@ class Catalog:
 
     def model(self, name: str) -> Model:
         if name not in self.models:
-            raise InputError(f"There is no model named {name!r} here. Choose one of: {', '.join(self.models)}.")
+            raise InputError(
+                f"There is no model named {name!r} here. Choose one of: {', '.join(self.models)}."
+            )
         return self.models[name]
 
     def info(self, name: str) -> ModelInfo:
@@ -54,7 +64,8 @@ class Catalog:
             description=card.description,
             classes=card.classes,
             positive=_positive_class(model),
-            denominator=card.denominator or ("" if card.traits.scores_a_share else "stained cells only"),
+            denominator=card.denominator
+            or ("" if card.traits.scores_a_share else "stained cells only"),
             cutoffs_percent=_CUTOFFS_PERCENT.get(model.name, []),
             scoring=card.scoring if is_classed_by_grade(card.classes) else None,
             labels={name: name for name in card.class_names}

@@ -35,11 +35,15 @@ def tally(snapshot: Snapshot, model: ModelInfo) -> Tally:
         model_hash=snapshot.model_hash,
         pixel_size_um=snapshot.pixel_size_um,
         blocks={
-            name: np.bincount(blocks[classes == name], minlength=block_count).tolist() for name in model.named("cells")
+            name: np.bincount(blocks[classes == name], minlength=block_count).tolist()
+            for name in model.named("cells")
         },
         grades=_count_grades(snapshot, inside, model),
         thresholds=snapshot.thresholds,
-        areas_mm2={name: shape.area * mm2_a_pixel for name, shape in _areas_in(area, snapshot, model).items()},
+        areas_mm2={
+            name: shape.area * mm2_a_pixel
+            for name, shape in _areas_in(area, snapshot, model).items()
+        },
         tissue_mm2=tissue_mm2,
         unreadable_mm2=shapely.intersection(drawn, unreadable).area * mm2_a_pixel,
         centres=packed(xy * snapshot.pixel_size_um),
@@ -53,7 +57,9 @@ def labels(snapshot: Snapshot, model: ModelInfo) -> Objects:
     area = union_of(shapely.difference(_drawn_area(snapshot), _unreadable_area(snapshot)))
     xy, classes, _ = _cells_in(area, snapshot, model)
     shapes = {name: [shapely.multipoints(xy[classes == name])] for name in sorted(set(classes))}
-    shapes |= {name: list(polygons_of(shape)) for name, shape in _areas_in(area, snapshot, model).items()}
+    shapes |= {
+        name: list(polygons_of(shape)) for name, shape in _areas_in(area, snapshot, model).items()
+    }
     colors = {entry.name: entry.color for entry in model.classes} | {LABELLED: "#0000b4"}
     return concat_objects(
         make_objects(parts, {"class": name, "color": colors[name], "object_type": "annotation"})
@@ -61,10 +67,15 @@ def labels(snapshot: Snapshot, model: ModelInfo) -> Objects:
     )
 
 
-def _cells_in(area: Geometry, snapshot: Snapshot, model: ModelInfo) -> tuple[NDArray, NDArray, NDArray]:
+def _cells_in(
+    area: Geometry, snapshot: Snapshot, model: ModelInfo
+) -> tuple[NDArray, NDArray, NDArray]:
     """The places and classes of the cells in the area, and which of the snapshot's cells they are."""
     require_classes(set(snapshot.cells.classes), model.named("cells"), model)
-    xy, classes = np.array([snapshot.cells.x, snapshot.cells.y]).T, np.array(snapshot.cells.classes, object)
+    xy, classes = (
+        np.array([snapshot.cells.x, snapshot.cells.y]).T,
+        np.array(snapshot.cells.classes, object),
+    )
     shapely.prepare(area)
     inside = shapely.intersects_xy(area, xy)
     return xy[inside], classes[inside], inside
@@ -75,29 +86,40 @@ def _count_grades(snapshot: Snapshot, inside: NDArray[np.bool_], model: ModelInf
     if model.scoring is None:
         return None
     if snapshot.cells.dab is None or snapshot.thresholds is None:
-        raise InputError(f"{model.name} needs each cell's dab, and the thresholds. Send them as /api/detect gave them.")
+        raise InputError(
+            f"{model.name} needs each cell's dab, and the thresholds. Send them as /api/detect gave them."
+        )
     scoring = model.scoring.with_cutoffs(read_cutoffs(snapshot.thresholds))
     densities = np.array([density or 0.0 for density in snapshot.cells.dab])
-    grades = overruled(scoring.grades(densities), np.array(snapshot.cells.classes, object) == POSITIVE)
+    grades = overruled(
+        scoring.grades(densities), np.array(snapshot.cells.classes, object) == POSITIVE
+    )
     return tuple(np.bincount(grades[inside], minlength=4).tolist())
 
 
 def _areas_in(area: Geometry, snapshot: Snapshot, model: ModelInfo) -> dict[str, Geometry]:
     known = model.named("areas")
     require_classes(set(snapshot.areas), known, model)
-    return {name: shapely.intersection(area, _outline(snapshot.areas.get(name, "POLYGON EMPTY"))) for name in known}
+    return {
+        name: shapely.intersection(area, _outline(snapshot.areas.get(name, "POLYGON EMPTY")))
+        for name in known
+    }
 
 
 def require_classes(given: set[str], known: list[str], model: ModelInfo) -> None:
     """Refuse a class that the model lacks, whose cells would otherwise go uncounted."""
     if unknown := given.difference(known):
-        raise InputError(f"{min(unknown)!r} is not among these classes of {model.name}: {', '.join(known) or 'none'}.")
+        raise InputError(
+            f"{min(unknown)!r} is not among these classes of {model.name}: {', '.join(known) or 'none'}."
+        )
 
 
 def _outline(wkt: str) -> Geometry:
     shape = shapely.from_wkt(wkt, on_invalid="ignore")
     if not shapely.is_valid(shape):
-        raise InputError("An outline is not a valid polygon. Send tissue and areas as /api/detect gave them.")
+        raise InputError(
+            "An outline is not a valid polygon. Send tissue and areas as /api/detect gave them."
+        )
     return shape
 
 
@@ -109,7 +131,9 @@ def _drawn_area(snapshot: Snapshot) -> Geometry:
     """The regions, or else the whole snapshot, less what is left out. Overlaps count once."""
     rings = [*snapshot.regions, *snapshot.exclusions]
     if (points := sum(map(len, rings))) > MAX_DRAWN_POINTS:
-        raise InputError(f"The drawn areas have {points:,} corners, and the limit is {MAX_DRAWN_POINTS:,}. Undo some.")
+        raise InputError(
+            f"The drawn areas have {points:,} corners, and the limit is {MAX_DRAWN_POINTS:,}. Undo some."
+        )
     drawn = np.array([shapely.Polygon(ring) for ring in rings], object)
     _require_few_crossings(drawn)
     regions, exclusions = np.split(repair(drawn), [len(snapshot.regions)])
@@ -126,4 +150,6 @@ def _require_few_crossings(drawn: Shapes) -> None:
     for start in range(0, len(segments), _SEGMENTS_A_QUERY):
         crossings += tree.query(segments[start : start + _SEGMENTS_A_QUERY], "crosses").shape[1]
         if crossings > 2 * MAX_CROSSINGS:
-            raise InputError(f"The drawn areas cross more than {MAX_CROSSINGS:,} times. Undo, and draw simpler ones.")
+            raise InputError(
+                f"The drawn areas cross more than {MAX_CROSSINGS:,} times. Undo, and draw simpler ones."
+            )

@@ -23,7 +23,13 @@ _RESPONSE_HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip")
+_PROXY_HEADERS = (
+    "forwarded",
+    "x-forwarded-for",
+    "x-forwarded-host",
+    "x-forwarded-proto",
+    "x-real-ip",
+)
 _UPLOAD_PATHS = ("/api/detect", "/api/picture")
 
 
@@ -46,7 +52,9 @@ class Guard:
             return await self.app(scope, receive, send)
         request = Request(scope, receive)
         is_api = scope["path"].startswith("/api/")
-        send = _adding_headers(send, {"Cache-Control": "no-store" if is_api else "no-cache", **_RESPONSE_HEADERS})
+        send = _adding_headers(
+            send, {"Cache-Control": "no-store" if is_api else "no-cache", **_RESPONSE_HEADERS}
+        )
         try:
             if self.token is None:
                 _require_this_computer(request.headers)
@@ -58,14 +66,17 @@ class Guard:
             with self._place_in_line():
                 await self.app(scope, _replaying(await self._read_body(request), receive), send)
         except HTTPException as refusal:
-            await JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)(scope, receive, send)
+            await JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)(
+                scope, receive, send
+            )
         except ClientDisconnect:
             pass
 
     def _require_token(self, headers: Headers) -> None:
         scheme, _, given = headers.get("authorization", "").partition(" ")
         if self.token and not (
-            scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), self.token.encode())
+            scheme.lower() == "bearer"
+            and secrets.compare_digest(given.encode(), self.token.encode())
         ):
             message = "This server needs its access token. Ask the person who started it."
             raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
@@ -82,8 +93,14 @@ class Guard:
             self.waiting -= 1
 
     async def _read_body(self, request: Request) -> bytes:
-        limit = self.limits.upload_bytes if request.scope["path"] in _UPLOAD_PATHS else self.limits.json_bytes
-        too_large = HTTPException(413, f"This is larger than the limit of {limit / 1e6:g} MB. Send a smaller one.")
+        limit = (
+            self.limits.upload_bytes
+            if request.scope["path"] in _UPLOAD_PATHS
+            else self.limits.json_bytes
+        )
+        too_large = HTTPException(
+            413, f"This is larger than the limit of {limit / 1e6:g} MB. Send a smaller one."
+        )
         if int(request.headers.get("content-length", 0)) > limit:
             raise too_large
         parts, size = [], 0
@@ -93,7 +110,9 @@ class Guard:
                     raise too_large
                 parts.append(part)
             return b"".join(parts)
-        raise HTTPException(408, f"The upload took more than {self.limits.upload_seconds:g} seconds. Try again.")
+        raise HTTPException(
+            408, f"The upload took more than {self.limits.upload_seconds:g} seconds. Try again."
+        )
 
 
 def _require_this_computer(headers: Headers) -> None:
@@ -113,10 +132,13 @@ def _require_this_computer(headers: Headers) -> None:
 def _require_own_page(headers: Headers) -> None:
     """Browsers say which page asks. Other programs say nothing, and are let through."""
     origin = headers.get("origin")
-    foreign_origin = origin is not None and origin.partition("://")[2].lower() != headers.get("host", "").lower()
+    foreign_origin = (
+        origin is not None and origin.partition("://")[2].lower() != headers.get("host", "").lower()
+    )
     if foreign_origin or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         raise HTTPException(
-            403, "Other web pages may not use this server. A proxy must pass the Host header unchanged."
+            403,
+            "Other web pages may not use this server. A proxy must pass the Host header unchanged.",
         )
 
 

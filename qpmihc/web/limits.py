@@ -8,8 +8,12 @@ class Limits(BaseModel, frozen=True):
     json_bytes: int = Field(default=32_000_000, description="The largest JSON request.")
     pixels: int = Field(default=50_000_000, description="The most pixels in a snapshot.")
     area_mm2: float = Field(default=25.0, description="The largest area that a snapshot may show.")
-    waiting_requests: int = Field(default=32, description="The most requests that may be arriving, waiting or running.")
-    upload_seconds: float = Field(default=60.0, description="The longest that a request may take to arrive.")
+    waiting_requests: int = Field(
+        default=32, description="The most requests that may be arriving, waiting or running."
+    )
+    upload_seconds: float = Field(
+        default=60.0, description="The longest that a request may take to arrive."
+    )
 
 
 MAX_CELLS = 400_000

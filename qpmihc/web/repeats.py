@@ -82,7 +82,9 @@ def overlaps(tallies: Mapping[int, Tally]) -> dict[tuple[int, int], Overlap]:
         own = centres[first] * _MIRROR if is_mirrored else centres[first]
         if len(cells := _same_cells(own, centres[second], np.array(matches))):
             found[first, second] = Overlap(len(cells) / len(own), centres[first][cells[:, 0]])
-            found[second, first] = Overlap(len(cells) / len(centres[second]), centres[second][cells[:, 1]])
+            found[second, first] = Overlap(
+                len(cells) / len(centres[second]), centres[second][cells[:, 1]]
+            )
     # A field with few cells, or one that is blurred or has a wrong scale, shows no constellations.
     for first, second in _like_thumbnails([tally.likeness for tally in tallies.values()]):
         if (first, second) not in found:
@@ -94,7 +96,9 @@ def _like_thumbnails(likenesses: Sequence[str]) -> list[tuple[int, int]]:
     """By the steps between neighbouring pixels, which uneven light hardly changes. A flat field is like no other."""
     pixels = np.frombuffer(bytes.fromhex("".join(likenesses)), np.uint8)
     steps = np.diff(pixels.reshape(-1, _THUMBNAIL_SIDE).astype(float)).reshape(len(likenesses), -1)
-    with_relief = np.flatnonzero((np.abs(steps).mean(axis=1) > _LEAST_RELIEF) & (steps.std(axis=1) > 0))
+    with_relief = np.flatnonzero(
+        (np.abs(steps).mean(axis=1) > _LEAST_RELIEF) & (steps.std(axis=1) > 0)
+    )
     if len(with_relief) < 2:
         return []
     correlations = np.corrcoef(steps[with_relief])
@@ -115,7 +119,9 @@ def _constellations(centres: Centres) -> NDArray[np.float64]:
     return np.stack([turned.real, turned.imag], axis=-1)
 
 
-def _like_constellations(centres: Sequence[Centres]) -> dict[tuple[int, int, bool], list[tuple[int, int]]]:
+def _like_constellations(
+    centres: Sequence[Centres],
+) -> dict[tuple[int, int, bool], list[tuple[int, int]]]:
     """Pairs of cells whose constellations are alike, by their two snapshots and whether the first is mirrored."""
     constellations = [_constellations(each) for each in centres]
     snapshot_of = np.repeat(np.arange(len(centres)), [len(each) for each in constellations])
@@ -128,12 +134,16 @@ def _like_constellations(centres: Sequence[Centres]) -> dict[tuple[int, int, boo
         for is_mirrored in (False, True):
             shapes = own[probes] * _MIRROR if is_mirrored else own[probes]
             _, like = tree.query(
-                shapes.reshape(-1, 2 * _NEIGHBOURS), _CANDIDATES, distance_upper_bound=_SAME_CONSTELLATION_UM
+                shapes.reshape(-1, 2 * _NEIGHBOURS),
+                _CANDIDATES,
+                distance_upper_bound=_SAME_CONSTELLATION_UM,
             )
             for row, column in np.argwhere(like < tree.n):
                 other = like[row, column]
                 if snapshot_of[other] != first:
-                    matches[first, int(snapshot_of[other]), is_mirrored].append((probes[row], cell_of[other]))
+                    matches[first, int(snapshot_of[other]), is_mirrored].append(
+                        (probes[row], cell_of[other])
+                    )
     return {pair: cells for pair, cells in matches.items() if len(cells) >= _FEWEST_MATCHES}
 
 
@@ -142,7 +152,11 @@ def _same_cells(first: Centres, second: Centres, matches: NDArray[np.intp]) -> N
     movement, agrees = cv2.estimateAffinePartial2D(
         first[matches[:, 0]], second[matches[:, 1]], ransacReprojThreshold=_SAME_CELL_UM
     )
-    if movement is None or agrees.sum() < _FEWEST_MATCHES or abs(np.hypot(*movement[0, :2]) - 1) > _MOST_STRETCH:
+    if (
+        movement is None
+        or agrees.sum() < _FEWEST_MATCHES
+        or abs(np.hypot(*movement[0, :2]) - 1) > _MOST_STRETCH
+    ):
         return np.empty((0, 2), np.intp)
     moved = first @ movement[:, :2].T + movement[:, 2]
     _, partner = KDTree(second).query(moved, distance_upper_bound=_SAME_CELL_UM)

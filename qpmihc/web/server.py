@@ -25,11 +25,18 @@ def serve(host: str, port: int, own_models: list[str], device: str) -> None:
     with _listen(host, port) as listener:
         catalog.warm_up()
         # A token that the user chose stays out of the logs. Browsers never send what follows the #.
-        say(f"Open {_address(host, listener.getsockname()[1])}" + (f"#token={token}" if token != chosen else ""))
+        say(
+            f"Open {_address(host, listener.getsockname()[1])}"
+            + (f"#token={token}" if token != chosen else "")
+        )
         if not is_loopback(host):
-            say("Snapshots and the token cross the network unencrypted: put the app behind TLS, as the manual shows.")
+            say(
+                "Snapshots and the token cross the network unencrypted: put the app behind TLS, as the manual shows."
+            )
         say(f"Models: {', '.join(catalog.models)}. Press Ctrl+C to stop.")
-        config = uvicorn.Config(create_app(catalog, token), log_level="warning", access_log=False, ws="none")
+        config = uvicorn.Config(
+            create_app(catalog, token), log_level="warning", access_log=False, ws="none"
+        )
         uvicorn.Server(config).run([listener])
 
 
@@ -38,13 +45,17 @@ def token_for(host: str, chosen: str | None) -> str | None:
     if chosen is None:
         return None if is_loopback(host) else secrets.token_urlsafe(24)
     if not re.fullmatch(rf"[!-~]{{{_SHORTEST_TOKEN},}}", chosen):
-        raise InputError(f"QPMIHC_TOKEN must have at least {_SHORTEST_TOKEN} ASCII characters, and no spaces.")
+        raise InputError(
+            f"QPMIHC_TOKEN must have at least {_SHORTEST_TOKEN} ASCII characters, and no spaces."
+        )
     return chosen
 
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except OSError as error:
         raise InputError(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Give another --port or --host."

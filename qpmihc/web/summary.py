@@ -36,18 +36,28 @@ def summarise(case: Case, model: ModelInfo) -> Summary:
     for member, admission in zip(case.snapshots, admissions, strict=True):
         row = _numbers(member.name, [member.tally], model, positive)
         row.positions = _positions(row, cutoffs)
-        row.included, row.repeat, row.accepted = admission.is_pooled, admission.repeat, admission.accepted
+        row.included, row.repeat, row.accepted = (
+            admission.is_pooled,
+            admission.repeat,
+            admission.accepted,
+        )
         row.notes += admission.notes
         _withhold(row, admission.unsettled, positive)
         rows.append(row)
 
-    pooled = [tally for tally, admission in zip(tallies, admissions, strict=True) if admission.is_pooled]
+    pooled = [
+        tally for tally, admission in zip(tallies, admissions, strict=True) if admission.is_pooled
+    ]
     whole = _numbers(case.name, pooled, model, positive)
     sizeable_fields = sum(_block_totals(tally).sum() >= _FEWEST_CELLS for tally in pooled)
     whole.positions = _positions(whole, cutoffs, sizeable_fields)
-    whole.accepted = sorted({code for each in admissions if each.is_pooled for code in each.accepted})
+    whole.accepted = sorted(
+        {code for each in admissions if each.is_pooled for code in each.accepted}
+    )
     # With nothing left to pool, the case's row says why it is empty.
-    in_doubt = [flag for each in admissions if each.is_pooled or not pooled for flag in each.unsettled]
+    in_doubt = [
+        flag for each in admissions if each.is_pooled or not pooled for flag in each.unsettled
+    ]
     _withhold(whole, in_doubt, positive)
     whole.notes += _case_notes(whole, rows, sizeable_fields)
     return Summary(
@@ -64,13 +74,21 @@ def _require_one_model(tallies: Sequence[Tally], model: ModelInfo, positive: str
     require_classes({positive} if positive else set(), model.named("cells"), model)
     for tally in tallies:
         if tally.model_hash != tallies[0].model_hash:
-            raise InputError("These snapshots were analysed by different models. Analyse the older ones again.")
+            raise InputError(
+                "These snapshots were analysed by different models. Analyse the older ones again."
+            )
         if tally.thresholds != tallies[0].thresholds:
-            raise InputError("These snapshots were graded by different thresholds. Give them all the same.")
-        fits = set(tally.blocks) == set(model.named("cells")) and set(tally.areas_mm2) == set(model.named("areas"))
+            raise InputError(
+                "These snapshots were graded by different thresholds. Give them all the same."
+            )
+        fits = set(tally.blocks) == set(model.named("cells")) and set(tally.areas_mm2) == set(
+            model.named("areas")
+        )
         lacks_grades = model.scoring and not tally.grades
         if not fits or lacks_grades or len(set(map(len, tally.blocks.values()))) > 1:
-            raise InputError(f"A tally does not fit the classes of {model.name}. Send it as the server gave it.")
+            raise InputError(
+                f"A tally does not fit the classes of {model.name}. Send it as the server gave it."
+            )
 
 
 def _block_totals(tally: Tally) -> NDArray[np.int64]:
@@ -84,9 +102,13 @@ def _share(tallies: Sequence[Tally], positive: str) -> Share:
     return pooled_share(positives, totals, snapshots)
 
 
-def _numbers(name: str, tallies: Sequence[Tally], model: ModelInfo, positive: str | None) -> Numbers:
+def _numbers(
+    name: str, tallies: Sequence[Tally], model: ModelInfo, positive: str | None
+) -> Numbers:
     counts = {key: sum(sum(tally.blocks[key]) for tally in tallies) for key in model.named("cells")}
-    areas_mm2 = {key: sum(tally.areas_mm2[key] for tally in tallies) for key in model.named("areas")}
+    areas_mm2 = {
+        key: sum(tally.areas_mm2[key] for tally in tallies) for key in model.named("areas")
+    }
     tissue_mm2 = sum(tally.tissue_mm2 for tally in tallies)
     fields = sum(bool(_block_totals(tally).any()) for tally in tallies)
     percent, interval = None, None
@@ -107,7 +129,9 @@ def _numbers(name: str, tallies: Sequence[Tally], model: ModelInfo, positive: st
         tissue_mm2=tissue_mm2,
         unreadable_mm2=sum(tally.unreadable_mm2 for tally in tallies),
         per_mm2={key: count / tissue_mm2 if tissue_mm2 else None for key, count in counts.items()},
-        percent_of_tissue={key: 100 * area / tissue_mm2 if tissue_mm2 else None for key, area in areas_mm2.items()},
+        percent_of_tissue={
+            key: 100 * area / tissue_mm2 if tissue_mm2 else None for key, area in areas_mm2.items()
+        },
         positive_percent=percent,
         interval_percent=interval,
         positions=[],
@@ -117,7 +141,9 @@ def _numbers(name: str, tallies: Sequence[Tally], model: ModelInfo, positive: st
     )
 
 
-def _positions(numbers: Numbers, cutoffs_percent: list[float], fields: int | None = None) -> list[Position]:
+def _positions(
+    numbers: Numbers, cutoffs_percent: list[float], fields: int | None = None
+) -> list[Position]:
     """Where the interval lies against each cutoff. Give `fields` for a case."""
     if numbers.positive_percent is None:
         return []
@@ -154,11 +180,16 @@ def _case_notes(whole: Numbers, rows: Sequence[Numbers], sizeable_fields: int) -
     notes = []
     if any(each.verdict == "too_few_fields" for each in whole.positions):
         missing = MIN_FIELDS - sizeable_fields
-        notes.append(f"A verdict needs {MIN_FIELDS} fields of {_FEWEST_CELLS} cells or more. Add {missing} more.")
+        notes.append(
+            f"A verdict needs {MIN_FIELDS} fields of {_FEWEST_CELLS} cells or more. Add {missing} more."
+        )
     if left_out := sum(not row.included for row in rows):
         notes.append(f"Snapshots left out of the case: {left_out}.")
     if whole.withheld_by:
-        names = ", ".join(row.name for row in rows if row.withheld_by and row.included) or "each snapshot"
+        names = (
+            ", ".join(row.name for row in rows if row.withheld_by and row.included)
+            or "each snapshot"
+        )
         notes.append(f"Numbers are withheld. See the flags of {names}.")
     if whole.accepted:
         notes.append(f"Flags that the user accepted: {', '.join(whole.accepted)}.")

@@ -11,8 +11,12 @@ def nuclei(width, height, seed=0):
     """A density from 0 to 1, with detail at every scale."""
     random = np.random.default_rng(seed)
     scales = [scale for scale in (4, 12, 36, 100, 300) if scale < min(width, height) / 3]
-    layers = [random.standard_normal((height // scale, width // scale), np.float32) for scale in scales]
-    total = sum(cv2.resize(layer, (width, height), interpolation=cv2.INTER_CUBIC) for layer in layers)
+    layers = [
+        random.standard_normal((height // scale, width // scale), np.float32) for scale in scales
+    ]
+    total = sum(
+        cv2.resize(layer, (width, height), interpolation=cv2.INTER_CUBIC) for layer in layers
+    )
     return np.clip(0.3 + total / 5, 0, 1)
 
 
@@ -23,7 +27,9 @@ def brightfield(density, colour=(70, 80, 160)):
 def fluorescence(density, pixel_size_um=None):
     other = nuclei(*density.shape[::-1], seed=99) * (density > 0)
     pixels = (np.dstack([density**1.5, other]) * 4000 + 100).astype(np.uint16)
-    return ArraySlide(pixels, pixel_size_um, "fluorescence", channels=[Channel("DAPI", "#0000ff"), Channel("CD3")])
+    return ArraySlide(
+        pixels, pixel_size_um, "fluorescence", channels=[Channel("DAPI", "#0000ff"), Channel("CD3")]
+    )
 
 
 def distorted(pixels, degrees, mirror=False, zoom=(1, 1), wave=0.0, seed=0, border=0):
@@ -39,7 +45,9 @@ def distorted(pixels, degrees, mirror=False, zoom=(1, 1), wave=0.0, seed=0, bord
         return turned + wave * np.sin(turned[..., ::-1] * 2 * np.pi / max(width, height) + phase)
 
     places = to_source(np.moveaxis(np.indices(size[::-1])[::-1], 0, -1) + 0.5) - 0.5
-    return cv2.remap(pixels, places.astype(np.float32), None, cv2.INTER_CUBIC, borderValue=(border,) * 4), to_source
+    return cv2.remap(
+        pixels, places.astype(np.float32), None, cv2.INTER_CUBIC, borderValue=(border,) * 4
+    ), to_source
 
 
 def misses(registration, to_source):

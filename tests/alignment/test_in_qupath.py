@@ -35,18 +35,29 @@ def test_the_script_and_write_back_each_bring_a_region_over_once(qupath, tmp_pat
     script = next(path for path in install_scripts(tmp_path / "scripts") if "Carry" in path.name)
 
     def check(name):
-        annotations = next(entry for entry in open_project(project).images if entry.name == name).annotations()
+        annotations = next(
+            entry for entry in open_project(project).images if entry.name == name
+        ).annotations()
         assert annotations[["name", "class"]].to_numpy().tolist() == [["region", "Tumor"]]
         expected = shapely.transform(shapely.box(170, 190, 380, 360).segmentize(2), to_source)
-        assert shapely.hausdorff_distance(select_regions(annotations, (), ()).geometry.iloc[0], expected) < 1
+        assert (
+            shapely.hausdorff_distance(
+                select_regions(annotations, (), ()).geometry.iloc[0], expected
+            )
+            < 1
+        )
 
     for outcome in "Added 1", "1 carried earlier":
-        assert outcome in run_script(qupath, script, "-p", project, "-i", "ihc", "--save", **{"from": "he"})
+        assert outcome in run_script(
+            qupath, script, "-p", project, "-i", "ihc", "--save", **{"from": "he"}
+        )
     check("ihc")
     if not find_spec("paquo"):
         pytest.skip("--write-back needs paquo")
     options = "--project", project, "--out", tmp_path / "out", "--no-warp", "--write-back"
-    done = run_cli("register", "other", "he", *options, env=os.environ | {"PAQUO_QUPATH_DIR": str(qupath)})
+    done = run_cli(
+        "register", "other", "he", *options, env=os.environ | {"PAQUO_QUPATH_DIR": str(qupath)}
+    )
     assert done.returncode == 0, done.stderr
     check("other")
 
@@ -63,6 +74,8 @@ def test_qupath_opens_our_ome_tiff(qupath, tmp_path, dtype, names):
     printed = run_script(qupath, HERE / "describe_image.groovy", file=tmp_path / "a.ome.tif")
     if "has no Bio-Formats" in printed:
         pytest.skip("this QuPath has no Bio-Formats")
-    shown = "; ".join(f"{channel.name.replace('µ', '?')} {channel.color}" for channel in slide.channels)
+    shown = "; ".join(
+        f"{channel.name.replace('µ', '?')} {channel.color}" for channel in slide.channels
+    )
     values = [float(value) for value in pixels[600, 900]]
     assert f"1 image, 1300 x 700, 3 levels, 0.25 x 0.3, {shown}, {values}" in printed

@@ -33,7 +33,9 @@ def moved(*arguments, **options):
     return density.clip(0, 1), to_source
 
 
-@pytest.mark.parametrize("degrees, mirror, zoom", [(37, True, (0.5 / 0.325,) * 2), (200, False, (1, 0.7))])
+@pytest.mark.parametrize(
+    "degrees, mirror, zoom", [(37, True, (0.5 / 0.325,) * 2), (200, False, (1, 0.7))]
+)
 def test_fluorescence_is_recovered_through_rotation_mirroring_and_scale(degrees, mirror, zoom):
     density, to_source = moved(degrees, mirror, zoom, wave=5)
     found = register(FIXED, fluorescence(density, tuple(0.5 / np.array(zoom))))
@@ -45,12 +47,15 @@ def test_fluorescence_is_recovered_through_rotation_mirroring_and_scale(degrees,
 
 def test_an_inverted_image_of_unknown_scale_is_recovered():
     density, to_source = moved(110, True, (0.6, 0.6))
-    assert np.median(misses(register(FIXED, ArraySlide(255 - brightfield(density))), to_source)) < 0.5
+    assert (
+        np.median(misses(register(FIXED, ArraySlide(255 - brightfield(density))), to_source)) < 0.5
+    )
 
 
 def test_a_field_is_found_within_a_section():
     found = register(
-        ArraySlide(brightfield(nuclei(900, 700))), fluorescence(np.rot90(nuclei(900, 700)[300:600, 500:800]))
+        ArraySlide(brightfield(nuclei(900, 700))),
+        fluorescence(np.rot90(nuclei(900, 700)[300:600, 500:800])),
     )
     assert found.transform_points([150, 100]) == pytest.approx((700, 450), abs=0.5)
 
@@ -63,7 +68,9 @@ def test_affine_only_leaves_the_bending_and_reports_it():
     assert found.summary()["median_error_um"] > 0.6
 
 
-@pytest.mark.parametrize("other", [np.pad(nuclei(440, 340, seed=1), 30), np.zeros((9, 50), np.float32)])
+@pytest.mark.parametrize(
+    "other", [np.pad(nuclei(440, 340, seed=1), 30), np.zeros((9, 50), np.float32)]
+)
 def test_other_tissue_is_refused_even_with_the_same_outline(other):
     with pytest.raises(InputError, match=r"other does not align with fixed.*--control-points"):
         register(FIXED, ArraySlide(brightfield(other), 0.5, "other"))
@@ -82,7 +89,11 @@ def test_control_points_are_refined_where_the_images_agree_and_obeyed_where_not(
 
 @pytest.mark.parametrize(
     "on_moving, complaint",
-    [(CORNERS[:3], "4 or more"), (CORNERS[[1, 0, 2, 3, 4]], "do not agree"), (CORNERS * (1, 0), "along a line")],
+    [
+        (CORNERS[:3], "4 or more"),
+        (CORNERS[[1, 0, 2, 3, 4]], "do not agree"),
+        (CORNERS * (1, 0), "along a line"),
+    ],
 )
 def test_bad_control_points_are_refused(on_moving, complaint):
     with pytest.raises(InputError, match=complaint):
@@ -98,15 +109,26 @@ def test_control_points_pair_by_name_or_by_order():
     np.testing.assert_array_equal(*pair)
     with pytest.raises(InputError, match="5 on one but 4 on two"):
         paired(
-            {"one": marks([shapely.multipoints(CORNERS)]), "two": marks([shapely.multipoints(CORNERS[1:])])}, "Landmark"
+            {
+                "one": marks([shapely.multipoints(CORNERS)]),
+                "two": marks([shapely.multipoints(CORNERS[1:])]),
+            },
+            "Landmark",
         )
     with pytest.raises(InputError, match="no name tells apart"):
         paired({"one": marks([a, b]), "two": marks([a, b])}, "Landmark")
 
 
 def test_mask_rates_by_hand():
-    truth, predicted = np.array([[1, 1, 1, 1, 0, 0, 0, 0, 0, 0], [1, 1, 1, 0, 1, 1, 0, 0, 0, 0]], bool)
-    assert confusion_rates(truth, predicted) == {"sensitivity": 3 / 4, "specificity": 4 / 6, "ppv": 3 / 5, "npv": 4 / 5}
+    truth, predicted = np.array(
+        [[1, 1, 1, 1, 0, 0, 0, 0, 0, 0], [1, 1, 1, 0, 1, 1, 0, 0, 0, 0]], bool
+    )
+    assert confusion_rates(truth, predicted) == {
+        "sensitivity": 3 / 4,
+        "specificity": 4 / 6,
+        "ppv": 3 / 5,
+        "npv": 4 / 5,
+    }
 
 
 @given(st.integers(0, 999), st.floats(0, 30))
@@ -122,37 +144,57 @@ def test_a_transform_never_folds_and_so_inverts(seed, size):
 @pytest.mark.parametrize("factor", [1, 2.5])
 def test_a_warp_puts_a_blob_in_its_place_whatever_the_window(factor):
     transform = Transform(np.array([[0, 2.0, -100], [2.0, 0, 40]]), np.full((1, 1, 2), (3.0, -2.0)))
-    warped = pickle.loads(pickle.dumps(Warped(ArraySlide(blob(700, 900, (400, 600), 12)), transform, (500, 450), None)))
+    warped = pickle.loads(
+        pickle.dumps(
+            Warped(ArraySlide(blob(700, 900, (400, 600), 12)), transform, (500, 450), None)
+        )
+    )
     scale, grid = (factor, factor), warped.grid((factor, factor))
     pixels, imaged = warped.read_scaled(grid, scale)
     assert centre_of(pixels) * factor == pytest.approx((277, 252), abs=0.1)
     assert imaged.sum() * factor**2 == pytest.approx(427 * 350, rel=0.01)
     warped.moving, window = ArraySlide(noise(900, 700)), Window(90, 70, 101, 53)
     whole = warped.read_scaled(grid, scale).pixels
-    np.testing.assert_array_equal(warped.read_scaled(window, scale).pixels, whole[window.slices_in(grid)])
+    np.testing.assert_array_equal(
+        warped.read_scaled(window, scale).pixels, whole[window.slices_in(grid)]
+    )
 
 
 def save_pair(folder, density, shapes, classes):
     Image.fromarray(FIXED.pixels).save(folder / "ihc.png")
     Image.fromarray(brightfield(density, (130, 50, 150))).save(folder / "he.png")
-    write_objects(make_objects(shapes, {"class": classes, "object_type": "annotation"}), folder / "he.geojson")
-    return one_image(str(folder / "ihc.png"), None, "0.5"), one_image(str(folder / "he.png"), None, "0.5")
+    write_objects(
+        make_objects(shapes, {"class": classes, "object_type": "annotation"}), folder / "he.geojson"
+    )
+    return one_image(str(folder / "ihc.png"), None, "0.5"), one_image(
+        str(folder / "he.png"), None, "0.5"
+    )
 
 
 def test_one_command_carries_annotations_and_writes_the_warp(tmp_path):
     density, to_source = moved(140, True, wave=5)
     region = shapely.box(170, 190, 380, 360).difference(shapely.box(250, 250, 280, 290))
     save_pair(tmp_path, density, [region, shapely.Point(300, 300)], ["Tumor", "Immune cells"])
-    done = run_cli("register", "ihc.png", "he.png", "--out", "out", "--pixel-size", "0.5", cwd=tmp_path)
+    done = run_cli(
+        "register", "ihc.png", "he.png", "--out", "out", "--pixel-size", "0.5", cwd=tmp_path
+    )
     assert done.returncode == 0, done.stderr
     assert "sensitivity" in done.stderr
     carried = read_objects(tmp_path / "out" / "annotations.geojson")
     assert carried["class"].tolist() == ["Tumor", "Immune cells"]
-    assert shapely.hausdorff_distance(carried.geometry[0], shapely.transform(region.segmentize(2), to_source)) < 1
+    assert (
+        shapely.hausdorff_distance(
+            carried.geometry[0], shapely.transform(region.segmentize(2), to_source)
+        )
+        < 1
+    )
     assert (carried["Registration error µm"] < 1).all()
     warped = open_slide(tmp_path / "out" / "registered.ome.tif")
     assert (warped.size, warped.pixel_size_um) == (FIXED.size, (0.5, 0.5))
-    assert np.corrcoef(warped.read_scaled(warped.grid()).pixels[..., 1].ravel(), SECTION.ravel())[0, 1] < -0.95
+    assert (
+        np.corrcoef(warped.read_scaled(warped.grid()).pixels[..., 1].ravel(), SECTION.ravel())[0, 1]
+        < -0.95
+    )
     stored = load_registration(str(tmp_path / "out"))
     assert np.median(misses(stored, to_source)) < 0.5
 
@@ -182,9 +224,13 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
 @pytest.mark.parametrize("stain, most", [("CD31", 0.005), ("Ki67", 0.01)])
 def test_real_serial_sections(shared, stain, most):
     folder = shared / "data" / "registration"
-    fixed, moving = (np.loadtxt(folder / f"{name}.csv", delimiter=",", skiprows=1) for name in ("He", stain))
+    fixed, moving = (
+        np.loadtxt(folder / f"{name}.csv", delimiter=",", skiprows=1) for name in ("He", stain)
+    )
     found = register(folder / "He.jpg", folder / f"{stain}.jpg")
-    assert np.median(np.hypot(*(found.transform_points(moving) - fixed).T)) < most * np.hypot(892, 661)
+    assert np.median(np.hypot(*(found.transform_points(moving) - fixed).T)) < most * np.hypot(
+        892, 661
+    )
 
 
 def test_a_sliver_of_glass_gives_no_specificity():
@@ -200,11 +246,18 @@ def test_a_sliver_of_glass_gives_no_specificity():
 def test_the_warp_of_a_slide_holds_its_tissue_and_skips_its_glass(tmp_path):
     density = np.zeros((2200, 2200), np.float32)
     density[100:440, 1300:1740] = nuclei(440, 340)
-    fixed, moving = ArraySlide(brightfield(density), 0.5), fluorescence(np.roll(density, 40, axis=1), (0.5, 0.5))
-    images = (result.Image(each.name, each.size, (0.5, 0.5), each.is_rgb) for each in (fixed, moving))
+    fixed, moving = (
+        ArraySlide(brightfield(density), 0.5),
+        fluorescence(np.roll(density, 40, axis=1), (0.5, 0.5)),
+    )
+    images = (
+        result.Image(each.name, each.size, (0.5, 0.5), each.is_rgb) for each in (fixed, moving)
+    )
     shift = Transform(np.array([[1.0, 0, 40], [0, 1, 0]]))
     found = result.Registration(*images, shift, "automatic", np.zeros((1, 1)), (1, 1), {})
-    write_ome_tiff(found.warp(moving), tmp_path / "a.ome.tif", area=tissue_area(fixed, moving, found))
+    write_ome_tiff(
+        found.warp(moving), tmp_path / "a.ome.tif", area=tissue_area(fixed, moving, found)
+    )
     written = open_slide(tmp_path / "a.ome.tif")
     pixels, imaged = written.read_scaled(written.grid())
     np.testing.assert_array_equal(pixels[:1024, 1024:2048], moving.pixels[:1024, 1064:2088])

@@ -29,12 +29,24 @@ def write_field(path, corner, whole=WHOLE, stated=None, noise=0.0):
     shift = np.array([[1, 0, -corner[0]], [0, 1, -corner[1]]], float)
     pixels = cv2.warpAffine(whole, shift, SIZE, flags=cv2.INTER_CUBIC)
     pixels += np.random.default_rng(int(corner @ (1, 999))).normal(0, noise, pixels.shape)
-    tags = [] if stated is None else [(286 + axis, 5, 1, (int(stated[axis] * 50), 10**6), False) for axis in (0, 1)]
+    tags = (
+        []
+        if stated is None
+        else [(286 + axis, 5, 1, (int(stated[axis] * 50), 10**6), False) for axis in (0, 1)]
+    )
     with tifffile.TiffWriter(path) as tiff:
-        for index, (name, colour) in enumerate([("DAPI", "0,0,255"), ("CD8 (Opal 520)", "0,255,0")]):
+        for index, (name, colour) in enumerate(
+            [("DAPI", "0,0,255"), ("CD8 (Opal 520)", "0,255,0")]
+        ):
             xml = f"<Description><Name>{name}</Name><Color>{colour}</Color></Description>"
-            options = {"resolution": (20000, 20000), "resolutionunit": "centimeter", "software": "PerkinElmer-QPI"}
-            tiff.write(pixels[..., index], description=xml, metadata=None, extratags=tags, **options)
+            options = {
+                "resolution": (20000, 20000),
+                "resolutionunit": "centimeter",
+                "software": "PerkinElmer-QPI",
+            }
+            tiff.write(
+                pixels[..., index], description=xml, metadata=None, extratags=tags, **options
+            )
 
 
 def write_fields(folder, corners=TRUE, **options):
@@ -59,13 +71,18 @@ def phenochart(names):
         f"</History><Bounds><Origin><X>{x / 2}</X><Y>{y / 2}</Y></Origin></Bounds></Fields-i>"
         for name, (x, y) in zip(names, STATED, strict=True)
     )
-    return f"<AnnotationList><Annotations-i><Fields>{fields}</Fields></Annotations-i></AnnotationList>"
+    return (
+        f"<AnnotationList><Annotations-i><Fields>{fields}</Fields></Annotations-i></AnnotationList>"
+    )
 
 
 @pytest.mark.parametrize("source", ["tags", "names", "positions.xml", "positions.csv"])
 def test_every_source_of_positions_gives_back_the_whole_image_with_its_gap(tmp_path, source):
     (folder := tmp_path / "fields").mkdir()
-    names = [f"S1_[{x:.0f},{y:.0f}]" if source == "names" else f"f{x:.0f}-{y:.0f}" for x, y in (STATED + SIZE / 2) / 2]
+    names = [
+        f"S1_[{x:.0f},{y:.0f}]" if source == "names" else f"f{x:.0f}-{y:.0f}"
+        for x, y in (STATED + SIZE / 2) / 2
+    ]
     kept = np.arange(12) != 5
     for index in np.flatnonzero(kept):
         write_field(
@@ -78,7 +95,9 @@ def test_every_source_of_positions_gives_back_the_whole_image_with_its_gap(tmp_p
         f"{name.upper()};{x / 2:.1f};{y / 2:.1f}".replace(".0;", ",0;")
         for name, (x, y) in zip(names, STATED, strict=True)
     ]
-    (tmp_path / "positions.csv").write_text("\n".join(["Fields", "File;X µm;Y µm", "", *np.array(rows)[kept]]), "utf-8")
+    (tmp_path / "positions.csv").write_text(
+        "\n".join(["Fields", "File;X µm;Y µm", "", *np.array(rows)[kept]]), "utf-8"
+    )
     (tmp_path / "positions.xml").write_text(phenochart(names))
     stitch(folder, tmp_path / "out.ome.tif", tmp_path / source if "." in source else None)
 
@@ -96,15 +115,24 @@ def test_every_source_of_positions_gives_back_the_whole_image_with_its_gap(tmp_p
 
 @pytest.mark.parametrize("order, start", [("rows", "top-left"), ("snake-columns", "bottom-right")])
 def test_a_grids_order_is_found_and_fractions_of_a_pixel_are_measured(tmp_path, order, start):
-    truth = Grid(4, 3, order, start).places() * SIZE * 0.82 + np.random.default_rng(1).uniform(16, 24, (12, 2))
-    stitch(write_fields(tmp_path / "fields", truth, noise=20), tmp_path / "out.ome.tif", grid="4 X 3")
+    truth = Grid(4, 3, order, start).places() * SIZE * 0.82 + np.random.default_rng(1).uniform(
+        16, 24, (12, 2)
+    )
+    stitch(
+        write_fields(tmp_path / "fields", truth, noise=20), tmp_path / "out.ome.tif", grid="4 X 3"
+    )
     assert errors(tmp_path, truth).max() < 0.3
 
 
 def test_empty_fields_follow_their_neighbours(tmp_path):
     whole = WHOLE.copy()
     whole[:, 380:] = 0
-    stitch(write_fields(tmp_path / "fields", whole=whole, noise=20), tmp_path / "out.ome.tif", grid="4x3", overlap=20)
+    stitch(
+        write_fields(tmp_path / "fields", whole=whole, noise=20),
+        tmp_path / "out.ome.tif",
+        grid="4x3",
+        overlap=20,
+    )
     misses = errors(tmp_path, TRUE).reshape(3, 4)
     assert misses[:, :3].max() < 0.3
     assert misses[:, 3].max() < 10
@@ -114,7 +142,10 @@ def test_empty_fields_follow_their_neighbours(tmp_path):
 @pytest.mark.parametrize(
     "options, complaint",
     [
-        ({"grid": "4x3", "order": "snake-rows"}, "overlaps fit --grid 4x3 --order rows --start top-left"),
+        (
+            {"grid": "4x3", "order": "snake-rows"},
+            "overlaps fit --grid 4x3 --order rows --start top-left",
+        ),
         ({"grid": "3x4"}, "overlaps fit --grid 4x3"),
         ({"grid": "2x6"}, "do not fit"),
         ({"grid": "4x4"}, "does not fit the 12 images"),
@@ -140,7 +171,11 @@ def test_a_wrong_layout_is_refused(tmp_path, options, complaint):
 def test_a_bad_table_is_refused(tmp_path, table, complaint):
     (tmp_path / "a.csv").write_text(table)
     with pytest.raises(InputError, match=complaint):
-        stitch(write_fields(tmp_path / "fields", TRUE[:2]), tmp_path / "out.ome.tif", tmp_path / "a.csv")
+        stitch(
+            write_fields(tmp_path / "fields", TRUE[:2]),
+            tmp_path / "out.ome.tif",
+            tmp_path / "a.csv",
+        )
 
 
 def test_unlike_fields_and_other_slides_are_refused_and_no_input_is_overwritten(tmp_path):
@@ -175,7 +210,14 @@ def test_a_fields_pixels_are_freed_without_waiting_for_the_garbage_collector(tmp
 def test_the_command_can_be_run_again_into_the_fields_folder(tmp_path):
     folder = write_fields(tmp_path / "fields")
     stitch(folder, folder / "out.ome.tif", grid="4x3")
-    done = run_cli("stitch", folder, "--out", folder / "out.ome.tif", "--positions", folder / "out.positions.csv")
+    done = run_cli(
+        "stitch",
+        folder,
+        "--out",
+        folder / "out.ome.tif",
+        "--positions",
+        folder / "out.positions.csv",
+    )
     assert done.returncode == 0, done.stderr
     assert "12 of 12 fields" in done.stderr
 
@@ -185,7 +227,10 @@ def test_real_sparse_fields_agree_with_mist(shared, tmp_path, overlap):
     folder = shared / "data" / "stitching"
     stitch(folder, tmp_path / "out.ome.tif", grid="5x5", overlap=overlap)
     lines = sorted(
-        re.findall(r"file: (\S+);.*position: \((\d+), (\d+)", (folder / "global-positions-1.txt").read_text())
+        re.findall(
+            r"file: (\S+);.*position: \((\d+), (\d+)",
+            (folder / "global-positions-1.txt").read_text(),
+        )
     )
     misses = errors(tmp_path, np.array([line[1:] for line in lines], float))
     assert np.median(misses) < 0.2
@@ -199,10 +244,18 @@ def test_a_field_is_found_in_the_table_however_its_accents_are_stored(tmp_path):
 
 
 def test_a_field_of_several_files_counts_once(tmp_path):
-    first, _ = (write_ome(tmp_path / name, 1, ome_image(0, 0.5, "a.tif", "b.tif")) for name in ("a.tif", "b.tif"))
+    first, _ = (
+        write_ome(tmp_path / name, 1, ome_image(0, 0.5, "a.tif", "b.tif"))
+        for name in ("a.tif", "b.tif")
+    )
     assert field_files(tmp_path) == [first]
 
 
 def test_a_grid_with_no_sideways_drift_is_stitched(tmp_path):
-    stitch(write_fields(tmp_path / "fields", STATED, noise=20), tmp_path / "out.ome.tif", grid="4x3", overlap=20)
+    stitch(
+        write_fields(tmp_path / "fields", STATED, noise=20),
+        tmp_path / "out.ome.tif",
+        grid="4x3",
+        overlap=20,
+    )
     assert errors(tmp_path, STATED).max() < 0.3

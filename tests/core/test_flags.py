@@ -18,7 +18,12 @@ def test_a_flag_is_accepted_everywhere_or_for_one_name():
 
 
 @pytest.mark.parametrize(
-    ("given", "said"), [("blured", "no such flag.*blurred"), ("blurred=", "name"), ("unmeasured_class", "not measured")]
+    ("given", "said"),
+    [
+        ("blured", "no such flag.*blurred"),
+        ("blurred=", "name"),
+        ("unmeasured_class", "not measured"),
+    ],
 )
 def test_what_cannot_be_accepted_is_an_error(given, said):
     with pytest.raises(InputError, match=said):
@@ -37,4 +42,6 @@ def test_a_flag_withholds_only_its_families_classes_and_regions():
 
 
 def test_flags_of_format_1_open():
-    assert Flag.model_validate({"code": "other_stain", "message": "H&E.", "excludes": True}).excludes
+    assert Flag.model_validate(
+        {"code": "other_stain", "message": "H&E.", "excludes": True}
+    ).excludes

@@ -25,7 +25,11 @@ def test_a_class_names_every_gate_that_the_cell_passes():
 
 def test_a_double_positive_can_be_one_gate():
     columns = {"Area and rim": [1, 1, 0], "CD8": [0, 1, 1]}
-    assert classes_of(columns, "CD3+CD8+ = Area and rim > 0.5 and CD8 > 0.5") == ["Negative", "CD3+CD8+", "Negative"]
+    assert classes_of(columns, "CD3+CD8+ = Area and rim > 0.5 and CD8 > 0.5") == [
+        "Negative",
+        "CD3+CD8+",
+        "Negative",
+    ]
 
 
 def test_only_classes_that_can_occur_are_listed():
@@ -83,5 +87,7 @@ def test_what_is_no_gate_is_refused(texts, message):
 
 
 def test_an_unknown_measurement_gets_the_nearest_names():
-    with pytest.raises(InputError, match=r"a\.tif .* 'CD8 mean'\. The nearest are: CD8: Cell: Mean; Area\.$"):
+    with pytest.raises(
+        InputError, match=r"a\.tif .* 'CD8 mean'\. The nearest are: CD8: Cell: Mean; Area\.$"
+    ):
         classes_of({"Area": [1], "CD8: Cell: Mean": [1], "Note": ["text"]}, "A = CD8 mean > 1")

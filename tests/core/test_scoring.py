@@ -8,7 +8,9 @@ from qpmihc.core.objects import make_objects
 from qpmihc.core.scoring import GRADE, Scoring, graded, read_cutoffs
 
 SCORING = Scoring(measurement="DAB", cutoffs=(0.2, 0.4, 0.6))
-CELLS = make_objects(shapely.points(np.zeros((5, 2))), {"class": "Stroma", "DAB": [0.199, 0.2, 0.399, 0.4, 0.6]})
+CELLS = make_objects(
+    shapely.points(np.zeros((5, 2))), {"class": "Stroma", "DAB": [0.199, 0.2, 0.399, 0.4, 0.6]}
+)
 
 
 def named(*names):
@@ -41,7 +43,9 @@ def test_one_cutoff_or_three_are_read(given, cutoffs):
     assert SCORING.with_cutoffs(read_cutoffs(given)).cutoffs == cutoffs
 
 
-@pytest.mark.parametrize("given", ["", "high", "0.2,0.4", "20", "20%", "0", "-0.1", "nan", "inf", "0.6,0.4,0.2", "1,5"])
+@pytest.mark.parametrize(
+    "given", ["", "high", "0.2,0.4", "20", "20%", "0", "-0.1", "nan", "inf", "0.6,0.4,0.2", "1,5"]
+)
 def test_other_cutoffs_are_refused(given):
     with pytest.raises(InputError, match="--threshold"):
         read_cutoffs(given)

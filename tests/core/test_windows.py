@@ -15,7 +15,15 @@ from tests.study.helpers import save_image
 
 def test_a_quoted_folder_may_end_in_a_backslash():
     line = r'qpmihc run "D:\My slides\" --model cd138 --out "E:\my results\"'
-    assert split_as_typed(line) == ["qpmihc", "run", "D:\\My slides\\", "--model", "cd138", "--out", "E:\\my results\\"]
+    assert split_as_typed(line) == [
+        "qpmihc",
+        "run",
+        "D:\\My slides\\",
+        "--model",
+        "cd138",
+        "--out",
+        "E:\\my results\\",
+    ]
 
 
 @pytest.mark.parametrize("word", ["D:\\My slides\\", 'say "so" twice', "plain"])
@@ -27,7 +35,9 @@ def test_a_line_that_a_program_quoted_is_left_alone(word):
 def test_the_real_command_takes_such_a_folder(tmp_path):
     folder = save_image(tmp_path / "My slides/a.png").parent
     line = f'"{sys.executable}" -m qpmihc inspect "{folder}\\" --pixel-size 0.5'
-    assert "1 ready" in subprocess.run(line, capture_output=True, encoding="utf-8", check=True).stdout
+    assert (
+        "1 ready" in subprocess.run(line, capture_output=True, encoding="utf-8", check=True).stdout
+    )
 
 
 @pytest.mark.parametrize(("refusals", "expected"), [(3, "new"), (99, "old")])

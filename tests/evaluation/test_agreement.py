@@ -10,13 +10,17 @@ def test_icc_worked_by_hand():
     # Mean squares: subjects 2, readers 1.5, error 0. A constant offset costs agreement, though not correlation.
     assert icc([1, 2, 3], [2, 3, 4]) == pytest.approx(2 / 3)
     assert icc([1, 2, 3, np.nan], [1, 2, 3, 9]) == 1
-    assert np.isnan([icc([1], [1]), icc([2, 2], [2, 2]), icc([], []), *icc_interval([1], [2])]).all()
+    assert np.isnan(
+        [icc([1], [1]), icc([2, 2], [2, 2]), icc([], []), *icc_interval([1], [2])]
+    ).all()
 
 
 def test_the_icc_interval_covers_the_true_value():
     rng, covered = np.random.default_rng(0), []
     for _ in range(600):
-        low, high = icc_interval(*(rng.normal(0, 2, 20) + rng.normal(0, 0.2, (2, 1)) + rng.normal(0, 1, (2, 20))))
+        low, high = icc_interval(
+            *(rng.normal(0, 2, 20) + rng.normal(0, 0.2, (2, 1)) + rng.normal(0, 1, (2, 20)))
+        )
         covered.append(low <= 4 / 5.04 <= high)
     assert 0.92 < np.mean(covered) < 0.98
 
@@ -27,7 +31,9 @@ def test_more_images_of_the_same_subjects_do_not_narrow_an_interval():
     def width(subjects):
         return np.ptp(resampled_interval(lambda rows: values[rows].mean(), subjects))
 
-    assert width(np.repeat(np.arange(12), 9)) == pytest.approx(2 * 1.96 * values.std() / 12**0.5, rel=0.1)
+    assert width(np.repeat(np.arange(12), 9)) == pytest.approx(
+        2 * 1.96 * values.std() / 12**0.5, rel=0.1
+    )
     assert width(np.arange(108)) == pytest.approx(2 * 1.96 * values.std() / 108**0.5, rel=0.1)
     assert np.isnan(width(np.arange(108) % 4))
 
@@ -44,7 +50,9 @@ def test_similarity_equals_the_libraries():
         peak_signal_noise_ratio(a, b),
         dice,
     )
-    assert similarity_scores(similarity_sums(real, predicted, [0.1, 0.7]))[1] == pytest.approx(expected)
+    assert similarity_scores(similarity_sums(real, predicted, [0.1, 0.7]))[1] == pytest.approx(
+        expected
+    )
 
 
 def test_pixels_that_are_not_valid_count_for_nothing():

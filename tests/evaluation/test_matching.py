@@ -12,12 +12,15 @@ from tests.common import f1_scores
 
 
 def dots(*rows):
-    return make_objects([shapely.Point(x, y) for x, y, _ in rows], {"class": [name for *_, name in rows]})
+    return make_objects(
+        [shapely.Point(x, y) for x, y, _ in rows], {"class": [name for *_, name in rows]}
+    )
 
 
 def squares(*rows):
     return make_objects(
-        [shapely.box(x, y, x + side, y + side) for x, y, side, _ in rows], {"class": [row[3] for row in rows]}
+        [shapely.box(x, y, x + side, y + side) for x, y, side, _ in rows],
+        {"class": [row[3] for row in rows]},
     )
 
 
@@ -30,7 +33,12 @@ def test_confusion_worked_by_hand():
 
 
 def test_assignment_finds_the_pair_that_taking_the_nearest_first_would_lose():
-    assert confusion(dots((1, 0, "A"), (-2.5, 0, "A")), dots((0, 0, "A"), (3.5, 0, "A")), ["A"], 1, 3)[0, 0] == 2
+    assert (
+        confusion(dots((1, 0, "A"), (-2.5, 0, "A")), dots((0, 0, "A"), (3.5, 0, "A")), ["A"], 1, 3)[
+            0, 0
+        ]
+        == 2
+    )
 
 
 def test_the_radius_is_in_micrometres_along_each_axis():
@@ -52,7 +60,10 @@ def test_nothing_against_nothing_has_no_score():
 @example(2500, 0)
 def test_matching_equals_a_dense_assignment(most, seed):
     rng = np.random.default_rng(seed)
-    first, second = (rng.random((rng.integers(most // 2, most), 2)).round(2) * (most * 12) ** 0.5 for _ in range(2))
+    first, second = (
+        rng.random((rng.integers(most // 2, most), 2)).round(2) * (most * 12) ** 0.5
+        for _ in range(2)
+    )
     distances = cdist(first, second)
     best = distances[linear_sum_assignment(np.where(distances <= 3, distances, 1e6))]
     one, other = match_points(first, second, 3)
@@ -63,7 +74,12 @@ def test_matching_equals_a_dense_assignment(most, seed):
 def test_discs_worked_by_hand():
     truth = dots((0, 0, "A"), (50, 0, "A"), (100, 0, "B"), (150, 0, "Ignore*"))
     found = squares(
-        (5, -1, 2, "A"), (7, -1, 2, "A"), (-3, -1, 2, "A"), (55.5, -1, 2, "A"), (99, -1, 2, "A"), (149, -1, 2, "B")
+        (5, -1, 2, "A"),
+        (7, -1, 2, "A"),
+        (-3, -1, 2, "A"),
+        (55.5, -1, 2, "A"),
+        (99, -1, 2, "A"),
+        (149, -1, 2, "B"),
     )
     assert disc_counts(found, truth, ["A", "B"], 1).tolist() == [[2, 2, 1], [0, 0, 1]]
 

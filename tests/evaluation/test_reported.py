@@ -16,7 +16,9 @@ from tests.common import run_cli
 @pytest.fixture
 def table(tmp_path):
     def write(*rows):
-        (tmp_path / "reports.csv").write_text("\n".join(["Marrows", "", "Case;Reported", *rows]), encoding="utf-8")
+        (tmp_path / "reports.csv").write_text(
+            "\n".join(["Marrows", "", "Case;Reported", *rows]), encoding="utf-8"
+        )
         return tmp_path / "reports.csv"
 
     return write
@@ -40,21 +42,31 @@ def test_percentages_as_reports_give_them(table, text, bounds):
     assert read_reported(table(f"a;{text}"))[["low", "high"]].iloc[0].tolist() == bounds
 
 
-@pytest.mark.parametrize("text", ["10-May", "05/10/2026", "2026-05-10", "10-5", "46152", "-3", "many", "0.25"])
+@pytest.mark.parametrize(
+    "text", ["10-May", "05/10/2026", "2026-05-10", "10-5", "46152", "-3", "many", "0.25"]
+)
 def test_what_could_be_misread_is_refused_by_its_line(table, text):
     with pytest.raises(InputError, match=f"line 4.*{text}"):
         read_reported(table(f"a;{text}"))
 
 
 def test_cases_against_ranges_worked_by_hand(table):
-    measured = pd.Series({"A.svs": 6.0, "007": 40.0, "c": 3.0, "unreported": 9.0, "empty": float("nan")})
+    measured = pd.Series(
+        {"A.svs": 6.0, "007": 40.0, "c": 3.0, "unreported": 9.0, "empty": float("nan")}
+    )
     measured = measured.to_frame("percent").assign(is_withheld=False)
-    report = score_reported(measured, table("a;5-10", "007;60-70%", "c;normal", "absent;20", "empty;5"))
+    report = score_reported(
+        measured, table("a;5-10", "007;60-70%", "c;normal", "absent;20", "empty;5")
+    )
     assert report.tables["reported"]["points_outside"].tolist() == [0, -20, 0]
     scores = report.tables["scores"].set_index("score")["value"]
     assert scores["mean error, points"] == pytest.approx((-1.5 - 25 + 0.5) / 3)
     assert "absent, empty, unreported" in report.notes[-1]
-    for rows, cause in (["x;5"], "--case-key"), (["c;5", "C;6"], "twice"), (["a;5", "a.svs;6"], "twice"):
+    for rows, cause in (
+        (["x;5"], "--case-key"),
+        (["c;5", "C;6"], "twice"),
+        (["a;5", "a.svs;6"], "twice"),
+    ):
         with pytest.raises(InputError, match=cause):
             score_reported(measured, table(*rows))
 
@@ -62,17 +74,28 @@ def test_cases_against_ranges_worked_by_hand(table):
 def test_a_runs_cases_are_compared_by_one_class_of_region(tmp_path, table, capsys):
     for case, marrow, control in ("a", 2, 20), ("b", 10, 20):
         xy = np.mgrid[10:210:10, 20:200:100].reshape(2, -1).T
-        classes = np.where(xy[:, 0] <= 10 * np.where(xy[:, 1] < 100, marrow, control), "Positive", "Negative")
+        classes = np.where(
+            xy[:, 0] <= 10 * np.where(xy[:, 1] < 100, marrow, control), "Positive", "Negative"
+        )
         regions = make_objects(
-            shapely.box(0, [0, 100], 220, [100, 200]), {"class": ["Marrow", "Control"], "object_type": "annotation"}
+            shapely.box(0, [0, 100], 220, [100, 200]),
+            {"class": ["Marrow", "Control"], "object_type": "annotation"},
         )
         (tmp_path / "cells").mkdir(exist_ok=True)
-        cv2.imwrite(str(tmp_path / "cells" / f"{case}.png"), np.full((200, 220, 3), (200, 150, 150), np.uint8))
+        cv2.imwrite(
+            str(tmp_path / "cells" / f"{case}.png"),
+            np.full((200, 220, 3), (200, 150, 150), np.uint8),
+        )
         write_objects(
             concat_objects([regions, make_objects(shapely.points(xy), {"class": classes})]),
             tmp_path / "cells" / f"{case}.geojson",
         )
-    assert run_cli("spatial", tmp_path / "cells", "--pixel-size", 1, "--out", tmp_path / "run").returncode == 0
+    assert (
+        run_cli(
+            "spatial", tmp_path / "cells", "--pixel-size", 1, "--out", tmp_path / "run"
+        ).returncode
+        == 0
+    )
     reports = table("a;5-10", "b;60")
     with pytest.raises(InputError, match="--roi-class"):
         command(tmp_path / "run", against=reports)
@@ -82,7 +105,11 @@ def test_a_runs_cases_are_compared_by_one_class_of_region(tmp_path, table, capsy
 
 
 def test_a_case_named_total_is_compared_and_a_withheld_share_is_not(tmp_path, table):
-    rows = ["case,withheld,Marrow_cell_count,Marrow_Positive_share", "Total,,100,0.08", "b,possible_control,,"]
+    rows = [
+        "case,withheld,Marrow_cell_count,Marrow_Positive_share",
+        "Total,,100,0.08",
+        "b,possible_control,,",
+    ]
     (tmp_path / "cases.csv").write_text("\n".join(rows), encoding="utf-8")
     evaluation = qpmihc.evaluate(tmp_path, against=table("Total;5-10", "b;5"))
     assert evaluation.tables["reported"][["case", "measured"]].to_numpy().tolist() == [["Total", 8]]

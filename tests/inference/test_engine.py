@@ -13,7 +13,15 @@ from qpmihc.core.objects import make_objects
 from qpmihc.inference.chunks import CHUNK
 from qpmihc.inference.engine import Detector
 from qpmihc.slides.array import ArraySlide
-from tests.inference.fakes import BLUE, cells_model, ensemble_model, multiplex_model, paint_cell, slide_of, white
+from tests.inference.fakes import (
+    BLUE,
+    cells_model,
+    ensemble_model,
+    multiplex_model,
+    paint_cell,
+    slide_of,
+    white,
+)
 
 
 def find(slide, model, area=None, **settings):
@@ -43,7 +51,14 @@ def test_touching_cells_are_split_between_their_centres():
 @pytest.mark.parametrize("model", [multiplex_model(), cells_model()])
 def test_cells_on_seams_and_corners_are_found_once_and_whole(model):
     pixels = white(CHUNK + 100, CHUNK + 100)
-    places = [(CHUNK - 1, 101), (101, CHUNK + 1), (CHUNK + 1, CHUNK - 1), (CHUNK, 300), (257, 255), (1001, 1001)]
+    places = [
+        (CHUNK - 1, 101),
+        (101, CHUNK + 1),
+        (CHUNK + 1, CHUNK - 1),
+        (CHUNK, 300),
+        (257, 255),
+        (1001, 1001),
+    ]
     for place in places:
         paint_cell(pixels, *place)
     objects = find(slide_of(pixels), model, tile_size=256).objects
@@ -57,7 +72,10 @@ def test_a_ring_over_four_chunks_is_one_polygon_with_one_hole_and_its_nuclei():
         cv2.circle(pixels, (centre, centre), 150, BLUE, 80)
         cv2.circle(pixels, (centre + 150, centre), 10, (255, 255, 255), -1)
         return find(
-            slide_of(pixels), multiplex_model(), shapely.box(centre - 300, centre - 300, size, size), tile_size=128
+            slide_of(pixels),
+            multiplex_model(),
+            shapely.box(centre - 300, centre - 300, size, size),
+            tile_size=128,
         )
 
     cut, whole = ring(CHUNK, CHUNK + 256), ring(512, 768)
@@ -65,7 +83,9 @@ def test_a_ring_over_four_chunks_is_one_polygon_with_one_hole_and_its_nuclei():
     assert nest.is_valid and len(nest.interiors) == 1
     assert nest.area == pytest.approx(whole.objects.area.item(), rel=1e-4)
     assert nest.area == pytest.approx(2 * np.pi * 150 * 81, rel=0.02)
-    assert cut.objects["Confidence"].item() == pytest.approx(whole.objects["Confidence"].item(), abs=0.001)
+    assert cut.objects["Confidence"].item() == pytest.approx(
+        whole.objects["Confidence"].item(), abs=0.001
+    )
     assert cut.tissue.is_valid and cut.tissue.area == pytest.approx(whole.tissue.area, rel=1e-3)
 
 
@@ -74,7 +94,9 @@ def test_tile_size_changes_nothing_under_a_stain_gradient(name):
     pixels = draw_tissue(size=(700, 500), seed=3).pixels
     faded = (255 - (255 - pixels) * np.linspace(0.5, 1, 700)[:, None]).astype(np.uint8)
     slide, area = slide_of(faded, 0.45), shapely.Polygon([(10, 10), (690, 30), (300, 490)])
-    first, *others = (find(slide, qpmihc.load_model(name), area, tile_size=size) for size in (None, 96, 250))
+    first, *others = (
+        find(slide, qpmihc.load_model(name), area, tile_size=size) for size in (None, 96, 250)
+    )
     assert len(first.objects) > 30
     for other in others:
         assert other.objects["class"].tolist() == first.objects["class"].tolist()
@@ -112,7 +134,9 @@ def test_cells_count_by_centroid_and_nests_are_clipped():
     pixels = white(300, 200)
     pixels[120:180, 50:250] = BLUE
     paint_cell(pixels, 97, 41), paint_cell(pixels, 103, 81)
-    cell, nest = find(slide_of(pixels), multiplex_model(), shapely.box(-200, -200, 100, 400)).objects.geometry
+    cell, nest = find(
+        slide_of(pixels), multiplex_model(), shapely.box(-200, -200, 100, 400)
+    ).objects.geometry
     assert cell.centroid.coords[0] == pytest.approx((97, 41)) and cell.bounds[2] > 100
     assert nest.bounds == (50, 120, 100, 180)
 
@@ -131,7 +155,9 @@ def test_only_what_is_near_a_region_is_read():
     (chunk,) = detector.plan(slide, shapely.box(3000, 500, 3100, 600))
     windows.clear()
     detector.process(slide, chunk)
-    assert sum(window.width * window.height for window, _ in windows) < 600**2  # the region, and 96 µm round it
+    assert (
+        sum(window.width * window.height for window, _ in windows) < 600**2
+    )  # the region, and 96 µm round it
     assert chunk.area_mm2 == pytest.approx(0.05**2)
     assert pickle.loads(pickle.dumps((detector, chunk))) == (detector, chunk)
 
@@ -141,9 +167,14 @@ def test_detect_takes_annotations_less_ignored_areas():
     for x in (51, 151, 251):
         paint_cell(pixels, x, 51)
     regions = make_objects(
-        shapely.box([0, 100], 0, 200, 100), {"class": ["Tumor", "Ignore*"], "object_type": "annotation"}
+        shapely.box([0, 100], 0, 200, 100),
+        {"class": ["Tumor", "Ignore*"], "object_type": "annotation"},
     )
-    assert_allclose(centroids(qpmihc.detect(slide_of(pixels), cells_model(), regions).geometry), [(51, 51)], atol=0.01)
+    assert_allclose(
+        centroids(qpmihc.detect(slide_of(pixels), cells_model(), regions).geometry),
+        [(51, 51)],
+        atol=0.01,
+    )
     assert len(qpmihc.detect(ArraySlide(pixels, 0.5), cells_model())) == 3
     with pytest.raises(qpmihc.InputError, match="no area annotation"):
         qpmihc.detect(slide_of(pixels), cells_model(), regions.iloc[1:])
@@ -187,7 +218,10 @@ def test_an_anchor_holds_its_whole_patch_across_a_seam(method, lengths):
     pixels[20:40, CHUNK + 300 : CHUNK + 340] = BLUE
     paint_cell(pixels, CHUNK + 201, 91, strength=0.7)
     objects = find(
-        slide_of(pixels), ensemble_model(), shapely.box(CHUNK - 100, 0, CHUNK + 400, 128), method=method
+        slide_of(pixels),
+        ensemble_model(),
+        shapely.box(CHUNK - 100, 0, CHUNK + 400, 128),
+        method=method,
     ).objects
     bounds = objects[objects["class"] == "Blue"].bounds
     assert_allclose(bounds.maxx - bounds.minx, lengths, atol=4)

@@ -30,7 +30,10 @@ def test_outlines_are_valid_disjoint_and_hold_exactly_their_pixels(classes):
     labels = label(classes, connectivity=1)
     present, shapes = trace(labels)
     y, x = np.indices(labels.shape) + 0.5
-    assert shapely.is_valid(shapes).all() and shapely.is_valid(shapely.set_precision(shapes, 0.01)).all()
+    assert (
+        shapely.is_valid(shapes).all()
+        and shapely.is_valid(shapely.set_precision(shapes, 0.01)).all()
+    )
     assert present.tolist() == list(range(1, labels.max() + 1))
     for number, shape in zip(present, shapes, strict=True):
         assert_array_equal(shapely.contains_xy(shape, x, y), labels == number)
@@ -42,19 +45,25 @@ def test_pieces_cut_by_seams_unite_with_their_holes(seed, filled, column, row):
     mask = np.random.default_rng(seed).random((20, 20)) < filled
     pieces = np.concatenate(
         [
-            shapely.transform(mask_to_polygons(mask[top:bottom, left:right]), lambda xy, at=(left, top): xy + at)
+            shapely.transform(
+                mask_to_polygons(mask[top:bottom, left:right]), lambda xy, at=(left, top): xy + at
+            )
             for top, bottom in ((0, row), (row, 20))
             for left, right in ((0, column), (column, 20))
         ]
     )
     cut = pieces[(shapely.bounds(pieces) == (column, row) * 2).any(axis=1)]
     wholes, whole = united(cut)
-    assert shapely.is_valid(wholes).all() and shapely.MultiPolygon(list(wholes)).equals(shapely.union_all(cut))
+    assert shapely.is_valid(wholes).all() and shapely.MultiPolygon(list(wholes)).equals(
+        shapely.union_all(cut)
+    )
     assert shapely.covers(wholes[whole], cut).all()
     assert len(pieces) - len(cut) + len(wholes) == label(mask, connectivity=1).max()
 
 
-@given(arrays(np.float32, (14, 15), elements=st.integers(0, 6), fill=st.nothing()), st.floats(1.5, 4))
+@given(
+    arrays(np.float32, (14, 15), elements=st.integers(0, 6), fill=st.nothing()), st.floats(1.5, 4)
+)
 def test_peaks_equal_a_search_of_every_pixel(heat, distance):
     y, x, reach = *np.indices(heat.shape), int(distance)
     ranked = heat * 1000 - np.arange(heat.size).reshape(heat.shape)
@@ -62,7 +71,8 @@ def test_peaks_equal_a_search_of_every_pixel(heat, distance):
         [column, row]
         for row in range(reach, 14 - reach)
         for column in range(reach, 15 - reach)
-        if heat[row, column] >= 3 and ranked[row, column] == ranked[np.hypot(x - column, y - row) <= distance].max()
+        if heat[row, column] >= 3
+        and ranked[row, column] == ranked[np.hypot(x - column, y - row) <= distance].max()
     ]
     assert find_peaks(torch.from_numpy(heat), 3, distance).tolist() == expected
 
@@ -88,7 +98,9 @@ def test_every_centre_grows_into_one_connected_cell_of_its_class(classes, centre
     assert label(labels, connectivity=1).max() == len(xy)
     assert labels[xy[:, 1], xy[:, 0]].tolist() == list(range(1, len(xy) + 1))
     rows, columns = np.nonzero((labels > 0) & (classes != 1))
-    assert (np.hypot(*(np.column_stack([columns, rows]) - xy[labels[rows, columns] - 1]).T) <= 1.5).all()
+    assert (
+        np.hypot(*(np.column_stack([columns, rows]) - xy[labels[rows, columns] - 1]).T) <= 1.5
+    ).all()
 
 
 def test_only_nucleus_sized_holes_are_filled():

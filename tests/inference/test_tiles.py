@@ -53,10 +53,14 @@ def test_the_fast_forms_agree_with_the_trained_network(name, int8, monkeypatch):
     if int8 and not device.has_int8():
         pytest.skip("needs a CPU with VNNI")
     monkeypatch.setattr(device, "has_int8", lambda: int8)
-    network, pixels = unpack(qpmihc.load_model(name)), torch.from_numpy(draw_tissue(size=(256, 256)).pixels)[None]
+    network, pixels = (
+        unpack(qpmihc.load_model(name)),
+        torch.from_numpy(draw_tissue(size=(256, 256)).pixels)[None],
+    )
     with torch.no_grad():
         expected, found = (
-            each[0, 0, 24:-24, 24:-24].sigmoid() for each in (network(as_input(pixels)), prepare(network, CPU)(pixels))
+            each[0, 0, 24:-24, 24:-24].sigmoid()
+            for each in (network(as_input(pixels)), prepare(network, CPU)(pixels))
         )
     errors = (found - expected)[expected > 0.2]
     assert len(errors) > 20 and errors.abs().mean() < 0.015 and errors.mean().abs() < 0.006

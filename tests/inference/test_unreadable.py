@@ -29,7 +29,9 @@ def section():
 
 def kinds_of(pixels, backdrop=None, **stains):
     patch = Patch(np.ascontiguousarray(pixels), np.ones(pixels.shape[:2], bool))
-    return find_unreadable(patch, 1.0, backdrop or backdrop_of(patch, 0.25, **{"may_have_eosin": False} | stains))
+    return find_unreadable(
+        patch, 1.0, backdrop or backdrop_of(patch, 0.25, **{"may_have_eosin": False} | stains)
+    )
 
 
 def sheet(color, nuclei):
@@ -46,7 +48,9 @@ def sheet(color, nuclei):
 def test_ink_is_found_over_tissue_and_glass_and_nowhere_else(section, color, dye):
     kinds = kinds_of(inked(section, STROKE, 1.0, INKS[color], opacity=0.7, dye=dye))
     assert (kinds[:, 21:39] == INK).all()
-    assert not kinds[:, :14].any() and not kinds[:, 46:].any()  # a stroke's soft edge may count as blur
+    assert (
+        not kinds[:, :14].any() and not kinds[:, 46:].any()
+    )  # a stroke's soft edge may count as blur
 
 
 @pytest.mark.parametrize("sigma_um", [1.5, 4])
@@ -68,7 +72,9 @@ def test_clean_tissue_dark_dab_and_a_cameras_dark_corners_are_readable(section):
     rows, columns = np.indices((SIDE, SIDE)) / SIDE - 0.5
     shaded = (section * (1 - 0.9 * (rows**2 + columns**2))[..., None]).astype(np.uint8)
     for pixels in section, shaded, sheet((55, 32, 22), nuclei=(110, 95, 105)):
-        findings = Detector(cells_model(), "cpu").find(slide_of(pixels, 1.0), shapely.box(0, 0, SIDE, SIDE))
+        findings = Detector(cells_model(), "cpu").find(
+            slide_of(pixels, 1.0), shapely.box(0, 0, SIDE, SIDE)
+        )
         assert findings.unreadable == {}
 
 
@@ -84,7 +90,9 @@ def test_a_chromogen_that_the_model_knows_in_sheets_is_no_ink():
 
 
 def test_a_square_depends_only_on_those_within_reach(section):
-    pixels = blurred(inked(section, band(section.shape, 90), 1.0), band(section.shape, 120, -0.6), 1.0)
+    pixels = blurred(
+        inked(section, band(section.shape, 90), 1.0), band(section.shape, 120, -0.6), 1.0
+    )
     backdrop = backdrop_of(Patch(pixels, np.ones((SIDE, SIDE), bool)), 0.25)
     whole = kinds_of(pixels, backdrop)
     assert {INK, BLUR} <= set(np.unique(whole))
@@ -107,19 +115,31 @@ def test_ink_holds_no_cells_nests_or_tissue_and_the_rest_is_unchanged(marked):
     ink = shapely.union_all(list(dirty.unreadable.values()))
     assert region.covers(ink) and 1 < ink.area / (300 / np.sin(1.1) * 490) < 1.5
     assert ink.intersection(dirty.tissue).area < 1e-6
-    assert not shapely.contains_xy(ink, *centroids(dirty.objects.query("`class` != 'K17'").geometry).T).any()
+    assert not shapely.contains_xy(
+        ink, *centroids(dirty.objects.query("`class` != 'K17'").geometry).T
+    ).any()
     assert dirty.objects.query("`class` == 'K17'").intersection(ink).area.sum() < 1e-6
     outside = clean.objects[~clean.objects.centroid.within(ink)]
-    assert len(dirty.objects) == pytest.approx(len(outside), abs=3) and len(outside) < len(clean.objects) - 10
+    assert (
+        len(dirty.objects) == pytest.approx(len(outside), abs=3)
+        and len(outside) < len(clean.objects) - 10
+    )
     assert len(qpmihc.detect(ArraySlide(marked[1], 0.5), model, region)) == len(dirty.objects)
-    assert Detector(model, "cpu", keep_unreadable=True).find(slide_of(marked[1]), region).unreadable == {}
+    assert (
+        Detector(model, "cpu", keep_unreadable=True).find(slide_of(marked[1]), region).unreadable
+        == {}
+    )
 
 
 def test_no_seam_tile_size_or_region_changes_the_ink(marked):
     def ink(left, box=(0, 0, 896, 512), **settings):
         pixels = np.pad(marked[1], ((0, 0), (left, 2560 - 896 - left), (0, 0)), constant_values=220)
         region = shapely.transform(shapely.box(*box), lambda xy: xy + np.array([left, 0]))
-        found = Detector(cells_model(), "cpu", **settings).find(slide_of(pixels), region).unreadable["ink"]
+        found = (
+            Detector(cells_model(), "cpu", **settings)
+            .find(slide_of(pixels), region)
+            .unreadable["ink"]
+        )
         return shapely.transform(found, lambda xy: xy - (left, 0))
 
     whole, corner = ink(256), (500, 300, 640, 400)
@@ -142,8 +162,12 @@ def test_the_share_of_real_marrow_survives_a_black_stroke(shared):
     pixels = np.pad(mosaic(tiles, 4), ((320, 320), (0, 0), (0, 0)), constant_values=243)
     stroked = inked(pixels, band(pixels.shape, 300, angle=1.3), 0.5)
     model, region = qpmihc.load_model("cd138"), shapely.box(0, 0, *pixels.shape[1::-1])
-    clean, dirty = (Detector(model, "cpu").find(slide_of(each), region) for each in (pixels, stroked))
-    outside = clean.objects[~clean.objects.within(shapely.union_all(list(dirty.unreadable.values())))]
+    clean, dirty = (
+        Detector(model, "cpu").find(slide_of(each), region) for each in (pixels, stroked)
+    )
+    outside = clean.objects[
+        ~clean.objects.within(shapely.union_all(list(dirty.unreadable.values())))
+    ]
     assert clean.unreadable == {}
     for name in "Positive", "Negative":
         assert (dirty.objects["class"] == name).sum() == pytest.approx(

@@ -48,7 +48,12 @@ def counted(path, **options):
 
 def features(shapes, properties, ids=None):
     return [
-        {"type": "Feature", "id": own_id, "geometry": shapely.geometry.mapping(shape), "properties": own}
+        {
+            "type": "Feature",
+            "id": own_id,
+            "geometry": shapely.geometry.mapping(shape),
+            "properties": own,
+        }
         for shape, own, own_id in zip(shapes, properties, ids or [None] * len(shapes), strict=True)
     ]
 
@@ -60,7 +65,9 @@ def geojson(saved):
 
 @pytest.fixture
 def table(saved):
-    return lambda columns, name="cells.csv": saved(pd.DataFrame(columns).to_csv(index=False), name=name)
+    return lambda columns, name="cells.csv": saved(
+        pd.DataFrame(columns).to_csv(index=False), name=name
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,7 +86,10 @@ def table(saved):
         ("table-imageid-merged", {"s1": {"Tumor": 48}, "s2": {"Immune": 48}}),
         ("table-mojibake", {"s.svs": BOTH}),
         ("table-xy-names", {"cells": BOTH}),
-        ("tma-qupath-0.1-table", {"cells A-1": {"Tumor": 24}, "cells A-2": {"Tumor": 12, "Immune": 12}}),
+        (
+            "tma-qupath-0.1-table",
+            {"cells A-1": {"Tumor": 24}, "cells A-2": {"Tumor": 12, "Immune": 12}},
+        ),
     ],
 )
 def test_each_tools_export_gives_its_cells(name, expected):
@@ -90,12 +100,20 @@ def test_each_tools_export_gives_its_cells(name, expected):
     ("x", "in_um"),
     [
         *[(f"Centroid.{{}}.{um}", True) for um in ("µm", "Âµm", "Â.m", ".m", ".U.00B5.m")],
-        *[(name, True) for name in ("CENTROID {} (μM)", "centroid_{}_um", "{} [microns]", "Centroid {} ¬µm")],
-        *[(name, False) for name in ("Cell.{}.Position", "Location_Center_{}", "{}_pos", "centroid {} (px)")],
+        *[
+            (name, True)
+            for name in ("CENTROID {} (μM)", "centroid_{}_um", "{} [microns]", "Centroid {} ¬µm")
+        ],
+        *[
+            (name, False)
+            for name in ("Cell.{}.Position", "Location_Center_{}", "{}_pos", "centroid {} (px)")
+        ],
     ],
 )
 def test_positions_are_known_with_their_unit_under_any_spelling(table, x, in_um):
-    path = table({"ï..Image": "a", "X": [1], x.format("X"): [10], x.format("Y"): [20], "cell.type": "T"})
+    path = table(
+        {"ï..Image": "a", "X": [1], x.format("X"): [10], x.format("Y"): [20], "cell.type": "T"}
+    )
     (source,) = from_path(path, None, TableOptions((0.5, 0.5)))
     assert source.image.name == "a"
     assert source.objects()[0].geometry[0].coords[0] == ((20, 40) if in_um else (10, 20))
@@ -106,22 +124,43 @@ def test_unknown_positions_are_refused_with_both_units(table):
         counted(table({"east": [1], "south": [2], "class": "T"}))
 
 
-@pytest.mark.parametrize("dye", ["DAPI", "Nuclei.DAPI", "Hoechst_33342", "Dye.1..DAPI.", "Nuclear.Stain", "DNA1"])
+@pytest.mark.parametrize(
+    "dye", ["DAPI", "Nuclei.DAPI", "Hoechst_33342", "Dye.1..DAPI.", "Nuclear.Stain", "DNA1"]
+)
 def test_a_nuclear_dye_is_no_marker_but_a_nuclear_marker_is(table, dye):
     markers = {f"{name}.Positive.Classification": [1, 0] for name in (dye, "Ki67.Nuclear")}
-    path = table({"x": [0, 50], "y": 0, **markers, "CD8..Opal.520..Positive.Classification": ["FALSE", "TRUE"]})
+    path = table(
+        {
+            "x": [0, 50],
+            "y": 0,
+            **markers,
+            "CD8..Opal.520..Positive.Classification": ["FALSE", "TRUE"],
+        }
+    )
     assert counted(path) == {"cells": {"Ki67 Nuclear": 1, "CD8 Opal 520": 1}}
 
 
-@pytest.mark.parametrize("column", ["Patient", "Core_ID", "Slide.ID", "sample_id", "Parent", "Block"])
+@pytest.mark.parametrize(
+    "column", ["Patient", "Core_ID", "Slide.ID", "sample_id", "Parent", "Block"]
+)
 def test_cores_and_patients_of_one_image_stay_apart(table, column):
-    path = table({"Image": "tma", "x": [0, 50, 100], "y": 0, "class": "T", column: ["A-1", "A-2", "A-2"]})
+    path = table(
+        {"Image": "tma", "x": [0, 50, 100], "y": 0, "class": "T", column: ["A-1", "A-2", "A-2"]}
+    )
     assert counted(path, case_key="block") == {"tma A-1": {"T": 1}, "tma A-2": {"T": 2}}
 
 
 def test_a_parent_or_a_cells_number_that_looks_like_a_core_splits_nothing(table):
     x, y = scattered().T
-    path = table({"x": x, "y": y, "class": CLASSES, "Parent": np.where(x < 200, "PD-1", "Rest"), "Spot ID": range(48)})
+    path = table(
+        {
+            "x": x,
+            "y": y,
+            "class": CLASSES,
+            "Parent": np.where(x < 200, "PD-1", "Rest"),
+            "Spot ID": range(48),
+        }
+    )
     assert counted(path) == {"cells": BOTH}
 
 
@@ -130,8 +169,14 @@ def test_a_parent_or_a_cells_number_that_looks_like_a_core_splits_nothing(table)
 def test_an_unknown_column_of_overlaid_images_is_named(table, seed, is_shuffled):
     """Shuffled rows are told by cells that collide, and rows in order even where cells keep no distance."""
     rng = np.random.default_rng(seed)
-    xy = np.vstack([scattered(seed), scattered(seed + 9)]) if is_shuffled else rng.uniform(0, 400, (96, 2))
-    cells = pd.DataFrame({"x": xy[:, 0], "y": xy[:, 1], "class": CLASSES * 2, "run": np.repeat([7, 8], 48)})
+    xy = (
+        np.vstack([scattered(seed), scattered(seed + 9)])
+        if is_shuffled
+        else rng.uniform(0, 400, (96, 2))
+    )
+    cells = pd.DataFrame(
+        {"x": xy[:, 0], "y": xy[:, 1], "class": CLASSES * 2, "run": np.repeat([7, 8], 48)}
+    )
     with pytest.raises(InputError, match="column 'run' splits the cells"):
         counted(table(cells.sample(frac=1, random_state=seed) if is_shuffled else cells))
 
@@ -140,7 +185,9 @@ def test_an_unknown_column_of_overlaid_images_is_named(table, seed, is_shuffled)
 def test_properties_of_cells_and_adjacent_fields_are_no_overlaid_images(table, seed):
     x, y = scattered(seed, 240).T
     classes = np.repeat(["A", "B", "C"], 80)
-    cells = pd.DataFrame({"x": x, "y": y, "class": classes, "lineage": classes == "C", "field": x // 400})
+    cells = pd.DataFrame(
+        {"x": x, "y": y, "class": classes, "lineage": classes == "C", "field": x // 400}
+    )
     cells["cluster"] = np.random.default_rng(seed).integers(0, 4, 240)
     for rows in (cells, cells.sort_values("field")):
         assert counted(table(rows)) == {"cells": {"A": 80, "B": 80, "C": 80}}
@@ -157,16 +204,25 @@ def test_outlines_of_several_images_in_one_file_are_refused(tmp_path, column, sh
 
 def test_one_region_is_not_given_to_each_core(table):
     with pytest.raises(InputError, match="all the area of --roi"):
-        counted(table({"x": [0, 50], "y": 0, "class": "T", "TMA core": ["A-1", "A-2"]}), needs_pixels=True)
+        counted(
+            table({"x": [0, 50], "y": 0, "class": "T", "TMA core": ["A-1", "A-2"]}),
+            needs_pixels=True,
+        )
 
 
 def test_a_class_typed_in_another_case_is_the_same_class(table):
-    assert counted(table({"x": [0, 50, 99], "y": 0, "class": ["TUMOR", "Tumor", "Tumor"]})) == {"cells": {"Tumor": 3}}
+    assert counted(table({"x": [0, 50, 99], "y": 0, "class": ["TUMOR", "Tumor", "Tumor"]})) == {
+        "cells": {"Tumor": 3}
+    }
 
 
-def test_tables_of_one_class_each_are_joined_by_image_and_an_empty_one_is_no_error(table, saved, tmp_path):
+def test_tables_of_one_class_each_are_joined_by_image_and_an_empty_one_is_no_error(
+    table, saved, tmp_path
+):
     for image, name in [("a", "T cell"), ("a", "Tumor"), ("b", "Tumor"), ("b", "B")]:
-        table({"x": [len(name) * 50], "y": 0, "class": name}, f"{image}_{name.replace(' ', '-')}.csv")
+        table(
+            {"x": [len(name) * 50], "y": 0, "class": name}, f"{image}_{name.replace(' ', '-')}.csv"
+        )
     saved("x,y,class\n", name="b_T-cell.csv")
     saved("Image,Cells\na,2\n", name="Summary Results.csv")
     assert counted(tmp_path) == {"a": {"T cell": 1, "Tumor": 1}, "b": {"B": 1, "Tumor": 1}}
@@ -196,7 +252,10 @@ def test_a_class_is_found_however_it_is_stored_and_cells_need_no_type(geojson, w
 
 
 def test_class_column_names_a_property_or_each_marker(geojson):
-    about = [{"objectType": "detection", "kind": name, "CK": name == "Tumor", "CD8": 0} for name in CLASSES]
+    about = [
+        {"objectType": "detection", "kind": name, "CK": name == "Tumor", "CD8": 0}
+        for name in CLASSES
+    ]
     path = geojson(features(outlines(), about))
     assert counted(path, class_columns=["Kind"]) == {"cells": BOTH}
     assert counted(path, class_columns=["CK", "CD8"]) == {"cells": {"CK": 36, "Negative": 12}}
@@ -206,7 +265,10 @@ def test_class_column_names_a_property_or_each_marker(geojson):
 
 def test_qupaths_names_survive_geopandas(tmp_path):
     frame = gpd.GeoDataFrame(
-        {"classification": [{"name": "Tumor"}, {"name": "CD8"}], "objectType": ["annotation", "cell"]},
+        {
+            "classification": [{"name": "Tumor"}, {"name": "CD8"}],
+            "objectType": ["annotation", "cell"],
+        },
         geometry=[shapely.box(0, 0, 99, 99), shapely.box(1, 1, 9, 9)],
     )
     frame.to_parquet(tmp_path / "cells.parquet")
@@ -227,9 +289,14 @@ def test_true_tiles_stay_areas_however_small(geojson, kind):
 
 def test_a_nucleus_joins_its_cell_and_one_without_a_cell_still_counts(geojson):
     nuclei = features(outlines(3), [{"objectType": "detection", "classification": "nucleus"}] * 48)
-    cells = features(outlines()[:40], [{"objectType": "detection", "classification": "Whole cell"}] * 40)
+    cells = features(
+        outlines()[:40], [{"objectType": "detection", "classification": "Whole cell"}] * 40
+    )
     assert counted(path := geojson(nuclei + cells)) == {"cells": {"Whole cell": 48}}
-    assert from_path(path, None, TableOptions((0.5, 0.5)))[0].objects()[0]["nucleus"].notna().sum() == 40
+    assert (
+        from_path(path, None, TableOptions((0.5, 0.5)))[0].objects()[0]["nucleus"].notna().sum()
+        == 40
+    )
 
 
 def test_two_outlines_of_each_cell_under_unknown_names_are_refused(geojson):
@@ -242,8 +309,15 @@ def test_two_outlines_of_each_cell_under_unknown_names_are_refused(geojson):
 def test_objects_imported_twice_count_once_and_cells_that_share_an_id_count_each(geojson):
     about = [{"objectType": "detection", "classification": name} for name in CLASSES]
     ids = [f"id {number}" for number in range(48)]
-    first, rounded = features(outlines(), about, ids), features(shapely.set_precision(outlines(), 0.01), about, ids)
-    for found in (first + rounded, first + features(outlines(), about), features(outlines(), about, ["0"] * 48)):
+    first, rounded = (
+        features(outlines(), about, ids),
+        features(shapely.set_precision(outlines(), 0.01), about, ids),
+    )
+    for found in (
+        first + rounded,
+        first + features(outlines(), about),
+        features(outlines(), about, ["0"] * 48),
+    ):
         assert counted(geojson(found)) == {"cells": BOTH}
     with pytest.raises(InputError, match="24 cells are there twice with different classes"):
         counted(geojson(first + features(outlines(), about[::-1], ids)))

@@ -23,7 +23,10 @@ from qpmihc.inputs.cell_tables import TableOptions, read_cell_table
 def test_a_table_reads_alike_however_it_was_saved(saved, text):
     path = saved(text)
     table = read_table(path, "x", "y")
-    assert (numbers(table, "x", path).tolist(), numbers(table, "y", path).tolist()) == ([12.5, 1000], [3, 4])
+    assert (numbers(table, "x", path).tolist(), numbers(table, "y", path).tolist()) == (
+        [12.5, 1000],
+        [3, 4],
+    )
 
 
 @pytest.mark.parametrize(
@@ -51,9 +54,16 @@ def test_a_bad_table_is_refused_with_its_line_and_value(saved, text, message):
 
 @pytest.mark.parametrize(
     ("separator", "written", "value"),
-    [(";", "2.774;1", 2774), ("\t", "2.774\t1", 2774), ("\t", "2,774\t1", 2774), (";", "2.774;1.5", 2.774)],
+    [
+        (";", "2.774;1", 2774),
+        ("\t", "2.774\t1", 2774),
+        ("\t", "2,774\t1", 2774),
+        (";", "2.774;1.5", 2.774),
+    ],
 )
-def test_a_mark_among_whole_numbers_separates_thousands_unless_the_table_has_decimals(saved, separator, written, value):
+def test_a_mark_among_whole_numbers_separates_thousands_unless_the_table_has_decimals(
+    saved, separator, written, value
+):
     rows = [f"x{separator}y", written, *(f"{x}{separator}1" for x in (12, 305, 77, 940, 8))]
     path = saved("\n".join(rows))
     assert numbers(read_table(path, "x", "y"), "x", path)[0] == value
@@ -79,7 +89,11 @@ def test_halo_gives_box_centres_and_classes_from_its_markers(saved):
         "C:\\slides\\b.qptiff,0,4,6,4,6,1,1,0,0\n"
     )
     first, second = read_cell_table(path, TableOptions((0.5, 0.5)))
-    assert (first.name, second.name, first.objects.geometry[0].coords[0]) == ("a.qptiff", "b.qptiff", (15, 40))
+    assert (first.name, second.name, first.objects.geometry[0].coords[0]) == (
+        "a.qptiff",
+        "b.qptiff",
+        (15, 40),
+    )
     assert [*first.objects["class"], *second.objects["class"]] == ["CD3: CD8", "Negative", "CD3"]
     with pytest.raises(InputError, match="--pixel-size"):
         list(read_cell_table(path, TableOptions()))
@@ -92,7 +106,10 @@ def test_inform_in_microns_needs_no_pixel_size_and_joins_its_phenotypes(saved):
     )
     (image,) = read_cell_table(path, TableOptions())
     assert (image.pixel_size_um, image.objects["class"].tolist()) == ((1, 1), ["CD3+", "CK+"])
-    assert next(read_cell_table(path, TableOptions((0.5, 0.25)))).objects.geometry[0].coords[0] == (16, 36)
+    assert next(read_cell_table(path, TableOptions((0.5, 0.25)))).objects.geometry[0].coords[0] == (
+        16,
+        36,
+    )
 
 
 def test_a_marker_is_never_negative_for_being_spelled_another_way(saved):
@@ -120,7 +137,12 @@ def test_real_inform_exports_read_alike_with_decimal_points_and_commas(shared):
 
 
 def test_measurements_are_kept_however_their_numbers_are_written(saved):
-    path = saved("x µm;y µm;class;Area;Shift;Block\n1;2;A;1 200,5;−1,5;21-42\n3;4;A;null;2E-1;21-43\n")
+    path = saved(
+        "x µm;y µm;class;Area;Shift;Block\n1;2;A;1 200,5;−1,5;21-42\n3;4;A;null;2E-1;21-43\n"
+    )
     (image,) = read_cell_table(path, TableOptions(measurements=True))
-    assert image.objects[["Area", "Shift"]].fillna(0).to_numpy().tolist() == [[1200.5, -1.5], [0, 0.2]]
+    assert image.objects[["Area", "Shift"]].fillna(0).to_numpy().tolist() == [
+        [1200.5, -1.5],
+        [0, 0.2],
+    ]
     assert "Block" not in image.objects

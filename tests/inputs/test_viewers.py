@@ -39,15 +39,25 @@ def asap(xy, kind="Polygon", group="Tumor"):
 
 @pytest.mark.parametrize(
     ("kinds", "vertex", "name"),
-    [((0, 1, 2, 4), "Vertex", "a.xml"), (("Polygon", "Rectangle", "Ellipse", "Ruler"), "V", "a.annotations")],
+    [
+        ((0, 1, 2, 4), "Vertex", "a.xml"),
+        (("Polygon", "Rectangle", "Ellipse", "Ruler"), "V", "a.annotations"),
+    ],
 )
 def test_outlines_boxes_ellipses_and_rulers(saved, kinds, vertex, name):
     corners = [(10, 20), (110, 60)]
-    drawn = [region(xy, kind, vertex=vertex) for xy, kind in zip([SQUARE, *[corners] * 3], kinds, strict=True)]
+    drawn = [
+        region(xy, kind, vertex=vertex)
+        for xy, kind in zip([SQUARE, *[corners] * 3], kinds, strict=True)
+    ]
     objects = read_objects(saved(layers(Tumor=drawn), name=name))
     np.testing.assert_allclose(objects.area, [10_000, 4000, np.pi * 1000, 0], rtol=1e-3)
     np.testing.assert_allclose(objects.geometry[2].bounds, (10, 20, 110, 60))
-    assert objects[["class", "object_type", "color"]].iloc[0].tolist() == ["Tumor", "annotation", "#ff0000"]
+    assert objects[["class", "object_type", "color"]].iloc[0].tolist() == [
+        "Tumor",
+        "annotation",
+        "#ff0000",
+    ]
 
 
 def test_a_negative_region_cuts_its_own_layer_and_spares_an_island(saved):
@@ -56,7 +66,11 @@ def test_a_negative_region_cuts_its_own_layer_and_spares_an_island(saved):
     results = [region(SQUARE, extra='InputRegionId="1"')]
     text = layers(Tumor=tumour, Stroma=[region(SQUARE)], Fold=[hole], Results=results)
     objects = read_objects(saved(text, name="a.xml"))
-    assert objects.area.groupby(objects["class"]).sum().to_dict() == {"Tumor": 6500, "Stroma": 10_000, "Ignore*": 3600}
+    assert objects.area.groupby(objects["class"]).sum().to_dict() == {
+        "Tumor": 6500,
+        "Stroma": 10_000,
+        "Ignore*": 3600,
+    }
 
 
 def test_an_outline_drawn_in_several_strokes_is_one_region(saved):
@@ -68,10 +82,15 @@ def test_an_outline_drawn_in_several_strokes_is_one_region(saved):
 
 
 def test_asap_orders_its_corners_and_may_write_decimal_commas(saved):
-    objects = read_objects(saved(asap([(f"{x},5", y) for x, y in SQUARE], group="None"), name="a.xml"))
+    objects = read_objects(
+        saved(asap([(f"{x},5", y) for x, y in SQUARE], group="None"), name="a.xml")
+    )
     assert objects.geometry[0].equals(shapely.box(0.5, 0, 100.5, 100))
     assert objects["class"].isna().all()
-    assert read_objects(saved(asap(SQUARE, "PointSet"), name="a.xml")).geometry[0].geom_type == "MultiPoint"
+    assert (
+        read_objects(saved(asap(SQUARE, "PointSet"), name="a.xml")).geometry[0].geom_type
+        == "MultiPoint"
+    )
 
 
 def test_on_a_cropped_scan_asaps_regions_are_moved_and_imagescopes_are_refused(saved, tmp_path):
@@ -81,23 +100,34 @@ def test_on_a_cropped_scan_asaps_regions_are_moved_and_imagescopes_are_refused(s
         read_objects(saved(layers(Tumor=[region(SQUARE)]), name="a.xml"))
 
 
-def test_ndpa_is_placed_by_the_offsets_that_openslide_reads_from_a_real_scan(shared, saved, tmp_path):
+def test_ndpa_is_placed_by_the_offsets_that_openslide_reads_from_a_real_scan(
+    shared, saved, tmp_path
+):
     import openslide
 
     scan = shutil.copyfile(shared / "data/slides/test3-DAPI-2-(387).ndpi", tmp_path / "a.ndpi")
     with openslide.OpenSlide(scan) as slide:
         x, y = (int(slide.properties[f"hamamatsu.{axis}OffsetFromSlideCentre"]) for axis in "XY")
-        centre, pixel_nm = np.divide(slide.dimensions, 2), 1000 * float(slide.properties["openslide.mpp-x"])
-    points = "".join(f"<point><x>{x + 1000 * a}</x><y>{y + 1000 * b}</y></point>" for a, b in SQUARE)
+        centre, pixel_nm = (
+            np.divide(slide.dimensions, 2),
+            1000 * float(slide.properties["openslide.mpp-x"]),
+        )
+    points = "".join(
+        f"<point><x>{x + 1000 * a}</x><y>{y + 1000 * b}</y></point>" for a, b in SQUARE
+    )
     drawn = (
         f'<annotation type="circle"><x>{x}</x><y>{y}</y><radius>50000</radius></annotation>',
         f'<annotation type="freehand"><closed>1</closed><pointlist>{points}</pointlist></annotation>',
         "",
     )
-    views = "".join(f"<ndpviewstate><title>Tumor</title><x>0</x><y>0</y>{one}</ndpviewstate>" for one in drawn)
+    views = "".join(
+        f"<ndpviewstate><title>Tumor</title><x>0</x><y>0</y>{one}</ndpviewstate>" for one in drawn
+    )
     path = saved(f"<annotations>{views}</annotations>", name="a.ndpi.ndpa")
     circle, square = open_inputs(scan)[0].annotations().geometry
-    np.testing.assert_allclose(circle.bounds, [*centre - 50_000 / pixel_nm, *centre + 50_000 / pixel_nm], atol=0.1)
+    np.testing.assert_allclose(
+        circle.bounds, [*centre - 50_000 / pixel_nm, *centre + 50_000 / pixel_nm], atol=0.1
+    )
     np.testing.assert_allclose(square.bounds, [*centre, *centre + 100_000 / pixel_nm], atol=0.1)
     with pytest.raises(InputError, match=r"only be placed on its \.ndpi"):
         read_objects(path.rename(tmp_path / "b.ndpa"))

@@ -23,12 +23,19 @@ def folder(tmp_path):
 
 def edit(folder, **changes):
     card = folder / "model.json"
-    card.write_text(json.dumps(json.loads(card.read_text(encoding="utf-8")) | changes), encoding="utf-8")
+    card.write_text(
+        json.dumps(json.loads(card.read_text(encoding="utf-8")) | changes), encoding="utf-8"
+    )
 
 
 def test_a_saved_model_loads_the_same_and_an_edit_changes_its_hash(folder):
     model = qpmihc.load_model(folder)
-    assert model == cells_model() == qpmihc.load_model(folder / "model.json") == pickle.loads(pickle.dumps(model))
+    assert (
+        model
+        == cells_model()
+        == qpmihc.load_model(folder / "model.json")
+        == pickle.loads(pickle.dumps(model))
+    )
     edit(folder, thresholds={"Red": 0.2})
     assert qpmihc.load_model(folder).hash != model.hash
 
@@ -92,11 +99,21 @@ def test_the_encoder_takes_weights_in_torchvisions_layout(tmp_path):
     layers, inputs = [], 3
     for width in (64, 128, 256, 512, 512):
         for _ in range(2):
-            layers += [torch.nn.Conv2d(inputs, width, 3, padding=1), torch.nn.BatchNorm2d(width), torch.nn.ReLU()]
+            layers += [
+                torch.nn.Conv2d(inputs, width, 3, padding=1),
+                torch.nn.BatchNorm2d(width),
+                torch.nn.ReLU(),
+            ]
             inputs = width
         layers.append(torch.nn.MaxPool2d(2))
-    features, network, image = torch.nn.Sequential(*layers).eval(), VggUNet(3).eval(), torch.randn(1, 3, 8, 8)
-    save_file({f"features.{key}": value for key, value in features.state_dict().items()}, tmp_path / "vgg")
+    features, network, image = (
+        torch.nn.Sequential(*layers).eval(),
+        VggUNet(3).eval(),
+        torch.randn(1, 3, 8, 8),
+    )
+    save_file(
+        {f"features.{key}": value for key, value in features.state_dict().items()}, tmp_path / "vgg"
+    )
     network.load_encoder(tmp_path / "vgg")
     torch.testing.assert_close(network.down[0](image), features[:6](image))
     save_file({"other": torch.zeros(1)}, tmp_path / "other")

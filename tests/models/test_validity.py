@@ -11,7 +11,9 @@ CELLS = next(each.name for each in CARD.classes if each.kind == "cells")
 
 
 def withheld(validation=None, **training):
-    card = CARD.model_copy(update={"training": Training(**training), "validation": validation or {}})
+    card = CARD.model_copy(
+        update={"training": Training(**training), "validation": validation or {}}
+    )
     flags = model_flags(card, slide_of(white(64, 64)), shapely.box(0, 0, 64, 64))
     return [name for name in card.class_names if is_withheld(flags, "counts", [name])]
 

@@ -27,7 +27,9 @@ def ellipses(long, short, angles):
 
 def measured(pixels, staining=None):
     """A nucleus of radius 8 in a cell of radius 18."""
-    found = intensities(pixels, staining or Staining(), np.array([(100.0, 100.0)]), discs(8), discs(18))
+    found = intensities(
+        pixels, staining or Staining(), np.array([(100.0, 100.0)]), discs(8), discs(18)
+    )
     return {name: values.item() for name, values in found.items()}
 
 
@@ -41,14 +43,18 @@ def test_a_cell_grows_until_it_meets_a_neighbour_midway_or_the_edge():
 
 def test_slender_nuclei_side_by_side_stay_whole():
     radii = ellipses(np.full(2, 20), np.full(2, 3), np.zeros(2))
-    assert_allclose(grow_cells(np.array([(90.0, 100.0), (105.0, 107.0)]), radii, 10, FRAME)[0], radii)
+    assert_allclose(
+        grow_cells(np.array([(90.0, 100.0), (105.0, 107.0)]), radii, 10, FRAME)[0], radii
+    )
 
 
 @pytest.mark.parametrize("count", [0, 1, 30, 300])
 def test_no_two_cells_overlap_and_each_holds_its_nucleus(count):
     rng = np.random.default_rng(count)
     centres = rng.uniform(1, 199, (count, 2))
-    radii = ellipses(rng.uniform(5, 20, count), rng.uniform(2, 8, count), rng.uniform(0, np.pi, count))
+    radii = ellipses(
+        rng.uniform(5, 20, count), rng.uniform(2, 8, count), rng.uniform(0, np.pi, count)
+    )
     nuclei, cells = (polygons(centres, each) for each in grow_cells(centres, radii, 10, FRAME))
     assert shapely.is_valid([*nuclei, *cells]).all()
     assert (shapely.area(shapely.difference(nuclei, cells)) < 1e-6).all()
@@ -62,7 +68,11 @@ def test_shapes_agree_with_shapely():
     assert_allclose(found["Nucleus: Area µm^2"], shapely.area(outlines))
     assert_allclose(found["Nucleus: Perimeter µm"], shapely.length(outlines))
     assert_allclose(found["Cell: Area µm^2"], shapely.area(polygons(np.zeros((2, 2)), nuclei + 5)))
-    assert_allclose([found["Nucleus: Max diameter µm"], found["Nucleus: Min diameter µm"]], [(12, 6), (4, 6)], atol=0.1)
+    assert_allclose(
+        [found["Nucleus: Max diameter µm"], found["Nucleus: Min diameter µm"]],
+        [(12, 6), (4, 6)],
+        atol=0.1,
+    )
     assert found["Nucleus: Circularity"][0] < 0.7 < 0.99 < found["Nucleus: Circularity"][1]
 
 
@@ -83,7 +93,10 @@ def test_each_compartment_has_its_own_stains_under_any_light():
 
 
 def test_a_mean_is_that_of_the_pixels_within_the_outline():
-    dab, radii = (X - 70).clip(0, 60) / 60, ellipses(np.array([20.0]), np.array([8.0]), np.array([0.5]))
+    dab, radii = (
+        (X - 70).clip(0, 60) / 60,
+        ellipses(np.array([20.0]), np.array([8.0]), np.array([0.5])),
+    )
     radii *= 1 + 0.4 * HEADINGS[:, 0]
     centre = np.array([(100.0, 100.0)])
     found = intensities(stained(0 * dab, dab), Staining(), centre, radii, radii + 5)
@@ -97,7 +110,9 @@ def test_a_positive_neighbour_gives_no_membrane_score():
 
 
 def test_a_membrane_just_inside_the_outline_scores():
-    found = measured(stained(0.3 * (FROM_MIDDLE < 8), 0.7 * ((FROM_MIDDLE > 5.5) & (FROM_MIDDLE < 8))))
+    found = measured(
+        stained(0.3 * (FROM_MIDDLE < 8), 0.7 * ((FROM_MIDDLE > 5.5) & (FROM_MIDDLE < 8)))
+    )
     assert found[MEMBRANE_SCORE] == pytest.approx(0.7, abs=0.02)
 
 

@@ -35,8 +35,12 @@ def ovals(seed, side=SIDE):
     rng = np.random.default_rng(seed)
     grid = np.mgrid[16 : side - 8 : 26, 16 : side - 8 : 26].reshape(2, -1).T
     shapes = [
-        shapely.affinity.rotate(shapely.affinity.scale(shapely.Point(xy).buffer(1), *rng.uniform(6, 9.5, 2)), angle)
-        for xy, angle in zip(grid + rng.uniform(-2, 2, grid.shape), rng.uniform(0, 180, len(grid)), strict=True)
+        shapely.affinity.rotate(
+            shapely.affinity.scale(shapely.Point(xy).buffer(1), *rng.uniform(6, 9.5, 2)), angle
+        )
+        for xy, angle in zip(
+            grid + rng.uniform(-2, 2, grid.shape), rng.uniform(0, 180, len(grid)), strict=True
+        )
     ]
     return np.array(shapes)
 
@@ -89,10 +93,17 @@ def test_perfect_maps_of_a_turned_crop_give_back_the_outlines_even_where_they_to
 def test_a_dot_teaches_a_centre_but_no_edge_and_an_undecided_one_nothing():
     shapes = shapely.buffer(shapely.points([(30.5, 30.5), (80.5, 80.5), (130.5, 130.5)]), 7)
     image = one_dot_each(labelled(shapes, np.s_[:1], np.s_[:], ["Tumor", "Stroma", "Ignore*"]))
-    assert list(image.dots["class"]) == ["Nucleus", "Nucleus", "Ignore*"]  # the dot in the outline is the same nucleus
+    assert list(image.dots["class"]) == [
+        "Nucleus",
+        "Nucleus",
+        "Ignore*",
+    ]  # the dot in the outline is the same nucleus
     example = nucleus_lesson([image], 1).examples[0]
     cover, heat, _ = np.moveaxis(example.maps / 255, -1, 0)
-    assert cover[:55].sum() == pytest.approx(shapes[0].area, rel=0.01) and heat[30, 30] == heat[80, 80] == 1
+    assert (
+        cover[:55].sum() == pytest.approx(shapes[0].area, rel=0.01)
+        and heat[30, 30] == heat[80, 80] == 1
+    )
     assert example.known[30, 37] & COVER_KNOWN and not example.known[80, 87] & COVER_KNOWN
     assert example.known[80, 87] & HEAT_KNOWN and not example.known[130, 130]
 
@@ -101,10 +112,16 @@ def test_restaining_gives_pale_black_and_dim_nuclei():
     shapes, rng = ovals(0), np.random.default_rng(0)
     example = nucleus_lesson([one_dot_each(labelled(shapes))], 1).examples[0]
     cover, _, gap = np.moveaxis(example.maps[:48, :48].astype(np.float32), -1, 0)
-    anatomy, pixels = Anatomy(cover / 255, example.owner[:48, :48], gap / 8), example.pixels[:48, :48].copy()
+    anatomy, pixels = (
+        Anatomy(cover / 255, example.owner[:48, :48], gap / 8),
+        example.pixels[:48, :48].copy(),
+    )
     exposure = exposure_of(pixels.reshape(-1, 3), pixels[cover > 128])
     crops = np.array([restained(pixels, exposure, anatomy, rng) for _ in range(200)])
-    nucleus, between = crops[:, 14:19, 14:19].mean(axis=(1, 2, 3)), crops[:, gap > 40].mean(axis=(1, 2))
+    nucleus, between = (
+        crops[:, 14:19, 14:19].mean(axis=(1, 2, 3)),
+        crops[:, gap > 40].mean(axis=(1, 2)),
+    )
     assert (nucleus > 200).any() and (nucleus < 45).any() and (between < 140).any()
     assert (nucleus < between).mean() > 0.9
 
@@ -132,11 +149,16 @@ def test_neither_tiles_nor_chunks_change_the_nuclei(monkeypatch):
 
 def test_nuclei_are_learned_from_nothing_with_outlines_in_one_image_and_dots_in_all(tmp_path):
     image = labelled(ovals(0), outlined=np.s_[4:], dotted=np.s_[:])
-    model = qpmihc.train("nuclei", [image], tmp_path / "lab", steps=40, from_scratch=True, device="cpu").model
+    model = qpmihc.train(
+        "nuclei", [image], tmp_path / "lab", steps=40, from_scratch=True, device="cpu"
+    ).model
     drawn = ovals(5)
     found = nuclei_of(qpmihc.detect(ArraySlide(painted(drawn), 0.5), model))
     assert np.median(best_overlaps(found, drawn)) > 0.6
-    assert model.card.training.dots == {"Nucleus": len(drawn)} and model.card.training.started_from is None
+    assert (
+        model.card.training.dots == {"Nucleus": len(drawn)}
+        and model.card.training.started_from is None
+    )
 
 
 def test_a_fine_tuned_dab_model_still_grades(tmp_path):
@@ -164,16 +186,28 @@ def test_cells_that_are_learned_from_dots_have_outlines_classes_and_grades(tmp_p
     truth, found = match_points(centroids(drawn), centroids(nuclei_of(cells)), 4)
     assert list(cells["class"].iloc[found]) == [classes[index] for index in truth]
     assert cells.groupby("class")[GRADE].mean().to_dict() == {"Epithelium": 3, "Stroma": 0}
-    assert model.card.training.pretrained_as.startswith("nuclei ") and model.card.training.started_from is None
+    assert (
+        model.card.training.pretrained_as.startswith("nuclei ")
+        and model.card.training.started_from is None
+    )
 
     with pytest.raises(qpmihc.InputError, match="has learned classes"):
         qpmihc.train("nuclei", [image], tmp_path / "undone", start=model)
-    tuned = qpmihc.train("cells", [image], tmp_path / "tuned", steps=1, start=model, device="cpu").model
-    assert tuned.card.scoring == model.card.scoring and tuned.card.training.started_from.startswith("lab ")
+    tuned = qpmihc.train(
+        "cells", [image], tmp_path / "tuned", steps=1, start=model, device="cpu"
+    ).model
+    assert tuned.card.scoring == model.card.scoring and tuned.card.training.started_from.startswith(
+        "lab "
+    )
 
 
 def test_no_cutoff_overrules_dots_that_say_which_cells_are_positive(tmp_path):
-    image = labelled(ovals(0), outlined=np.s_[:0], dotted=np.s_[:], classes=["Negative", "Positive"] * 18)
-    assert qpmihc.train("cells", [image], tmp_path / "lab", steps=1, device="cpu").model.card.scoring is None
+    image = labelled(
+        ovals(0), outlined=np.s_[:0], dotted=np.s_[:], classes=["Negative", "Positive"] * 18
+    )
+    assert (
+        qpmihc.train("cells", [image], tmp_path / "lab", steps=1, device="cpu").model.card.scoring
+        is None
+    )
     with pytest.raises(qpmihc.InputError, match="would overrule the dots"):
         qpmihc.train("cells", [image], tmp_path / "graded", grade="nuclear")

@@ -32,7 +32,9 @@ def looked(monkeypatch):
         centres = chunks.places - view.window[:2]
         centres = centres[((centres > 0) & (centres < view.window[2:])).all(axis=1)]
         count = len(centres)
-        return Nuclei(centres, np.full((count, RAYS), 8.0), np.ones(count), view.owns(centres, 1)), np.zeros(count, int)
+        return Nuclei(
+            centres, np.full((count, RAYS), 8.0), np.ones(count), view.owns(centres, 1)
+        ), np.zeros(count, int)
 
     chunks = type("Chunks", (list,), {"places": PLACES})()
     monkeypatch.setattr(find, "nuclei_in", nuclei_in)
@@ -46,12 +48,17 @@ def field(places=PLACES, width=200):
 
 
 def scores(result):
-    return tuple(result.cases.filter(regex=f"_Positive_{name}$").iloc[0, 0] for name in ("share", "h_score"))
+    return tuple(
+        result.cases.filter(regex=f"_Positive_{name}$").iloc[0, 0] for name in ("share", "h_score")
+    )
 
 
 def test_the_three_models_share_their_weights():
     nuclei, *others = map(qpmihc.load_model, ["nuclei", "dab-nuclear", "dab-membrane"])
-    assert all(model.weights == nuclei.weights and model.card.networks == nuclei.card.networks for model in others)
+    assert all(
+        model.weights == nuclei.weights and model.card.networks == nuclei.card.networks
+        for model in others
+    )
 
 
 def test_cutoffs_change_the_scores_and_keep_the_cells(looked, tmp_path):
@@ -64,25 +71,39 @@ def test_cutoffs_change_the_scores_and_keep_the_cells(looked, tmp_path):
     assert scores(result) == pytest.approx((0.6, 120)) and set(cells["object_type"]) == {"cell"}
     assert_allclose(cells["Nucleus: DAB OD mean"], DAB, atol=0.03)
     assert measurement_names(cells) == [*measurements.names(), GRADE]
-    assert "all nuclei" in result.cases["denominator"][0] and "brown_background" in result.cases["flags"][0]
-    assert json.loads((result.folder / "images/a/image.json").read_bytes())["staining"]["background"] == [*DIM_AND_WARM]
+    assert (
+        "all nuclei" in result.cases["denominator"][0]
+        and "brown_background" in result.cases["flags"][0]
+    )
+    assert json.loads((result.folder / "images/a/image.json").read_bytes())["staining"][
+        "background"
+    ] == [*DIM_AND_WARM]
 
     assert scores(run(threshold="0.35,0.7,0.9")) == pytest.approx((0.4, 60))
     result = run(threshold=0.55)
     assert scores(result) == pytest.approx((0.2, 60))
     assert list(result.objects("a.png")["id"]) == list(cells["id"])
-    assert scores(qpmihc.measure(result.folder, tmp_path / "again", shifts=0)) == pytest.approx((0.2, 60))
+    assert scores(qpmihc.measure(result.folder, tmp_path / "again", shifts=0)) == pytest.approx(
+        (0.2, 60)
+    )
     with pytest.raises(qpmihc.InputError, match="The nearest are: Nucleus: DAB OD mean"):
         run(gates="Dark = Nucleus: DAB mean > 0.4")
-    assert run(gates="Dark = Nucleus: DAB OD mean > 0.4").cases.filter(regex="Dark_h_score").iloc[0, 0] == 250
+    assert (
+        run(gates="Dark = Nucleus: DAB OD mean > 0.4").cases.filter(regex="Dark_h_score").iloc[0, 0]
+        == 250
+    )
     assert len(looked) == 1
 
 
 def test_a_background_that_is_set_in_qupath_is_used(looked, tmp_path, monkeypatch):
     def run():
-        return qpmihc.run(project, "dab-nuclear", tmp_path / "out", pixel_size_um=0.5, whole_image=True)
+        return qpmihc.run(
+            project, "dab-nuclear", tmp_path / "out", pixel_size_um=0.5, whole_image=True
+        )
 
-    project = save_project(tmp_path / "project", ("a", save_image(tmp_path / "a.png", pixels=field()), {}))
+    project = save_project(
+        tmp_path / "project", ("a", save_image(tmp_path / "a.png", pixels=field()), {})
+    )
     assert scores(run())[0] == 0.6
     monkeypatch.setattr(Entry, "stains", lambda _: Stains({}, (250, 250, 250)))
     assert scores(run())[0] == 1
@@ -92,7 +113,11 @@ def test_cells_across_a_seam_are_those_found_away_from_it(looked):
     def cells(shift):
         looked.places = PLACES + np.array([shift, 0])
         area = shapely.box(shift, 0, shift + 200, 100)
-        return qpmihc.detect(ArraySlide(field(looked.places, shift + 200), 0.5), qpmihc.load_model("dab-nuclear"), area)
+        return qpmihc.detect(
+            ArraySlide(field(looked.places, shift + 200), 0.5),
+            qpmihc.load_model("dab-nuclear"),
+            area,
+        )
 
     away, across = cells(0), cells(CHUNK - 88)
     assert len(looked) == 3 and len(away) == 5
@@ -103,14 +128,17 @@ def test_cells_across_a_seam_are_those_found_away_from_it(looked):
 
 def test_a_region_holds_the_cells_whose_nuclei_it_holds(looked):
     # The first cell is free to its left, so its centroid lies left of its nucleus's.
-    cells = qpmihc.detect(ArraySlide(field(), 0.5), qpmihc.load_model("nuclei"), shapely.box(39.5, 0, 70, 100))
+    cells = qpmihc.detect(
+        ArraySlide(field(), 0.5), qpmihc.load_model("nuclei"), shapely.box(39.5, 0, 70, 100)
+    )
     assert_allclose(cells["nucleus"].centroid.x, [40, 64])
 
 
 def test_pale_nuclei_in_a_stained_sheet_count_once_and_gaps_do_not(looked):
     y, x = np.indices((100, CHUNK + 100)) + 0.5
     seen, unseen, on_seam, gap, notch = (
-        np.hypot(x - across, y - down) < 6 for across, down in [(40, 50), (80, 50), (CHUNK, 50), (120, 50), (160, 23)]
+        np.hypot(x - across, y - down) < 6
+        for across, down in [(40, 50), (80, 50), (CHUNK, 50), (120, 50), (160, 23)]
     )
     nuclei, sheet = seen | unseen | on_seam | notch, abs(y - 50) < 30
     pixels = stained(0.3 * nuclei, 0.9 * (sheet & ~nuclei & ~gap), (240, 240, 240))

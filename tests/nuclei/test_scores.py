@@ -28,15 +28,21 @@ def classes(names):
 def row_of(densities, names=BY_GRADE, own=None):
     """Cells 10 µm apart."""
     nuclei = shapely.buffer(shapely.points([(10 + 10 * at, 50) for at in range(len(densities))]), 3)
-    cells = make_objects(nuclei, {"nucleus": nuclei, "class": own, NUCLEAR_SCORE: np.array(densities, float)})
+    cells = make_objects(
+        nuclei, {"nucleus": nuclei, "class": own, NUCLEAR_SCORE: np.array(densities, float)}
+    )
     return graded(cells, SCORING, classes(names))
 
 
 def measured(cells, name="a", names=BY_GRADE, **about):
     place = {"name": name, "case": "one", "size": (400, 100), "pixel_size_um": (1, 1)}
     info = ImageInfo(**place, task="nuclei", classes=classes(names), scoring=SCORING, **about)
-    regions = with_tissue(drawn("Tumor", (0, 0, 400, 100), id="region"), shapely.box(0, 0, 400, 100))
-    return measure(ImageResult(info, cells, regions, shapely.Polygon()), SpatialSettings(hot_spot_cells=3))
+    regions = with_tissue(
+        drawn("Tumor", (0, 0, 400, 100), id="region"), shapely.box(0, 0, 400, 100)
+    )
+    return measure(
+        ImageResult(info, cells, regions, shapely.Polygon()), SpatialSettings(hot_spot_cells=3)
+    )
 
 
 def case_of(folder, *results):
@@ -48,11 +54,22 @@ def case_of(folder, *results):
 def test_a_case_is_scored_from_its_pooled_cells(tmp_path):
     first, second = row_of([0, 0.3, 0, 0, 0.5, 0, 0]), row_of([0, 0.7, 2.5])
     case = case_of(tmp_path, measured(first), measured(second, "b"))
-    expected = {"share": 0.4, "share_1plus": 0.1, "share_2plus": 0.1, "share_3plus": 0.2, "h_score": 90}
+    expected = {
+        "share": 0.4,
+        "share_1plus": 0.1,
+        "share_2plus": 0.1,
+        "share_3plus": 0.2,
+        "h_score": 90,
+    }
     assert {name: case[f"Positive_{name}"] for name in expected} == pytest.approx(expected)
-    assert (case["Positive_hot_spot_share"], case["Positive_hot_spot_image"]) == (pytest.approx(2 / 3), "b")
+    assert (case["Positive_hot_spot_share"], case["Positive_hot_spot_image"]) == (
+        pytest.approx(2 / 3),
+        "b",
+    )
     assert "Negative_h_score" not in case
-    assert list(pd.read_csv(tmp_path / "regions.csv")["Positive_h_score"]) == pytest.approx([300 / 7, 200], abs=0.01)
+    assert list(pd.read_csv(tmp_path / "regions.csv")["Positive_h_score"]) == pytest.approx(
+        [300 / 7, 200], abs=0.01
+    )
     report = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "Mind the caveat." in report and "1+ from 0.2, 2+ from 0.4 and 3+ from 0.6" in report
 
@@ -66,10 +83,16 @@ def test_too_few_cells_have_no_hot_spot_and_none_have_no_score(tmp_path):
 
 
 def test_a_corrected_class_overrules_the_grade(tmp_path):
-    cells = row_of([0.7, 0, 0.5, 0]).assign(**{"class": ["Negative", "Positive", "Positive", "Positive"]})
+    cells = row_of([0.7, 0, 0.5, 0]).assign(
+        **{"class": ["Negative", "Positive", "Positive", "Positive"]}
+    )
     cells.loc[3, [NUCLEAR_SCORE, GRADE]] = np.nan  # as one that was added
     case = case_of(tmp_path, measured(cells))
-    assert (case["Positive_share"], case["Positive_share_1plus"], case["Positive_h_score"]) == (0.75, 0.5, 100)
+    assert (case["Positive_share"], case["Positive_share_1plus"], case["Positive_h_score"]) == (
+        0.75,
+        0.5,
+        100,
+    )
 
 
 def test_other_classes_each_have_their_own_scores(tmp_path):
@@ -81,7 +104,9 @@ def test_other_classes_each_have_their_own_scores(tmp_path):
 
 
 def test_scores_are_withheld_with_the_shares(tmp_path):
-    case = case_of(tmp_path, measured(row_of([0.7] * 4), flags=[Flag(code="many_ungated", message="")]))
+    case = case_of(
+        tmp_path, measured(row_of([0.7] * 4), flags=[Flag(code="many_ungated", message="")])
+    )
     assert case.filter(regex="score|plus|hot_spot").isna().all()
 
 
@@ -89,7 +114,9 @@ def test_the_gallery_shows_each_side_of_the_cutoff_in_order():
     densities = [0.3, 0.199, 0.2, 0.05, 1.2]
     pixels = np.full((100, 400, 3), 255, np.uint8)
     pixels[47:53, 47:53] = 0
-    shown = cutoff.gallery(measured(row_of(densities)).arranged, np.arange(5), ArraySlide(pixels, 1), SCORING)
+    shown = cutoff.gallery(
+        measured(row_of(densities)).arranged, np.arange(5), ArraySlide(pixels, 1), SCORING
+    )
     assert [text for text, _ in shown.labels] == ["0.05", "0.19", "0.20", "0.30", "1.20"]
     middles = shapely.get_coordinates(shapely.centroid(shown.outlines)).astype(int)
     assert list(shown.pixels[middles[:, 1], middles[:, 0], 0]) == [255, 255, 255, 255, 0]

@@ -35,15 +35,21 @@ def model_class(model, x):
 def model_objects(model, area):
     sites, shift = [x for x in SITES if model_class(model, x)], SHIFTS[model]
     cells = shapely.buffer(shapely.points([(x + shift, 50) for x in sites]), 4, quad_segs=2)
-    nests = [shapely.box(x + shift, 100, x + 200 + shift, 200).intersection(area) for x in (100, 600)]
+    nests = [
+        shapely.box(x + shift, 100, x + 200 + shift, 200).intersection(area) for x in (100, 600)
+    ]
     shapes = np.concatenate([cells, nests])
     classes = [model_class(model, x) for x in sites] + ["Nest"] * 2
-    objects = make_objects(shapes, {"class": classes, "id": reproducible_ids(shapes, model), "source": "qpmihc"})
+    objects = make_objects(
+        shapes, {"class": classes, "id": reproducible_ids(shapes, model), "source": "qpmihc"}
+    )
     return objects[objects.representative_point().within(area)].reset_index(drop=True)
 
 
 def collect(viewer, folder):
-    return corrections.take_in(folder, find_differences(viewer.data(), read_ledger(viewer.data(), None)))
+    return corrections.take_in(
+        folder, find_differences(viewer.data(), read_ledger(viewer.data(), None))
+    )
 
 
 def deliver(viewer, folder, **options):
@@ -65,7 +71,11 @@ class Desk:
 
     def draw(self, shape, name, **columns):
         own = f"{next(self._numbers):08x}" + "-0000" * 3 + "-" + "0" * 12
-        self.viewer.add(make_objects([shape], {"class": name, "object_type": "annotation", "id": own, **columns}))
+        self.viewer.add(
+            make_objects(
+                [shape], {"class": name, "object_type": "annotation", "id": own, **columns}
+            )
+        )
         return own
 
     def at(self, *xs, y=50):
@@ -95,7 +105,13 @@ class Desk:
             classes=CLASSES,
             target="Nest",
         )
-        result = ImageResult(info, objects, with_tissue(regions, area), shapely.Polygon(), unreadable=unreadable or {})
+        result = ImageResult(
+            info,
+            objects,
+            with_tissue(regions, area),
+            shapely.Polygon(),
+            unreadable=unreadable or {},
+        )
         write_image(self.folder, measure(result))
         self.collect()
 

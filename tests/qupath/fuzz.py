@@ -31,7 +31,10 @@ def main():
         path.write_bytes(data)
         with suppress(InputError):
             if kind == "qpproj":
-                return [(entry.path, entry.pixel_size_um, entry.placement) for entry in open_project(path).images]
+                return [
+                    (entry.path, entry.pixel_size_um, entry.placement)
+                    for entry in open_project(path).images
+                ]
             return read_objects(path)
 
     atheris.Setup(sys.argv, read)

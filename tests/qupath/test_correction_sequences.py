@@ -8,7 +8,13 @@ from pathlib import Path
 import shapely
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from qpmihc.qupath.ledger import our_detections
 from tests.qupath.common import in_one_qupath
@@ -60,8 +66,15 @@ class Pathologist(RuleBasedStateMachine):
         self.step()
         self.desk.run(model, out=out)
         area, now = self.desk.regions().union_all(), self.now
-        wanted = {x: now.wishes.get(x, model_class(model, x)) for x in SITES if area.contains(shapely.Point(x, 50))}
-        now.shown, now.run = {x: name for x, name in wanted.items() if name not in (None, DELETED)}, (model, out, area)
+        wanted = {
+            x: now.wishes.get(x, model_class(model, x))
+            for x in SITES
+            if area.contains(shapely.Point(x, 50))
+        }
+        now.shown, now.run = (
+            {x: name for x, name in wanted.items() if name not in (None, DELETED)},
+            (model, out, area),
+        )
         assert by_site(our_detections(self.desk.objects)) == now.shown
         self.export()
 
@@ -110,7 +123,9 @@ class Pathologist(RuleBasedStateMachine):
         self.step()
         if self.now.ignore:
             self.desk.viewer.remove([self.now.ignore])
-        self.now.ignore = None if self.now.ignore else self.desk.draw(shapely.box(260, 0, 440, 90), "Ignore*")
+        self.now.ignore = (
+            None if self.now.ignore else self.desk.draw(shapely.box(260, 0, 440, 90), "Ignore*")
+        )
 
     @precondition(lambda self: self.now.shown)
     @rule()
@@ -127,14 +142,21 @@ class Pathologist(RuleBasedStateMachine):
             return  # the script refuses
         self.desk.analyse(model, out)
         counted = self.desk.counted()
-        assert by_site(counted) == {x: name for x, name in self.now.shown.items() if name != "Artefact"}
+        assert by_site(counted) == {
+            x: name for x, name in self.now.shown.items() if name != "Artefact"
+        }
         added = counted.centroid.x[counted.centroid.y == 250]
-        assert sorted(added) == sorted(x for x in self.now.dots if area.contains(shapely.Point(x, 250)))
+        assert sorted(added) == sorted(
+            x for x in self.now.dots if area.contains(shapely.Point(x, 250))
+        )
 
 
 def check(viewer, examples):
     quick = settings(
-        max_examples=examples, stateful_step_count=25, suppress_health_check=list(HealthCheck), phases=[Phase.generate]
+        max_examples=examples,
+        stateful_step_count=25,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],
     )
     run_state_machine_as_test(lambda: Pathologist(viewer), settings=quick)
 

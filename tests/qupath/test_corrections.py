@@ -21,7 +21,11 @@ from tests.qupath.viewers import RealQuPath, StandIn
 UNTOUCHED = (50, 0, 0, 0, 0)
 
 
-@pytest.fixture(scope="module", params=[None, *INSTALLED], ids=lambda folder: folder.name if folder else "stand-in")
+@pytest.fixture(
+    scope="module",
+    params=[None, *INSTALLED],
+    ids=lambda folder: folder.name if folder else "stand-in",
+)
 def viewer(request, tmp_path_factory):
     if request.param is None:
         yield StandIn()
@@ -123,7 +127,9 @@ def test_a_deleted_nest_stays_deleted_and_distances_follow(desk, viewer):
     desk.run("second")
     objects = desk.objects.set_index("id")
     assert objects[objects["class"] == "Nest"].total_bounds.tolist() == [601, 100, 801, 200]
-    assert objects["Distance to Nest µm"][desk.at(210)].item() == pytest.approx(np.hypot(390, 50) - 4, abs=0.4)
+    assert objects["Distance to Nest µm"][desk.at(210)].item() == pytest.approx(
+        np.hypot(390, 50) - 4, abs=0.4
+    )
     viewer.reshape(desk.left, shapely.box(0, 0, 150, 300))
     desk.run()
     assert not desk.at(120, y=150)
@@ -206,8 +212,15 @@ def test_a_file_imported_twice_counts_once(bare, viewer):
 
 def test_cells_with_nuclei_are_corrected_by_their_nuclei(bare, viewer):
     centres = shapely.points([(x, 50) for x in (10, 30, 50)])
-    columns = {"class": "A", "object_type": "cell", "nucleus": shapely.buffer(centres, 3), "Nucleus: DAB OD mean": 0.5}
-    cells = make_objects(shapely.buffer(centres, 9), columns | {"id": reproducible_ids(centres, "cells")})
+    columns = {
+        "class": "A",
+        "object_type": "cell",
+        "nucleus": shapely.buffer(centres, 3),
+        "Nucleus: DAB OD mean": 0.5,
+    }
+    cells = make_objects(
+        shapely.buffer(centres, 9), columns | {"id": reproducible_ids(centres, "cells")}
+    )
     bare.run(objects=cells)
     viewer.set_class(bare.at(10), "B")
     bare.draw(shapely.multipoints([(31, 50), (50, 57)]), "B")
@@ -237,7 +250,10 @@ def test_unreadable_tissue_is_shown_once_and_is_no_region(bare):
 def test_only_the_analysed_regions_are_replaced(desk):
     before = desk.objects
     desk.run("second", regions=desk.regions().query("id == @desk.right").reset_index(drop=True))
-    assert set(desk.objects["id"]) & set(before["id"]) == {*before["id"][before.centroid.within(LEFT)], desk.right}
+    assert set(desk.objects["id"]) & set(before["id"]) == {
+        *before["id"][before.centroid.within(LEFT)],
+        desk.right,
+    }
     assert len(desk.objects) == len(before)
 
     inner = desk.draw(shapely.box(0, 0, 200, 300), "Tumor")
@@ -257,7 +273,9 @@ def test_a_moved_or_deleted_region_leaves_no_orphans(desk, viewer):
 def test_an_intricate_nest_goes_in_as_pieces_that_add_up(monkeypatch):
     monkeypatch.setattr(delivery, "MOST_VERTICES", 40)
     ring = shapely.Point(0, 0).buffer(100, 32).difference(shapely.Point(0, 0).buffer(50))
-    pieces = delivery.in_pieces(make_objects([ring], {"class": "Nest", "id": reproducible_ids([ring], "")}), (0.5, 0.5))
+    pieces = delivery.in_pieces(
+        make_objects([ring], {"class": "Nest", "id": reproducible_ids([ring], "")}), (0.5, 0.5)
+    )
     assert len(pieces) > 4 and pieces["id"].is_unique and pieces.count_coordinates().max() <= 40
     assert pieces["Area µm^2"].sum() == pytest.approx(ring.area / 4)
     assert pieces.union_all().symmetric_difference(ring).area < 1e-6
@@ -277,7 +295,11 @@ def test_reviewed_cells_become_labels_and_no_others(desk, viewer):
 
 def test_another_planes_objects_and_dots_are_left_alone(desk, viewer):
     ours = our_detections(desk.objects)
-    viewer.add(above := make_objects(ours.geometry, {"z": 1, "id": reproducible_ids(ours.geometry, "above")}))
+    viewer.add(
+        above := make_objects(
+            ours.geometry, {"z": 1, "id": reproducible_ids(ours.geometry, "above")}
+        )
+    )
     dot = desk.draw(shapely.Point(20, 250), "B", z=1)
     desk.run("second")
     assert sorted(desk.objects["id"][desk.objects["z"] == 1]) == sorted([*above["id"], dot])

@@ -88,25 +88,40 @@ def test_geoparquet_is_as_its_specification_asks(tmp_path):
     write_objects(make_objects([shapely.Point(1, 2, 3)]), tmp_path / "a.parquet")
     table = pq.read_table(tmp_path / "a.parquet")
     column = {"encoding": "WKB", "geometry_types": [], "crs": None}
-    assert json.loads(table.schema.metadata[b"geo"])["columns"] == {"geometry": column, "nucleus": column}
+    assert json.loads(table.schema.metadata[b"geo"])["columns"] == {
+        "geometry": column,
+        "nucleus": column,
+    }
     assert table["geometry"].type == table["nucleus"].type == "binary"
     assert int.from_bytes(table["geometry"][0].as_py()[1:5], "little") == 1001
 
 
-@pytest.mark.parametrize("options", [{}, {"write_covering_bbox": True}, {"geometry_encoding": "geoarrow"}])
-def test_other_tools_geoparquet_gives_its_primary_shapes_and_nothing_of_its_plumbing(tmp_path, options):
+@pytest.mark.parametrize(
+    "options", [{}, {"write_covering_bbox": True}, {"geometry_encoding": "geoarrow"}]
+)
+def test_other_tools_geoparquet_gives_its_primary_shapes_and_nothing_of_its_plumbing(
+    tmp_path, options
+):
     bow_tie = shapely.Polygon([(0, 0, 1), (4, 4, 1), (4, 0, 1), (0, 4, 1)])
     columns = {"Size": [2.0, 3.0], "metadata": [{"a": "1"}, {"b": "2"}], "outline": [bow_tie] * 2}
     theirs = gpd.GeoDataFrame(columns, index=[5, 1], geometry="outline")
     theirs.assign(geometry=theirs.centroid).to_parquet(tmp_path / "a.parquet", **options)
     read = read_objects(tmp_path / "a.parquet")
-    assert (read.area.tolist(), read.has_z.any(), read["metadata"].tolist()) == ([8, 8], False, columns["metadata"])
+    assert (read.area.tolist(), read.has_z.any(), read["metadata"].tolist()) == (
+        [8, 8],
+        False,
+        columns["metadata"],
+    )
     assert read.iloc[:, len(make_objects().columns) :].to_dict("list") == {"Size": [2, 3]}
 
 
 @pytest.mark.parametrize(
     "shape, z, cause",
-    [(None, 0, "no geometry"), (shapely.Point(np.inf, 1), 0, "not a number"), (shapely.Point(1, 1), 0.5, "column z")],
+    [
+        (None, 0, "no geometry"),
+        (shapely.Point(np.inf, 1), 0, "not a number"),
+        (shapely.Point(1, 1), 0.5, "column z"),
+    ],
 )
 def test_other_tools_geoparquet_is_refused_where_it_cannot_be_placed(tmp_path, shape, z, cause):
     gpd.GeoDataFrame({"z": [z]}, geometry=[shape]).to_parquet(tmp_path / "a.parquet")
@@ -116,16 +131,25 @@ def test_other_tools_geoparquet_is_refused_where_it_cannot_be_placed(tmp_path, s
 
 def awkward_objects():
     values = [np.nan, np.inf, -np.inf, *range(len(AWKWARD) - 3)]
-    return make_objects(AWKWARD, {"class": "No colour", "Distance": values, "id": reproducible_ids(AWKWARD, "")})
+    return make_objects(
+        AWKWARD, {"class": "No colour", "Distance": values, "id": reproducible_ids(AWKWARD, "")}
+    )
 
 
 def test_geojson_is_strict_and_valid_after_rounding(tmp_path):
     write_objects(awkward_objects(), tmp_path / "a.geojson")
-    features = json.loads((tmp_path / "a.geojson").read_bytes(), parse_constant=pytest.fail)["features"]
+    features = json.loads((tmp_path / "a.geojson").read_bytes(), parse_constant=pytest.fail)[
+        "features"
+    ]
     shapes = [shapely.geometry.shape(feature["geometry"]) for feature in features]
     assert shapely.is_valid(shapes).all()
     assert shapely.area(shapes) == pytest.approx(AWKWARD_AREAS, abs=0.05)
-    assert [feature["properties"]["measurements"] for feature in features[:4]] == [{}, {}, {}, {"Distance": 0}]
+    assert [feature["properties"]["measurements"] for feature in features[:4]] == [
+        {},
+        {},
+        {},
+        {"Distance": 0},
+    ]
     assert all(len(feature["properties"]["classification"]["color"]) == 3 for feature in features)
 
 
@@ -142,7 +166,10 @@ def test_qupath_imports_our_geojson_with_classes_colours_and_measurements(qupath
     seen = [json.loads(line[4:]) for line in printed.splitlines() if line.startswith("SEEN")]
     ids, classes, colors, areas, measurements, planes, types = zip(*seen, strict=True)
     assert list(ids) == objects["id"].tolist()
-    assert list(classes) == objects["class"].astype(object).where(objects["class"].notna(), None).tolist()
+    assert (
+        list(classes)
+        == objects["class"].astype(object).where(objects["class"].notna(), None).tolist()
+    )
     assert [f"#{color & 0xFFFFFF:06x}" for color in colors[:5]] == objects["color"][:5].tolist()
     assert areas[6:] == pytest.approx(AWKWARD_AREAS, abs=0.05)
     assert (measurements[0], planes[1], types[1]) == ({"Area µm^2": 1.5}, 2, "PathCellObject")
@@ -151,8 +178,15 @@ def test_qupath_imports_our_geojson_with_classes_colours_and_measurements(qupath
 def test_parts_are_numbered_and_stale_ones_go(tmp_path):
     assert len(write_parts(full_objects(), tmp_path / "d.geojson", 2)) == 3
     paths = write_parts(full_objects(), tmp_path / "d.geojson", 4)
-    assert sorted(tmp_path.iterdir()) == paths and [len(read_objects(path)) for path in paths] == [4, 2]
-    assert write_parts(full_objects(), tmp_path / "d.geojson") == list(tmp_path.iterdir()) == [tmp_path / "d.geojson"]
+    assert sorted(tmp_path.iterdir()) == paths and [len(read_objects(path)) for path in paths] == [
+        4,
+        2,
+    ]
+    assert (
+        write_parts(full_objects(), tmp_path / "d.geojson")
+        == list(tmp_path.iterdir())
+        == [tmp_path / "d.geojson"]
+    )
 
 
 @pytest.mark.parametrize("shape", [None, shapely.Point(np.inf, 1)])
@@ -166,7 +200,12 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, shape):
 def test_other_tools_geojson(tmp_path):
     ring = [[0, 0, 9], [4, 0, 9], [4, 4, 9]]
     features = [
-        {"type": "Feature", "id": 7, "geometry": {"type": "Polygon", "coordinates": [ring]}, "properties": None},
+        {
+            "type": "Feature",
+            "id": 7,
+            "geometry": {"type": "Polygon", "coordinates": [ring]},
+            "properties": None,
+        },
         {"type": "Point", "coordinates": [1, 2]},
         {
             "geometry": {"type": "Point", "coordinates": [1, 2]},
@@ -192,7 +231,9 @@ def test_other_tools_geojson(tmp_path):
         '{"type": "MultiPolygon", "coordinates": [[[[0, 0], [4, 0], [4, 4], [0, 0]]], [[[9, 9]]]]}',
         '{"geometry": {"type": "Point", "coordinates": [1, 1]}, "properties": {"measurements": {"m": "high"}}}',
         pytest.param("[" * 100_000, id="nested"),
-        pytest.param((GOLDEN / "qupath-0.7.0/exports/entry1-array.geojson").read_text("utf-8")[:-1], id="cut"),
+        pytest.param(
+            (GOLDEN / "qupath-0.7.0/exports/entry1-array.geojson").read_text("utf-8")[:-1], id="cut"
+        ),
     ],
 )
 def test_bad_geojson_is_refused_by_name(tmp_path, text):
@@ -212,12 +253,20 @@ def test_packed_text_past_the_limit_is_refused(tmp_path, monkeypatch):
 
 
 def test_points_round_trip_and_as_a_spreadsheet_saves_them(tmp_path):
-    dots = make_objects(shapely.points([[12.5, 1], [3, 4], [5, 6]]), {"class": ["A: B", None, "A: B"], "z": [1, 0, 1]})
+    dots = make_objects(
+        shapely.points([[12.5, 1], [3, 4], [5, 6]]),
+        {"class": ["A: B", None, "A: B"], "z": [1, 0, 1]},
+    )
     write_objects(dots, tmp_path / "a.tsv")
-    (tmp_path / "b.csv").write_text("My dots\n\nX;Y;Class;Z\n12,5;1;A:B;1\n;;;\n3;4;;0\n5;6;A: B;1\n", "utf-8")
+    (tmp_path / "b.csv").write_text(
+        "My dots\n\nX;Y;Class;Z\n12,5;1;A:B;1\n;;;\n3;4;;0\n5;6;A: B;1\n", "utf-8"
+    )
     for name in ("a.tsv", "b.csv"):
         read = read_objects(tmp_path / name)
-        assert read.geometry.to_wkt().tolist() == ["MULTIPOINT ((12.5 1), (5 6))", "MULTIPOINT ((3 4))"]
+        assert read.geometry.to_wkt().tolist() == [
+            "MULTIPOINT ((12.5 1), (5 6))",
+            "MULTIPOINT ((3 4))",
+        ]
         assert read["class"].fillna("").tolist() == ["A: B", ""] and read["z"].tolist() == [1, 0]
     (tmp_path / "c.tsv").write_text("x\ty\n1\t2\nabc\t3\n")
     with pytest.raises(InputError, match="line 3"):
@@ -226,10 +275,15 @@ def test_points_round_trip_and_as_a_spreadsheet_saves_them(tmp_path):
 
 def test_a_point_among_decimal_commas_is_not_taken_for_a_decimal_point(tmp_path):
     (tmp_path / "a.csv").write_text("x;y\n1.250,5;3\n2;1.100\n", "utf-8")
-    with pytest.raises(InputError, match=r"line 3: y '1\.100' could have a decimal mark or a thousands separator"):
+    with pytest.raises(
+        InputError, match=r"line 3: y '1\.100' could have a decimal mark or a thousands separator"
+    ):
         read_objects(tmp_path / "a.csv")
     (tmp_path / "a.csv").write_text("x;y\n1 000 250.5;3\n2;1.100\n", "utf-8")
-    assert shapely.get_coordinates(read_objects(tmp_path / "a.csv").geometry).tolist() == [[1000250.5, 3], [2, 1.1]]
+    assert shapely.get_coordinates(read_objects(tmp_path / "a.csv").geometry).tolist() == [
+        [1000250.5, 3],
+        [2, 1.1],
+    ]
 
 
 def test_accents_as_a_mac_stores_them_are_the_same_text(tmp_path):
@@ -256,7 +310,9 @@ def winding_area(ring, side=200):
 def test_a_tangled_ring_is_filled_by_its_winding(vertices):
     shape = repair([shapely.Polygon(vertices)])[0]
     assert shape.is_valid and snap([shape])[0].is_valid
-    assert shape.area == pytest.approx(winding_area(np.array(vertices, float)), abs=0.2 + shape.length * 0.03)
+    assert shape.area == pytest.approx(
+        winding_area(np.array(vertices, float)), abs=0.2 + shape.length * 0.03
+    )
 
 
 def test_a_closed_ring_of_three_points_has_no_area_and_costs_no_other_object(tmp_path):

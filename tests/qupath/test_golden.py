@@ -55,9 +55,15 @@ def test_projects_equal_what_qupath_computes(version):
         sizes = expected["pixel_width_um"], expected["pixel_height_um"]
         assert entry.slide().pixel_size_um == (None if sizes[0] in ("NaN", None) else sizes)
         objects = entry.objects()
-        by_name, names = objects.set_index("name"), dict(zip(objects["id"], objects["name"], strict=True))
+        by_name, names = (
+            objects.set_index("name"),
+            dict(zip(objects["id"], objects["name"], strict=True)),
+        )
         assert len(objects) == len(expected["objects"])
-        assert len(entry.annotations()) == expected["counts"]["annotations"] + expected["counts"]["tma_cores"]
+        assert (
+            len(entry.annotations())
+            == expected["counts"]["annotations"] + expected["counts"]["tma_cores"]
+        )
         for wanted in expected["objects"]:
             found = by_name.loc[wanted["name"]]
             check_object(found, wanted)
@@ -67,7 +73,9 @@ def test_projects_equal_what_qupath_computes(version):
             metadata = dict(found["metadata"] or {})
             assert bool(metadata.pop("isMissing", False)) == wanted.get("missing", False)
             assert metadata.pop("ANNOTATION_DESCRIPTION", None) == wanted["description"]
-            assert metadata == {k: v for k, v in wanted["metadata"].items() if k != "ANNOTATION_DESCRIPTION"}
+            assert metadata == {
+                k: v for k, v in wanted["metadata"].items() if k != "ANNOTATION_DESCRIPTION"
+            }
             if wanted["color"] is not None:
                 assert found["color"] == f"#{wanted['color'] & 0xFFFFFF:06x}"
             if nucleus := wanted.get("nucleus"):
@@ -81,7 +89,10 @@ def test_geojson_exports_equal_what_qupath_computes(version):
     for path in (GOLDEN / f"qupath-{version}/exports").glob("entry*"):
         if path.suffix == ".tsv":
             continue
-        expected = {wanted["name"]: wanted for wanted in expected_entries(version)[int(path.name[5]) - 1]["objects"]}
+        expected = {
+            wanted["name"]: wanted
+            for wanted in expected_entries(version)[int(path.name[5]) - 1]["objects"]
+        }
         objects = read_objects(path)
         assert len(objects) == (1 if "single" in path.name else len(expected)), path.name
         for _, found in objects.iterrows():
@@ -106,14 +117,19 @@ def test_points_files(version):
 def test_the_marker_lies_under_its_annotation_on_rotated_and_cropped_entries(version):
     for entry in open_project(GOLDEN / f"qupath-{version}/project").images[3:7]:
         slide = entry.slide()
-        rows, columns = np.nonzero((slide.read_scaled(Window(0, 0, *slide.size)).pixels == (255, 0, 0)).all(axis=2))
+        rows, columns = np.nonzero(
+            (slide.read_scaled(Window(0, 0, *slide.size)).pixels == (255, 0, 0)).all(axis=2)
+        )
         red = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
         assert red == entry.annotations().total_bounds.tolist()
 
 
 def test_each_plane_is_read():
     stack = open_project(GOLDEN / "qupath-0.7.0/project").images[1]
-    assert stack.slide(z=2, t=1).read_scaled(Window(5, 5, 1, 1)).pixels.ravel().tolist() == [120, 121]
+    assert stack.slide(z=2, t=1).read_scaled(Window(5, 5, 1, 1)).pixels.ravel().tolist() == [
+        120,
+        121,
+    ]
 
 
 def test_every_file_of_qupaths_users_opens(shared):
@@ -126,7 +142,11 @@ def test_every_file_of_qupaths_users_opens(shared):
     assert sorted(len(project.images) for project in projects.values()) == [1, 2, 434]
     assert projects["v0.3.2-windows-434-slides"].images[0].pixel_size_um == (0.252, 0.252)
     saved = projects["v0.6.0-macos-project"].images[0].objects().set_index("id").sort_index()
-    exported = read_objects(public / "v0.6.0-macos-project/Single_cells.geojson").set_index("id").sort_index()
+    exported = (
+        read_objects(public / "v0.6.0-macos-project/Single_cells.geojson")
+        .set_index("id")
+        .sort_index()
+    )
     assert saved.index.equals(exported.index)
     assert np.allclose(saved.area, exported.area, rtol=2e-3)
     names = measurement_names(saved)

@@ -41,8 +41,14 @@ from qpmihc.results.record import ImageRecord, Record, write_record
 from qpmihc.results.store import ImageInfo, ImageResult, with_tissue, write_image
 from tests.qupath.common import golden_copy
 
-IMAGES = [ImageInput(name, None, {"Patient": "P1"} if "a" in name else {}) for name in ("1_a", "1_b", "2_a")]
-QUESTIONS = [Question("model", "Model", {"x": "x", "y": "y"}, editable=False, required=True), case_question(IMAGES)]
+IMAGES = [
+    ImageInput(name, None, {"Patient": "P1"} if "a" in name else {})
+    for name in ("1_a", "1_b", "2_a")
+]
+QUESTIONS = [
+    Question("model", "Model", {"x": "x", "y": "y"}, editable=False, required=True),
+    case_question(IMAGES),
+]
 
 
 @pytest.fixture
@@ -51,9 +57,23 @@ def link(tmp_path):
 
     def make(answers=(), **state):
         asked, answers = [], iter(answers)
-        usual = {"gui": True, "args": [], "batch_index": 0, "batch_size": 1, "current": 1, "project": tmp_path}
-        about = {"state": SimpleNamespace(**usual | state), "home": tmp_path, "batch": batch, "asked": asked}
-        return SimpleNamespace(**about, call=lambda _, **form: asked.append(form["questions"]) or next(answers))
+        usual = {
+            "gui": True,
+            "args": [],
+            "batch_index": 0,
+            "batch_size": 1,
+            "current": 1,
+            "project": tmp_path,
+        }
+        about = {
+            "state": SimpleNamespace(**usual | state),
+            "home": tmp_path,
+            "batch": batch,
+            "asked": asked,
+        }
+        return SimpleNamespace(
+            **about, call=lambda _, **form: asked.append(form["questions"]) or next(answers)
+        )
 
     return make
 
@@ -75,7 +95,11 @@ def test_the_dialog_remembers_and_previews_a_typed_rule_before_using_it(link):
 
 def test_the_panels_case_rule_reaches_other_dialogs_but_an_accepted_flag_does_not(link):
     choose(link(args=["model=x", "case-key=Patient", "accept=blurred"]), "", [*QUESTIONS, ACCEPT])
-    assert offered(link([None]), [Question("name", "Name"), case_question(IMAGES), ACCEPT]) == ["", "Patient", ""]
+    assert offered(link([None]), [Question("name", "Name"), case_question(IMAGES), ACCEPT]) == [
+        "",
+        "Patient",
+        "",
+    ]
 
 
 def test_a_selection_wins_over_a_remembered_scope(link):
@@ -85,17 +109,23 @@ def test_a_selection_wins_over_a_remembered_scope(link):
 
 
 @pytest.mark.parametrize(
-    ("args", "error"), [([], "Give --args model"), (["model=z"], "x, y"), (["modle=x"], "not understood")]
+    ("args", "error"),
+    [([], "Give --args model"), (["model=z"], "x, y"), (["modle=x"], "not understood")],
 )
 def test_arguments_stand_in_for_the_dialog(link, args, error):
-    assert choose(link(gui=False, args=["model=y"]), "", QUESTIONS) == {"model": "y", "case-key": ""}
+    assert choose(link(gui=False, args=["model=y"]), "", QUESTIONS) == {
+        "model": "y",
+        "case-key": "",
+    }
     with pytest.raises(InputError, match=error):
         choose(link(gui=False, args=args), "", QUESTIONS)
 
 
 def test_several_flags_can_be_accepted(link):
     chosen = choose(
-        link(gui=False, args=["accept=blurred=Smith, J; 2", "accept=other_scale,other_stain"]), "", [ACCEPT]
+        link(gui=False, args=["accept=blurred=Smith, J; 2", "accept=other_scale,other_stain"]),
+        "",
+        [ACCEPT],
     )
     assert accepted_flags(chosen["accept"]) == ("blurred=Smith, J; 2", "other_scale", "other_stain")
 
@@ -107,7 +137,10 @@ def test_a_batch_tells_of_all_its_images():
         Outcome(failures=["b failed."]),
         Outcome(["Skipped c"]),
     ]
-    assert joined(outcomes).text == "b failed.\na: 3 objects.\nSkipped c\nWithheld, a: blurred.\nTables"
+    assert (
+        joined(outcomes).text
+        == "b failed.\na: 3 objects.\nSkipped c\nWithheld, a: blurred.\nTables"
+    )
 
 
 @pytest.mark.parametrize(
@@ -118,17 +151,27 @@ def test_a_batch_tells_of_all_its_images():
             "If right, accept the flag blurred.",
             "If right, give --args accept=blurred.",
         ),
-        ("Give it in µm with --pixel-size.", "Set it in QuPath's Image tab.", "Set it in QuPath's Image tab."),
+        (
+            "Give it in µm with --pixel-size.",
+            "Set it in QuPath's Image tab.",
+            "Set it in QuPath's Image tab.",
+        ),
         (
             "Or give --tissue or --whole-image.",
             "Or choose the tissue or the whole image under Regions.",
             "Or give --args regions=tissue or --args regions=whole-image.",
         ),
-        ("Give --args model=a--b or --seed", *["Give --args model=a--b or the command line's option seed"] * 2),
+        (
+            "Give --args model=a--b or --seed",
+            *["Give --args model=a--b or the command line's option seed"] * 2,
+        ),
     ],
 )
 def test_messages_are_in_qupaths_words(text, in_window, without):
-    assert [in_qupaths_words(text, has_window) for has_window in (True, False)] == [in_window, without]
+    assert [in_qupaths_words(text, has_window) for has_window in (True, False)] == [
+        in_window,
+        without,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -160,17 +203,27 @@ def test_installed_scripts_name_this_python_in_plain_ascii(tmp_path, monkeypatch
     assert scripts_folder(project) == scripts_folder(project.parent) == project.parent / "scripts"
     scripts = install_scripts(project.parent / "scripts")
     assert scripts[0] == project.parent / "scripts/qpmihc/1 Run a model.groovy"
-    assert all(r"A B, \u00b5 & (x) $y \'z\'/python'" in script.read_text("ascii") for script in scripts)
+    assert all(
+        r"A B, \u00b5 & (x) $y \'z\'/python'" in script.read_text("ascii") for script in scripts
+    )
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it would change your own preferences")
+@pytest.mark.skipif(
+    sys.platform != "linux", reason="elsewhere it would change your own preferences"
+)
 def test_an_install_sets_only_the_preferences_that_are_unset(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("pathlib.Path.home", lambda: tmp_path)
     preference("0.6", "userPath", own := str(tmp_path / 'my <&> "µ"'))
     preference("0.6", "startupScriptPath", "mine.groovy")
     install_for_user()
-    assert [preference("0.6", key, "") for key in ("userPath", "startupScriptPath")] == [own, "mine.groovy"]
-    assert len(list(tmp_path.glob("my*/scripts/qpmihc/*"))) == 6 and "add to mine.groovy" in capsys.readouterr().err
+    assert [preference("0.6", key, "") for key in ("userPath", "startupScriptPath")] == [
+        own,
+        "mine.groovy",
+    ]
+    assert (
+        len(list(tmp_path.glob("my*/scripts/qpmihc/*"))) == 6
+        and "add to mine.groovy" in capsys.readouterr().err
+    )
     as_java_names_it = """_!'k!bw!u!'c!a@"0!'g!d@"i!#4!c@"1!(!!}@"0!'g=/_!$!!.g!1"""
     stored = (tmp_path / ".java/.userPrefs" / as_java_names_it / "prefs.xml").read_text()
     assert f'key="startupScriptPath" value="{tmp_path}/QuPath/v0.5/qpmihc.groovy"' in stored
@@ -188,7 +241,8 @@ def test_a_parcels_bytes(tmp_path):
         shapely.box(3, 4, 5, 6),
     ]
     objects = make_objects(
-        shapes, {"id": reproducible_ids(shapes, ""), "class": ["A", None, "A"], "z": 2, "m": [7, 8, 9]}
+        shapes,
+        {"id": reproducible_ids(shapes, ""), "class": ["A", None, "A"], "z": 2, "m": [7, 8, 9]},
     )
     write_parcel(Parcel(5, remove=objects["id"][:1], add=objects), tmp_path)
     records, stored = (
@@ -209,9 +263,24 @@ def result(tmp_path):
     """A result for the golden entry with every kind of object: its folder, its record and its image."""
     image = open_inputs(golden_copy(tmp_path))[0]
     found, folder = survey(image, Settings()), tmp_path / "results/images/one"
-    info = ImageInfo(name=image.name, entry_id="1", case="", size=(1024, 768), pixel_size_um=(0.25, 0.25), classes=[])
-    write_image(folder, ImageResult(info, make_objects(), with_tissue(found.regions, found.area), shapely.Polygon()))
-    record = Record(source=str(image.project), images=[ImageRecord(name="", key="1", folder="one", status="done")])
+    info = ImageInfo(
+        name=image.name,
+        entry_id="1",
+        case="",
+        size=(1024, 768),
+        pixel_size_um=(0.25, 0.25),
+        classes=[],
+    )
+    write_image(
+        folder,
+        ImageResult(
+            info, make_objects(), with_tissue(found.regions, found.area), shapely.Polygon()
+        ),
+    )
+    record = Record(
+        source=str(image.project),
+        images=[ImageRecord(name="", key="1", folder="one", status="done")],
+    )
     write_record(tmp_path / "results", record)
     return folder, record, image
 
@@ -228,14 +297,19 @@ def drawn(shape, name):
         (lambda all_: all_.set_geometry(all_.translate(0.5)), False),
         (lambda all_: all_[all_["name"] != "rectangle"], False),
         (lambda all_: all_.replace({"class": {"Stroma": "Tumor"}}), False),
-        (lambda all_: concat_objects([all_, drawn(shapely.box(110, 110, 120, 120), "Ignore*")]), False),
+        (
+            lambda all_: concat_objects([all_, drawn(shapely.box(110, 110, 120, 120), "Ignore*")]),
+            False,
+        ),
         (lambda all_: concat_objects([all_, drawn(shapely.box(0, 0, 20, 20), "Tumor")]), False),
     ],
 )
 def test_changed_regions_are_refused(result, edit, fits):
     folder, record, image = result
     annotations = edit(image.annotations())
-    edited = replace(image, entry=SimpleNamespace(size=(1024, 768), annotations=lambda: annotations))
+    edited = replace(
+        image, entry=SimpleNamespace(size=(1024, 768), annotations=lambda: annotations)
+    )
     if fits:
         assert check_regions(folder, edited, record.settings)
     else:

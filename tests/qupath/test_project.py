@@ -47,7 +47,9 @@ def test_windows_and_unc_paths_are_found_by_moving_along_or_by_the_map(tmp_path,
     assert locate("file:/g:/study/slides/a.svs", old, here) == tmp_path / "slides/a.svs"
     with pytest.raises(InputError, match="QPMIHC_PATH_MAP"):
         locate("file:/H:/Study/slides/a.svs", old, here)
-    monkeypatch.setenv("QPMIHC_PATH_MAP", rf"\\Server\scans={tmp_path}/mount; G:\Study\slides={tmp_path}/mount")
+    monkeypatch.setenv(
+        "QPMIHC_PATH_MAP", rf"\\Server\scans={tmp_path}/mount; G:\Study\slides={tmp_path}/mount"
+    )
     assert locate("file:////server/scans/a.svs", old, here) == tmp_path / "mount/a.svs"
     with pytest.raises(InputError, match="could now be"):
         locate("file:/G:/Study/slides/a.svs", old, here)
@@ -59,12 +61,18 @@ def test_windows_and_unc_paths_are_found_by_moving_along_or_by_the_map(tmp_path,
     ("change", "reason"),
     [
         (lambda file: {"builderType": "affine", "builder": file}, "'affine'"),
-        (lambda file: {"builderType": "rotated", "rotation": "ROTATE_45", "builder": file}, "unknown"),
+        (
+            lambda file: {"builderType": "rotated", "rotation": "ROTATE_45", "builder": file},
+            "unknown",
+        ),
         (lambda file: file.update(args=["--dims", "XYTZC"]), "XYTZC"),
         (lambda file: file.update(args=["--series", "3"]), "series 3"),
         (lambda file: file.update(uri="https://omero.example/1"), "not a file"),
         (lambda file: file.update(uri="file:/nowhere/a.tif"), "no image at /nowhere"),
-        (lambda file: file["metadata"].update(width=1000), "records 1000 × 768 pixels, but .* 1024 × 768"),
+        (
+            lambda file: file["metadata"].update(width=1000),
+            "records 1000 × 768 pixels, but .* 1024 × 768",
+        ),
     ],
 )
 def test_an_entry_that_cannot_be_placed_is_refused_by_name_and_alone(tmp_path, change, reason):
@@ -74,9 +82,13 @@ def test_an_entry_that_cannot_be_placed_is_refused_by_name_and_alone(tmp_path, c
     assert len(first.objects()) == 26 and others[2].slide().size == (768, 1024)
 
 
-@pytest.mark.parametrize(("flip", "corner"), [("HORIZONTAL", (1023, 0)), ("VERTICAL", (0, 767)), ("BOTH", (1023, 767))])
+@pytest.mark.parametrize(
+    ("flip", "corner"), [("HORIZONTAL", (1023, 0)), ("VERTICAL", (0, 767)), ("BOTH", (1023, 767))]
+)
 def test_flipped_entries(tmp_path, flip, corner):
-    entry = with_first_builder(tmp_path, lambda file: {"builderType": "flipped", "flip": flip, "builder": file})[0]
+    entry = with_first_builder(
+        tmp_path, lambda file: {"builderType": "flipped", "flip": flip, "builder": file}
+    )[0]
     slide = pickle.loads(pickle.dumps(entry)).slide()
     assert slide.read_scaled(Window(*corner, 1, 1)).pixels.ravel().tolist() == [255, 0, 0]
     assert slide.pixel_size_um == (0.25, 0.25)
@@ -84,9 +96,12 @@ def test_flipped_entries(tmp_path, flip, corner):
 
 def entries_of(folder, file, provider, *arguments):
     builders = [
-        {"builderType": "uri", "providerClassName": provider, "uri": file.as_uri(), "args": own} for own in arguments
+        {"builderType": "uri", "providerClassName": provider, "uri": file.as_uri(), "args": own}
+        for own in arguments
     ]
-    images = [{"entryID": number, "serverBuilder": builder} for number, builder in enumerate(builders, 1)]
+    images = [
+        {"entryID": number, "serverBuilder": builder} for number, builder in enumerate(builders, 1)
+    ]
     (folder / "project.qpproj").write_text(json.dumps({"createTimestamp": 0, "images": images}))
     return open_project(folder).images
 
@@ -95,17 +110,26 @@ def test_openslide_bounds_are_the_origin_unless_the_entry_says_no_crop(tmp_path)
     pixels = np.full((200, 300, 3), 255, np.uint8)
     pixels[60, 100] = 7
     write_scn(tmp_path / "a.scn", pixels, (3000, 9000), (4000, 10000))
-    cropped, whole = entries_of(tmp_path, tmp_path / "a.scn", "x.OpenslideServerBuilder", [], ["--no-crop"])
+    cropped, whole = entries_of(
+        tmp_path, tmp_path / "a.scn", "x.OpenslideServerBuilder", [], ["--no-crop"]
+    )
     for entry, place in ((cropped, (100, 60)), (whole, (3100, 9060))):
         assert entry.slide().read_scaled(Window(*place, 1, 1)).pixels.max() == 7
     with pytest.raises(InputError, match="does not say which part"):
-        entries_of(tmp_path, tmp_path / "a.scn", "x.BioFormatsServerBuilder", ["--series", "0"])[0].slide()
+        entries_of(tmp_path, tmp_path / "a.scn", "x.BioFormatsServerBuilder", ["--series", "0"])[
+            0
+        ].slide()
 
 
 def test_each_entry_reads_its_own_series(tmp_path):
     write_czi(tmp_path / "a.czi", [np.full((40, 60, 3), value, np.uint8) for value in (10, 20)])
-    entries = entries_of(tmp_path, tmp_path / "a.czi", "x.BioFormatsServerBuilder", ["--series", "1"], ["--series=0"])
-    assert [entry.slide().read_scaled(Window(5, 5, 1, 1)).pixels.max() for entry in entries] == [20, 10]
+    entries = entries_of(
+        tmp_path, tmp_path / "a.czi", "x.BioFormatsServerBuilder", ["--series", "1"], ["--series=0"]
+    )
+    assert [entry.slide().read_scaled(Window(5, 5, 1, 1)).pixels.max() for entry in entries] == [
+        20,
+        10,
+    ]
 
 
 def test_an_openslide_entry_is_the_files_first_image(tmp_path):
@@ -118,7 +142,11 @@ def test_an_openslide_entry_is_the_files_first_image(tmp_path):
 
 def test_a_z_stack_of_which_openslide_reads_one_slice_is_refused(tmp_path):
     def as_stack(file):
-        file.update(uri=write_scn(tmp_path / "a.scn", np.zeros((768, 1024, 3), np.uint8), (0, 0), (1024, 768)).as_uri())
+        file.update(
+            uri=write_scn(
+                tmp_path / "a.scn", np.zeros((768, 1024, 3), np.uint8), (0, 0), (1024, 768)
+            ).as_uri()
+        )
         file["metadata"].update(sizeZ=3)
 
     with pytest.raises(InputError, match="3 z-slices"):
@@ -141,7 +169,9 @@ def test_reading_changes_nothing_and_a_large_file_is_parsed_once(tmp_path, monke
     files = {file: cache.file_state(file) for file in tmp_path.rglob("*")}
     parsed, parse = [], project.read_qpdata
     monkeypatch.setattr(cache, "SMALLEST_CACHED_BYTES", 0)
-    monkeypatch.setattr(project, "read_qpdata", lambda *args, **options: parsed.append(1) or parse(*args, **options))
+    monkeypatch.setattr(
+        project, "read_qpdata", lambda *args, **options: parsed.append(1) or parse(*args, **options)
+    )
     entry = open_project(path).images[0]
     assert entry.annotations().equals(entry.annotations()) and len(parsed) == 1
     assert files == {file: cache.file_state(file) for file in tmp_path.rglob("*")}
@@ -156,7 +186,9 @@ def test_a_data_file_that_qupath_has_moved_aside_is_not_taken_for_none(tmp_path)
         entry.annotations()
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"type": "FeatureCollection"}', '{"createTimestamp": 1, "images": [{}]}'])
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"type": "FeatureCollection"}', '{"createTimestamp": 1, "images": [{}]}']
+)
 def test_a_damaged_project_file_is_refused(tmp_path, text):
     (tmp_path / "project.qpproj").write_text(text)
     with pytest.raises(InputError, match="cannot be read as a QuPath project"):

@@ -28,7 +28,9 @@ def parse(data, annotations_only=False):
 def test_stepping_over_look_alikes_reads_the_same(monkeypatch, first_lesson, annotations_only):
     plain, skipped, look_alike = parse(LOOK_ALIKES, annotations_only), [], lookalikes.LookAlike
     monkeypatch.setattr(lookalikes, "_FIRST_LESSON", first_lesson)
-    monkeypatch.setattr(lookalikes, "LookAlike", lambda *fields: skipped.append(1) or look_alike(*fields))
+    monkeypatch.setattr(
+        lookalikes, "LookAlike", lambda *fields: skipped.append(1) or look_alike(*fields)
+    )
     pd.testing.assert_frame_equal(parse(LOOK_ALIKES, annotations_only), plain, check_like=True)
     assert len(skipped) > 120
 
@@ -38,8 +40,12 @@ def test_look_alikes_are_what_qupath_was_given(monkeypatch):
     objects = parse(LOOK_ALIKES)
     numbered, numbers = objects[objects["Number"].notna()], np.arange(240)
     assert len(objects) == 1 + 240 + 30 and numbered["Half"].tolist() == (numbers / 2).tolist()
-    assert centroids(numbered.geometry)[:, 0] == pytest.approx(np.where(numbers == 238, 150, numbers), abs=1e-3)
-    assert numbered["class"].fillna("").tolist() == [f"C{n // 30}: {n % 2}" if n % 11 else "" for n in numbers]
+    assert centroids(numbered.geometry)[:, 0] == pytest.approx(
+        np.where(numbers == 238, 150, numbers), abs=1e-3
+    )
+    assert numbered["class"].fillna("").tolist() == [
+        f"C{n // 30}: {n % 2}" if n % 11 else "" for n in numbers
+    ]
     assert numbered["z"].tolist() == [n % 3 if n % 4 == 1 else 0 for n in numbers]
 
 
@@ -50,10 +56,19 @@ def test_a_file_cut_anywhere_is_an_error():
 
 
 @settings(max_examples=300)
-@given(st.integers(0, len(EVERY_KIND)), st.integers(0, 600) | st.integers(0, 2), st.binary(max_size=4), st.booleans())
+@given(
+    st.integers(0, len(EVERY_KIND)),
+    st.integers(0, 600) | st.integers(0, 2),
+    st.binary(max_size=4),
+    st.booleans(),
+)
 def test_a_damaged_file_is_an_error_or_has_all_its_objects(place, length, inserted, zeroed):
     try:
-        objects = parse(EVERY_KIND[:place] + (bytes(length) if zeroed else inserted) + EVERY_KIND[place + length :])
+        objects = parse(
+            EVERY_KIND[:place]
+            + (bytes(length) if zeroed else inserted)
+            + EVERY_KIND[place + length :]
+        )
     except InputError:
         return
     assert len(objects) == 26

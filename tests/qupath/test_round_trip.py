@@ -44,16 +44,28 @@ class Study:
     def __init__(self, qupath, folder):
         self.qupath, self.folder, self.project = qupath, folder, folder / "project/project.qpproj"
         self.results = folder / "project/qpmihc/results/pdac-6plex"
-        self.scripts = {path.name.split()[1].lower(): path for path in install_scripts(folder / "scripts")}
+        self.scripts = {
+            path.name.split()[1].lower(): path for path in install_scripts(folder / "scripts")
+        }
 
     def script(self, name, image=None, /, before="", after="", **arguments):
         path = self.folder / "script.groovy"
         text = self.scripts[name].read_text("utf-8") if name else ""
         path.write_text(PRELUDE + before + "\n" + text + after, "utf-8")
-        return run_script(self.qupath, path, "-p", self.project, "--save", *["-i", image] * bool(image), **arguments)
+        return run_script(
+            self.qupath,
+            path,
+            "-p",
+            self.project,
+            "--save",
+            *["-i", image] * bool(image),
+            **arguments,
+        )
 
     def objects(self, name):
-        return next(entry for entry in open_project(self.project).images if entry.name == name).objects()
+        return next(
+            entry for entry in open_project(self.project).images if entry.name == name
+        ).objects()
 
     def found(self, name, model="pdac-6plex"):
         return read_objects(self.results.with_name(model) / "images" / name / "detections.parquet")
@@ -67,7 +79,9 @@ def made_project(tmp_path_factory):
         folder.mkdir()
         pixels = draw_tissue(size=(640, 512), pixel_size_um=0.5, seed=1).pixels
         for name, channels in (("rgb.tif", pixels), ("bgr.tif", pixels[..., ::-1])):
-            tifffile.imwrite(folder / name, channels, imagej=True, resolution=(2, 2), metadata={"unit": "micron"})
+            tifffile.imwrite(
+                folder / name, channels, imagej=True, resolution=(2, 2), metadata={"unit": "micron"}
+            )
         run_script(qupath, Path(__file__).with_name("make_project.groovy"), folder=folder)
         shutil.copytree(folder / "project", folder / "as made")
         return folder
@@ -93,7 +107,9 @@ def test_the_whole_project_twice(study):
     before = {name: theirs(study.objects(name)) for name in names}
     printed = study.script("run", "plain", model="pdac-6plex", scope="project", case_key="Case")
     assert "QuPath reads the pixels of swapped" in printed
-    printed = study.script("run", model="pdac-6plex", case_key="Case", after=DUMP)  # as "Run for project" does
+    printed = study.script(
+        "run", model="pdac-6plex", case_key="Case", after=DUMP
+    )  # as "Run for project" does
     seen = [json.loads(line[4:]) for line in printed.splitlines() if line.startswith("SEEN")]
     for name in names:
         objects, found = study.objects(name), study.found(name).set_index("id")
@@ -109,11 +125,15 @@ def test_the_whole_project_twice(study):
             wanted = found.loc[own["id"]]
             vertices = shapely.multipoints(shapely.get_coordinates(wanted.geometry))
             assert shapely.distance(shapely.points(own["xy"]), vertices).max() <= 0.01
-            assert own["parent"] == "region" and own["values"]["Area µm^2"] == pytest.approx(wanted["Area µm^2"])
+            assert own["parent"] == "region" and own["values"]["Area µm^2"] == pytest.approx(
+                wanted["Area µm^2"]
+            )
         assert {own["id"] for own in seen} >= set(found.index)
     assert study.found("swapped").geometry.equals(study.found("plain").geometry)
     assert pd.read_csv(study.results / "cases.csv")["case"].tolist() == ["A", "B"]
-    listed = json.loads((study.project.parent / "classifiers/classes.json").read_bytes())["pathClasses"]
+    listed = json.loads((study.project.parent / "classifiers/classes.json").read_bytes())[
+        "pathClasses"
+    ]
     assert {"CD8", "K17", "Tumor", "Region*"} <= {one["name"] for one in listed}
 
     # The same cells, seen through a rotation and a crop.
@@ -134,18 +154,27 @@ def test_unsaved_selections_and_corrections(study):
     study.script("run", "plain", model="pdac-6plex")
     first = study.found("plain")
     cd8 = first["id"][first["class"] == "CD8"].tolist()
-    gap = shapely.box(70, 80, 400, 430).difference(first.union_all().buffer(12)).representative_point()
+    gap = (
+        shapely.box(70, 80, 400, 430)
+        .difference(first.union_all().buffer(12))
+        .representative_point()
+    )
     edit = f"""
         byId('{cd8[0]}').setPathClass(PathClass.fromString('CD20'))
         hierarchy.removeObjects([byId('{cd8[1]}'), byId('{cd8[2]}')], true)
         draw(dots([{gap.x}], [{gap.y}]), 'CD20')
     """
     assert "1 reclassified, 2 deleted, 1 added" in study.script("export", "plain", before=edit)
-    cases, region = pd.read_csv(study.results / "cases.csv").iloc[0], study.objects("plain").query("name == 'region'")
+    cases, region = (
+        pd.read_csv(study.results / "cases.csv").iloc[0],
+        study.objects("plain").query("name == 'region'"),
+    )
     assert cases["Tumor_CD8_count"] == region["qpmihc: Num CD8"].item() == len(cd8) - 3
     assert cases["Tumor_CD20_count"] == (first["class"] == "CD20").sum() + 2
 
-    select = "hierarchy.getSelectionModel().setSelectedObject(draw(box(440, 30, 190, 470), 'Stroma'))"
+    select = (
+        "hierarchy.getSelectionModel().setSelectedObject(draw(box(440, 30, 190, 470), 'Stroma'))"
+    )
     study.script("run", "plain", before=select, model="pdac-6plex", scope="selected", bands="yes")
     objects = study.objects("plain")
     children = objects[objects["parent_id"] == objects["id"][objects["class"] == "Stroma"].item()]
@@ -167,10 +196,16 @@ def test_a_run_locks_its_region_and_leaves_a_step_that_replays_it(study):
         hierarchy.removeObjects(hierarchy.getDetectionObjects().toList(), true)
         new GroovyShell(getClass().classLoader).evaluate(steps.last().getScript())
     """
-    printed = study.script("run", "plain", model="dab-nuclear", threshold="0.3", accept="other_stain", after=replay)
+    printed = study.script(
+        "run", "plain", model="dab-nuclear", threshold="0.3", accept="other_stain", after=replay
+    )
     objects, found = study.objects("plain"), study.found("plain", "dab-nuclear")
     cells = objects[objects["object_type"] == "cell"]
-    assert "LOCKED true" in printed and len(cells) == len(found) > 20 and cells["nucleus"].notna().all()
+    assert (
+        "LOCKED true" in printed
+        and len(cells) == len(found) > 20
+        and cells["nucleus"].notna().all()
+    )
     settings = json.loads((study.results.parent / "dab-nuclear/run.json").read_bytes())["settings"]
     assert (settings["cutoffs"], settings["accept"]) == ([0.3], ["other_stain"])
 
@@ -179,12 +214,23 @@ def test_a_run_locks_its_region_and_leaves_a_step_that_replays_it(study):
 def test_import_and_measure(study, tmp_path):
     assert (
         run_cli(
-            "run", study.project, "--entry", "rotated", "--tissue", "--model", "cd138", "--out", tmp_path
+            "run",
+            study.project,
+            "--entry",
+            "rotated",
+            "--tissue",
+            "--model",
+            "cd138",
+            "--out",
+            tmp_path,
         ).returncode
         == 0
     )
     study.script("import", "plain", results=tmp_path, scope="project")
-    objects, found = study.objects("rotated"), read_objects(tmp_path / "images/rotated/detections.parquet")
+    objects, found = (
+        study.objects("rotated"),
+        read_objects(tmp_path / "images/rotated/detections.parquet"),
+    )
     tissue = objects[objects["class"] == "Tissue"]
     assert len(found) and (objects["parent_id"] == tissue["id"].item()).sum() == len(found)
 
@@ -201,7 +247,9 @@ def test_training_from_unsaved_dots(study):
         draw(dots([120, 150, 200], [130, 220, 160]), 'Mine')
         qupath.lib.scripting.QP.getProject().with { removeAllImages(getImageList().drop(1), true) }
     """
-    assert "now offers my_model" in study.script("train", "plain", before=dots, task="cells", name="my model", steps=3)
+    assert "now offers my_model" in study.script(
+        "train", "plain", before=dots, task="cells", name="my model", steps=3
+    )
     card = json.loads((study.project.parent / "qpmihc/models/my_model/model.json").read_bytes())
     assert card["training"]["dots"] == {"CD8": 1, "Mine": 3}
 
@@ -224,7 +272,9 @@ def test_an_image_in_no_project_with_an_unsaved_pixel_size(study):
 @in_one_qupath
 def test_python_starts_from_an_awkward_folder(study, monkeypatch):
     (prefix := study.folder / "python $x 'y'").symlink_to(sys.prefix, target_is_directory=True)
-    monkeypatch.setattr(sys, "executable", str(prefix / Path(sys.executable).relative_to(sys.prefix)))
+    monkeypatch.setattr(
+        sys, "executable", str(prefix / Path(sys.executable).relative_to(sys.prefix))
+    )
     assert "Give --args model=" in Study(study.qupath, study.folder).script("run", succeeds=False)
 
 
@@ -246,7 +296,9 @@ def test_python_ends_with_the_script(study, how):
     """
     path, out = study.folder / "script.groovy", study.project.parent / "out"
     path.write_text(cancel + study.scripts["run"].read_text("utf-8"), "utf-8")
-    command = script_command(study.qupath, path, "-p", study.project, "-i", "plain", model="pdac-6plex", out=out)
+    command = script_command(
+        study.qupath, path, "-p", study.project, "-i", "plain", model="pdac-6plex", out=out
+    )
     with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as qupath:
         python = []
         while qupath.poll() is None and not (out / "work").exists():
@@ -262,7 +314,16 @@ def test_python_ends_with_the_script(study, how):
 
 def analysed(study, out):
     done = run_cli(
-        "run", study.project, "--entry", "plain", "--entry", "rotated", "--model", "pdac-6plex", "--out", out
+        "run",
+        study.project,
+        "--entry",
+        "plain",
+        "--entry",
+        "rotated",
+        "--model",
+        "pdac-6plex",
+        "--out",
+        out,
     )
     assert done.returncode == 0, done.stderr
     return out
@@ -272,7 +333,10 @@ def write_back(study, results, prelude=""):
     code = f"{prelude}\nfrom qpmihc.cli import main\nmain()"
     environment = os.environ | {"PAQUO_QUPATH_DIR": str(study.qupath)}
     return subprocess.run(
-        [sys.executable, "-c", code, "write-back", results], capture_output=True, text=True, env=environment
+        [sys.executable, "-c", code, "write-back", results],
+        capture_output=True,
+        text=True,
+        env=environment,
     )
 
 
@@ -280,14 +344,21 @@ def write_back(study, results, prelude=""):
 def test_write_back_twice_keeps_what_was_drawn(study, tmp_path):
     pytest.importorskip("jpype", reason="needs the paquo extra")
     results, data = analysed(study, tmp_path), study.project.parent / "data/1/data.qpdata"
-    before, original, project_file = study.objects("plain"), data.read_bytes(), study.project.read_bytes()
+    before, original, project_file = (
+        study.objects("plain"),
+        data.read_bytes(),
+        study.project.read_bytes(),
+    )
     for _ in range(2):
         done = write_back(study, results)
         assert done.returncode == 0, done.stderr
     after, found = study.objects("plain"), read_objects(results / "images/plain/detections.parquet")
     assert sorted(after["id"]) == sorted([*before["id"], *found["id"]])
     assert study.project.read_bytes() == project_file
-    assert min(study.project.parent.glob("qpmihc/backups/*/data/1/data.qpdata")).read_bytes() == original
+    assert (
+        min(study.project.parent.glob("qpmihc/backups/*/data/1/data.qpdata")).read_bytes()
+        == original
+    )
     assert study.script(None, "plain", after=DUMP).count("SEEN") == len(found) + 1
 
 
@@ -295,7 +366,10 @@ def test_write_back_twice_keeps_what_was_drawn(study, tmp_path):
 def test_write_back_yields_to_a_save_and_survives_a_kill_at_each_step(study, tmp_path):
     pytest.importorskip("jpype", reason="needs the paquo extra")
     results, data = analysed(study, tmp_path), study.project.parent / "data/1/data.qpdata"
-    before, edited = theirs(study.objects("plain")), (study.project.parent / "data/4/data.qpdata").read_bytes()
+    before, edited = (
+        theirs(study.objects("plain")),
+        (study.project.parent / "data/4/data.qpdata").read_bytes(),
+    )
     meanwhile = f"""
 from qpmihc.qupath_link import write_back as w
 import pathlib
@@ -304,7 +378,11 @@ w._compare = lambda *a: (compare(*a), pathlib.Path({str(data)!r}).write_bytes({e
 """
     original = data.read_bytes()
     done = write_back(study, results, meanwhile)
-    assert done.returncode == 1 and "saved it in QuPath meanwhile" in done.stderr and data.read_bytes() == edited
+    assert (
+        done.returncode == 1
+        and "saved it in QuPath meanwhile" in done.stderr
+        and data.read_bytes() == edited
+    )
 
     # The project changes only when a file is renamed into it, so these are all the states that a kill can leave.
     for renamings in range(1, 20):
@@ -323,6 +401,6 @@ sys.addaudithook(watch)
         if done.returncode != 9:
             break
     assert done.returncode == 0 and renamings > 3
-    assert study.script(None, "plain", after="println 'COUNT' + hierarchy.getAnnotationObjects().size()").count(
-        "COUNT3"
-    )
+    assert study.script(
+        None, "plain", after="println 'COUNT' + hierarchy.getAnnotationObjects().size()"
+    ).count("COUNT3")

@@ -33,7 +33,9 @@ class StandIn:
 
     def remove(self, ids):
         objects = self.data().objects
-        objects = objects.assign(parent_id=objects["parent_id"].mask(objects["parent_id"].isin(ids)))
+        objects = objects.assign(
+            parent_id=objects["parent_id"].mask(objects["parent_id"].isin(ids))
+        )
         self._change(objects[~objects["id"].isin(ids)])
 
     def set_class(self, ids, name):
@@ -45,7 +47,9 @@ class StandIn:
     def reshape(self, region_id, box):
         objects = self.data().objects.copy()
         objects.loc[objects["id"] == region_id, "geometry"] = box
-        self._change(objects.assign(parent_id=objects["parent_id"].mask(objects["parent_id"] == region_id)))
+        self._change(
+            objects.assign(parent_id=objects["parent_id"].mask(objects["parent_id"] == region_id))
+        )
 
     def undo(self):
         self.history.pop()
@@ -70,7 +74,9 @@ class RealQuPath:
         self.folder = folder
         script, image = Path(__file__).with_name("viewer.groovy"), GOLDEN / "images/synthetic.tif"
         command = script_command(qupath, script, "-i", image, shared=SHARED, folder=folder)
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8"
+        )
 
     def close(self):
         self.process.communicate("")

@@ -7,7 +7,14 @@ from qpmihc.core.objects import concat_objects, make_objects, reproducible_ids
 from qpmihc.core.regions import is_ours
 from qpmihc.results.export import up_to_date
 from qpmihc.results.measure import measure
-from qpmihc.results.store import Compartments, ImageInfo, ImageResult, read_image, with_tissue, write_image
+from qpmihc.results.store import (
+    Compartments,
+    ImageInfo,
+    ImageResult,
+    read_image,
+    with_tissue,
+    write_image,
+)
 from qpmihc.results.tallies import read_values
 from tests.qupath.desk import CLASSES, Desk, model_objects
 from tests.qupath.test_corrections import viewer  # noqa: F401
@@ -20,7 +27,11 @@ FRAME = shapely.box(0, 0, 1000, 300)
 def divided(tumour, regions, tissue=FRAME, unanalysed=(), margin_um=None):
     area = regions.union_all()
     patches = [(tissue - tumour) & area, tumour & area]
-    columns = {"class": ["Stroma", "Tumor"], "id": reproducible_ids(patches, ""), "source": "qpmihc"}
+    columns = {
+        "class": ["Stroma", "Tumor"],
+        "id": reproducible_ids(patches, ""),
+        "source": "qpmihc",
+    }
     cells = model_objects("first", area)
     info = ImageInfo(
         name="one",
@@ -32,14 +43,21 @@ def divided(tumour, regions, tissue=FRAME, unanalysed=(), margin_um=None):
         target="Tumor",
         compartments=Compartments(classes=["Stroma", "Tumor"], tumour="Tumor", margin_um=margin_um),
     )
-    objects = concat_objects([cells[cells["class"] == "A"], make_objects(patches, columns).explode()])
-    return ImageResult(info, objects, with_tissue(regions, tissue), shapely.MultiPolygon(unanalysed))
+    objects = concat_objects(
+        [cells[cells["class"] == "A"], make_objects(patches, columns).explode()]
+    )
+    return ImageResult(
+        info, objects, with_tissue(regions, tissue), shapely.MultiPolygon(unanalysed)
+    )
 
 
 def zones(labels, tallies):
     """Each zone's cells and µm²."""
     return {
-        label.region_class.partition(" in ")[0]: (tally["block_cells",].sum(), round(tally["tissue_um2",][0], -2))
+        label.region_class.partition(" in ")[0]: (
+            tally["block_cells",].sum(),
+            round(tally["tissue_um2",][0], -2),
+        )
         for label, tally in zip(labels, tallies, strict=True)
         if " in " in label.region_class
     }
@@ -48,7 +66,9 @@ def zones(labels, tallies):
 class CompartmentDesk(Desk):
     def predict(self, tumour_to):
         self.folder = self.root / "results/images/one"
-        write_image(self.folder, measure(divided(shapely.box(0, 0, tumour_to, 300), self.regions())))
+        write_image(
+            self.folder, measure(divided(shapely.box(0, 0, tumour_to, 300), self.regions()))
+        )
         self.deliver()
 
     def shown(self, name):
@@ -60,7 +80,10 @@ class CompartmentDesk(Desk):
     def cells(self):
         self.collect()
         header = up_to_date(self.folder)
-        return {name: cells for name, (cells, _) in zones(header.labels, read_values(self.folder, header)).items()}
+        return {
+            name: cells
+            for name, (cells, _) in zones(header.labels, read_values(self.folder, header)).items()
+        }
 
 
 @pytest.fixture
@@ -76,12 +99,17 @@ def test_an_edit_replaces_the_prediction_and_outlives_other_models(desk, viewer)
     assert desk.cells() == {"Stroma": 35, "Tumor": 15} and not up_to_date(desk.folder).corrected
 
     desk.paint("Tumor", 0, 400)
-    assert desk.cells() == {"Stroma": 30, "Tumor": 20} and up_to_date(desk.folder).corrected["redrawn"] == 2
+    assert (
+        desk.cells() == {"Stroma": 30, "Tumor": 20}
+        and up_to_date(desk.folder).corrected["redrawn"] == 2
+    )
     desk.predict(100)
     assert desk.cells() == {"Stroma": 30, "Tumor": 20}
     desk.run()  # a model with no compartments
     desk.predict(700)
-    assert desk.cells() == {"Stroma": 30, "Tumor": 20} and desk.shown("Tumor").area.tolist() == [400 * 300]
+    assert desk.cells() == {"Stroma": 30, "Tumor": 20} and desk.shown("Tumor").area.tolist() == [
+        400 * 300
+    ]
 
     viewer.remove([*desk.shown("Tumor")["id"], *desk.shown("Stroma")["id"]])
     assert desk.cells() == {"Stroma": 15, "Tumor": 35}
@@ -119,11 +147,15 @@ def test_a_cell_that_is_called_tumor_is_no_compartment(desk, viewer):  # noqa: F
 
 def margin(tumour, bed=FRAME, **options):
     tallies = measure(divided(tumour, drawn("Bed", bed), margin_um=200, **options)).tallies
-    return zones(tallies.header.labels, tallies.values), [flag.code for flag in tallies.header.flags]
+    return zones(tallies.header.labels, tallies.values), [
+        flag.code for flag in tallies.header.flags
+    ]
 
 
 def test_the_margin_lies_round_the_joined_nests_and_not_along_a_cut_edge_or_round_a_speck():
-    nests = shapely.union_all(shapely.box([0, 250, 900], [0, 0, 100], [200, 400, 940], [300, 300, 140]))
+    nests = shapely.union_all(
+        shapely.box([0, 250, 900], [0, 0, 100], [200, 400, 940], [300, 300, 140])
+    )
     found, flags = margin(nests)
     assert found["Invasive margin"] == (10, pytest.approx(200 * 300, rel=0.03))
     assert found["Tumor centre"] == (15, pytest.approx(300 * 300, rel=0.03)) and not flags

@@ -18,7 +18,9 @@ from tests.inference.fakes import paint_cell, slide_of, white
 STORED = Path(__file__).with_name("format-1")
 
 
-@pytest.mark.parametrize(("name", "digest"), [("cells", "eaa113a9aa982dda"), ("multiplex", "0a3714696ff4c011")])
+@pytest.mark.parametrize(
+    ("name", "digest"), [("cells", "eaa113a9aa982dda"), ("multiplex", "0a3714696ff4c011")]
+)
 def test_a_model_keeps_its_hash_and_finds_its_cell(name, digest):
     model, pixels = qpmihc.load_model(STORED / f"{name}-model"), white(100, 100)
     paint_cell(pixels, 41, 61)
@@ -35,11 +37,20 @@ def test_a_result_with_a_correction_gives_the_table_that_it_gave(tmp_path, measu
     export(result)
     then, now = (pd.read_csv(folder / "cases.csv") for folder in (STORED / "result", result))
     # Two names that misled have changed, and the numbers under them have not.
-    then = then.drop(columns="denominator").rename(columns=lambda name: name.replace("_CD3_", "_CD3_only_"))
+    then = then.drop(columns="denominator").rename(
+        columns=lambda name: name.replace("_CD3_", "_CD3_only_")
+    )
     pd.testing.assert_frame_equal(now[then.columns], then, rtol=1e-4)
     assert [row.status for row in read_record(result).images] == ["done"]
-    assert {picture.kind for picture in read_pictures(result / "images/tissue")} == {"overview", "crop"}
+    assert {picture.kind for picture in read_pictures(result / "images/tissue")} == {
+        "overview",
+        "crop",
+    }
 
 
 def test_a_transform_undoes_its_shift():
-    assert_allclose(load_registration(STORED / "transform").transform_points([(212, 193)]), [(200, 200)], atol=0.1)
+    assert_allclose(
+        load_registration(STORED / "transform").transform_points([(212, 193)]),
+        [(200, 200)],
+        atol=0.1,
+    )

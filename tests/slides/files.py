@@ -7,7 +7,14 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-COLOURS = [(151, 82, 62), (118, 62, 151), (30, 30, 30), (62, 147, 151), (165, 168, 45), (174, 38, 75)]
+COLOURS = [
+    (151, 82, 62),
+    (118, 62, 151),
+    (30, 30, 30),
+    (62, 147, 151),
+    (165, 168, 45),
+    (174, 38, 75),
+]
 
 
 def chart():
@@ -17,7 +24,9 @@ def chart():
 
 def write_svs(path, pixels, pixel_size_um=0.25, **options):
     description = f"Aperio Image Library\n{pixels.shape[1]}x{pixels.shape[0]}|AppMag = 40|MPP = {pixel_size_um}"
-    tifffile.imwrite(path, pixels, tile=(128, 128), description=description, metadata=None, **options)
+    tifffile.imwrite(
+        path, pixels, tile=(128, 128), description=description, metadata=None, **options
+    )
     return path
 
 
@@ -33,7 +42,15 @@ def write_scn(path, pixels, corner, canvas):
     <numericalAperture>0.4</numericalAperture><illuminationSource>brightfield</illuminationSource></illuminationSettings>
     </scanSettings></image></collection></scn>"""
     resolution = {"resolution": (20000, 20000), "resolutionunit": "centimeter"}
-    tifffile.imwrite(path, pixels, tile=(128, 128), description=xml, metadata=None, compression="zlib", **resolution)
+    tifffile.imwrite(
+        path,
+        pixels,
+        tile=(128, 128),
+        description=xml,
+        metadata=None,
+        compression="zlib",
+        **resolution,
+    )
     return path
 
 
@@ -80,11 +97,25 @@ def write_czi(path, scenes, jpeg_xr=False):
     file.write(bytes(32 + 512))
     for index, pixels in enumerate(scenes):
         height, width = pixels.shape[:2]
-        sizes = [(b"X", 1000 * index - 70, width), (b"Y", 40, height), (b"C", 0, 1), (b"S", index, 1)]
-        entry = struct.pack("<2siqiiB5xi", b"DV", 3, file.tell(), 0, 4 if jpeg_xr else 0, 0, len(sizes))
-        entry += b"".join(struct.pack("<4siifi", name, start, size, 0, size) for name, start, size in sizes)
+        sizes = [
+            (b"X", 1000 * index - 70, width),
+            (b"Y", 40, height),
+            (b"C", 0, 1),
+            (b"S", index, 1),
+        ]
+        entry = struct.pack(
+            "<2siqiiB5xi", b"DV", 3, file.tell(), 0, 4 if jpeg_xr else 0, 0, len(sizes)
+        )
+        entry += b"".join(
+            struct.pack("<4siifi", name, start, size, 0, size) for name, start, size in sizes
+        )
         data = _as_zeiss_jpeg_xr(pixels) if jpeg_xr else pixels[..., ::-1].tobytes()
-        file.write(segment(b"ZISRAWSUBBLOCK", (struct.pack("<iiq", 0, 0, len(data)) + entry).ljust(256, b"\0") + data))
+        file.write(
+            segment(
+                b"ZISRAWSUBBLOCK",
+                (struct.pack("<iiq", 0, 0, len(data)) + entry).ljust(256, b"\0") + data,
+            )
+        )
         entries.append(entry)
     directory = file.tell()
     file.write(segment(b"ZISRAWDIRECTORY", struct.pack("<i124x", len(entries)) + b"".join(entries)))
@@ -95,13 +126,21 @@ def write_czi(path, scenes, jpeg_xr=False):
     metadata = file.tell()
     file.write(segment(b"ZISRAWMETADATA", struct.pack("<ii248x", len(xml), 0) + xml))
     file.seek(0)
-    file.write(segment(b"ZISRAWFILE", struct.pack("<ii40xiqqiq", 1, 0, 0, directory, metadata, 0, 0).ljust(512, b"\0")))
+    file.write(
+        segment(
+            b"ZISRAWFILE",
+            struct.pack("<ii40xiqqiq", 1, 0, 0, directory, metadata, 0, 0).ljust(512, b"\0"),
+        )
+    )
     path.write_bytes(file.getvalue())
     return path
 
 
 def _as_zeiss_jpeg_xr(pixels):
     """Zeiss declares the pixel format 24bppBGR, whose identifier differs from 24bppRGB's in its last byte."""
-    data, identifier = bytes(imagecodecs.jpegxr_encode(pixels)), bytes.fromhex("24c3dd6f034efe4bb1853d77768dc9")
+    data, identifier = (
+        bytes(imagecodecs.jpegxr_encode(pixels)),
+        bytes.fromhex("24c3dd6f034efe4bb1853d77768dc9"),
+    )
     assert identifier + b"\x0d" in data
     return data.replace(identifier + b"\x0d", identifier + b"\x0c")

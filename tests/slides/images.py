@@ -19,5 +19,8 @@ def blob(width, height, centre, sigma=6):
 def centre_of(pixels):
     darkness = np.maximum(250.0 - pixels[..., 1], 0)
     return np.array(
-        [np.average(np.arange(darkness.shape[1 - axis]) + 0.5, weights=darkness.sum(axis)) for axis in (0, 1)]
+        [
+            np.average(np.arange(darkness.shape[1 - axis]) + 0.5, weights=darkness.sum(axis))
+            for axis in (0, 1)
+        ]
     )

@@ -34,19 +34,32 @@ def colour_tables(*order):
 
 
 @pytest.mark.parametrize("factor", [257, 256, 64, 16, 4])
-@pytest.mark.parametrize(("name", "encode"), [("a.png", imagecodecs.png_encode), ("a.tif", imagecodecs.tiff_encode)])
-def test_deep_colour_has_the_pixels_of_its_8_bit_twin_whatever_the_cameras_bits(tmp_path, name, encode, factor):
+@pytest.mark.parametrize(
+    ("name", "encode"), [("a.png", imagecodecs.png_encode), ("a.tif", imagecodecs.tiff_encode)]
+)
+def test_deep_colour_has_the_pixels_of_its_8_bit_twin_whatever_the_cameras_bits(
+    tmp_path, name, encode, factor
+):
     (tmp_path / name).write_bytes(data := encode(PICTURE * np.uint16(factor)))
     np.testing.assert_array_equal(pixels_of(tmp_path / name), PICTURE, strict=True)
-    np.testing.assert_array_equal(snapshot_from_bytes(data, name, 0.5, 10**6).pixels, PICTURE, strict=True)
+    np.testing.assert_array_equal(
+        snapshot_from_bytes(data, name, 0.5, 10**6).pixels, PICTURE, strict=True
+    )
 
 
 @pytest.mark.parametrize(
-    "metadata", [{}, {"LUTs": colour_tables(0, 1, 2)}, {"mode": "grayscale", "Labels": ["Red", "Green", "Blue"]}]
+    "metadata",
+    [
+        {},
+        {"LUTs": colour_tables(0, 1, 2)},
+        {"mode": "grayscale", "Labels": ["Red", "Green", "Blue"]},
+    ],
 )
 @pytest.mark.parametrize("factor", [np.uint8(1), np.uint16(257)])
 def test_a_brightfield_composite_is_rgb(tmp_path, metadata, factor):
-    np.testing.assert_array_equal(pixels_of(composite(tmp_path / "a.tif", PICTURE * factor, **metadata)), PICTURE)
+    np.testing.assert_array_equal(
+        pixels_of(composite(tmp_path / "a.tif", PICTURE * factor, **metadata)), PICTURE
+    )
 
 
 @pytest.mark.parametrize(
@@ -74,7 +87,11 @@ def test_fluorescence_and_other_colours_keep_their_channels(tmp_path, pixels, me
 )
 def test_imagejs_unit_is_whatever_was_typed(tmp_path, unit, um):
     description = f"ImageJ=1.54f\nunit={unit}\n".encode()
-    stated = {"resolution": (4 * (um or 1),) * 2, "resolutionunit": "none", "description": description}
+    stated = {
+        "resolution": (4 * (um or 1),) * 2,
+        "resolutionunit": "none",
+        "description": description,
+    }
     tifffile.imwrite(tmp_path / "a.tif", PICTURE, metadata=None, **stated)
     assert open_slide(tmp_path / "a.tif").pixel_size_um == (um and pytest.approx((0.25, 0.25)))
 
@@ -92,7 +109,10 @@ def test_a_thumbnail_is_neither_an_image_nor_a_pyramids_level(tmp_path, size, or
 def test_an_upload_states_its_own_pixel_size_and_is_one_picture(tmp_path):
     stated = {"resolution": (40_000, 40_000), "resolutionunit": "centimeter", "photometric": "rgb"}
     tifffile.imwrite(path := tmp_path / "a.tif", PICTURE, **stated)
-    assert snapshot_from_bytes(path.read_bytes(), "a.tif", 0.5, 10**6).stated_pixel_size_um == (0.25, 0.25)
+    assert snapshot_from_bytes(path.read_bytes(), "a.tif", 0.5, 10**6).stated_pixel_size_um == (
+        0.25,
+        0.25,
+    )
     tifffile.imwrite(path, np.stack([PICTURE] * 3), **stated)
     with pytest.raises(InputError, match="holds 3 pictures"):
         snapshot_from_bytes(path.read_bytes(), "a.tif", 0.5, 10**6)
@@ -106,7 +126,12 @@ def test_jfif_is_jpeg(tmp_path):
 
 def test_a_huge_tiff_with_no_pyramid_is_refused_from_its_header(tmp_path):
     tiles = itertools.chain([imagecodecs.zlib_encode(b"0")], itertools.repeat(b"", 64**2 - 1))
-    layout = {"shape": (2**19, 2**19, 3), "dtype": "uint8", "tile": (2**13, 2**13), "compression": "zlib"}
+    layout = {
+        "shape": (2**19, 2**19, 3),
+        "dtype": "uint8",
+        "tile": (2**13, 2**13),
+        "compression": "zlib",
+    }
     tifffile.imwrite(tmp_path / "a.tif", tiles, **layout)
     with pytest.raises(InputError, match="524,288 × 524,288 pixels and no pyramid"):
         open_slide(tmp_path / "a.tif")

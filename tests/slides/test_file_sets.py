@@ -20,8 +20,12 @@ def names(files):
 
 
 @pytest.mark.parametrize("elsewhere", [[], ["gone.tif"]])
-def test_an_ome_image_keeps_its_number_and_pixel_size_where_an_earlier_one_has_no_pixels(tmp_path, elsewhere):
-    path = write_ome(tmp_path / "a.tif", 7, ome_image(0, 2, *elsewhere) + ome_image(1, 0.5, "a.tif"))
+def test_an_ome_image_keeps_its_number_and_pixel_size_where_an_earlier_one_has_no_pixels(
+    tmp_path, elsewhere
+):
+    path = write_ome(
+        tmp_path / "a.tif", 7, ome_image(0, 2, *elsewhere) + ome_image(1, 0.5, "a.tif")
+    )
     assert seen(path) == seen(path, series=1) == (7, 0.5)
     with pytest.raises(InputError, match=r"planes in gone\.tif" if elsewhere else "no series 0"):
         open_slide(path, series=0)
@@ -45,13 +49,24 @@ def test_an_ome_image_is_read_whole_from_any_file_wherever_its_description_is(tm
 
 
 def test_a_renamed_copy_of_an_ome_tiff_is_a_slide_of_its_own(tmp_path):
-    copy = write_ome(tmp_path / "a.tif", 1, content := ome_image(0, 0.5, "a.tif")).rename(tmp_path / "copy.tif")
+    copy = write_ome(tmp_path / "a.tif", 1, content := ome_image(0, 0.5, "a.tif")).rename(
+        tmp_path / "copy.tif"
+    )
     original = write_ome(tmp_path / "a.tif", 2, content)
-    assert (seen(copy), companions(copy), one_file_a_slide([original, copy])) == ((1, 0.5), [], [original, copy])
+    assert (seen(copy), companions(copy), one_file_a_slide([original, copy])) == (
+        (1, 0.5),
+        [],
+        [original, copy],
+    )
 
 
 def test_a_dicom_slide_is_every_file_of_its_series_under_any_name(tmp_path):
-    for name, series in {"a.dcm": "1.2.1", "b.dcm": "1.2.10", "c.DCM": "1.2.1", "IM0": "1.2.1"}.items():
+    for name, series in {
+        "a.dcm": "1.2.1",
+        "b.dcm": "1.2.10",
+        "c.DCM": "1.2.1",
+        "IM0": "1.2.1",
+    }.items():
         data = pydicom.Dataset()
         data.SOPClassUID, data.SOPInstanceUID = VLWholeSlideMicroscopyImageStorage, generate_uid()
         data.SeriesInstanceUID, data.file_meta = series, pydicom.FileMetaDataset()
@@ -60,11 +75,21 @@ def test_a_dicom_slide_is_every_file_of_its_series_under_any_name(tmp_path):
     for name in ("damaged.dcm", "empty.dcm"):
         (tmp_path / name).write_bytes(b"")
     assert sorted(names(companions(tmp_path / "a.dcm"))) == ["IM0", "c.DCM"]
-    assert names(one_file_a_slide(sorted(tmp_path.glob("*.*")))) == ["a.dcm", "b.dcm", "damaged.dcm", "empty.dcm"]
+    assert names(one_file_a_slide(sorted(tmp_path.glob("*.*")))) == [
+        "a.dcm",
+        "b.dcm",
+        "damaged.dcm",
+        "empty.dcm",
+    ]
 
 
 def test_the_jpeg_files_of_a_vms_slide_are_not_snapshots(tmp_path):
-    own = {"ImageFile": "a.jpg", "ImageFile(1,0)": "a(1,0).jpg", "MapFile": "a_5%.jpg", "MacroImage": "a_macro.jpg"}
+    own = {
+        "ImageFile": "a.jpg",
+        "ImageFile(1,0)": "a(1,0).jpg",
+        "MapFile": "a_5%.jpg",
+        "MacroImage": "a_macro.jpg",
+    }
     for name in (*own.values(), "a_photo.jpg"):
         (tmp_path / name).touch()
     lines = ["[Virtual Microscope Specimen]", "NoLayers=1", *map("=".join, own.items())]
@@ -73,7 +98,9 @@ def test_the_jpeg_files_of_a_vms_slide_are_not_snapshots(tmp_path):
     assert names(one_file_a_slide(sorted(tmp_path.iterdir()))) == ["a.vms", "a_photo.jpg"]
 
 
-@pytest.mark.parametrize("name, inner", [("a.mrxs", "a/Data0000.dat"), ("a.vsi", "_a_/stack1/frame_t.ets")])
+@pytest.mark.parametrize(
+    "name, inner", [("a.mrxs", "a/Data0000.dat"), ("a.vsi", "_a_/stack1/frame_t.ets")]
+)
 def test_mirax_and_vsi_keep_their_pixels_in_a_folder(tmp_path, name, inner):
     (tmp_path / inner).parent.mkdir(parents=True)
     (tmp_path / inner).touch()

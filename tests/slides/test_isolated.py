@@ -25,7 +25,9 @@ def test_a_helper_is_kept_until_it_dies_and_what_it_prints_is_no_reply():
 def test_threads_get_their_own_windows_and_a_replaced_file_its_new_pixels(tmp_path):
     for seed in (0, 1):
         pixels = noise(128, 256, seed=seed)
-        slide = pickle.loads(pickle.dumps(open_slide(write_scn(tmp_path / "a.scn", pixels, (3, 9), (900, 900)))))
+        slide = pickle.loads(
+            pickle.dumps(open_slide(write_scn(tmp_path / "a.scn", pixels, (3, 9), (900, 900))))
+        )
         windows = list(slide.grid().blocks(32))
         with ThreadPoolExecutor(2) as pool:
             for window, patch in zip(windows, pool.map(slide.read_scaled, windows), strict=True):

@@ -53,10 +53,20 @@ def as_aperio_rgb(path):
 
 def aperio_ycbcr_jpeg2000(path):
     ycbcr = np.asarray(Image.fromarray(chart()).convert("YCbCr"))
-    tiles = [ycbcr[tile.slices_in(Window(0, 0, 384, 256))] for tile in Window(0, 0, 384, 256).blocks(128)]
+    tiles = [
+        ycbcr[tile.slices_in(Window(0, 0, 384, 256))] for tile in Window(0, 0, 384, 256).blocks(128)
+    ]
     coded = (imagecodecs.jpeg2k_encode(tile, codecformat="j2k", mct=False) for tile in tiles)
-    options = {"shape": ycbcr.shape, "dtype": "uint8", "tile": (128, 128), "metadata": None, "photometric": "rgb"}
-    return tiff(path, coded, description="Aperio Image Library\n|MPP = 0.25", compression=33003, **options)
+    options = {
+        "shape": ycbcr.shape,
+        "dtype": "uint8",
+        "tile": (128, 128),
+        "metadata": None,
+        "photometric": "rgb",
+    }
+    return tiff(
+        path, coded, description="Aperio Image Library\n|MPP = 0.25", compression=33003, **options
+    )
 
 
 CHARTS = {
@@ -65,7 +75,9 @@ CHARTS = {
     "jpeg2000.svs": lambda path: write_svs(path, chart(), compression=33005),
     "ycbcr-jpeg2000.svs": aperio_ycbcr_jpeg2000,
     "jpeg-strips.tif": lambda path: saved(path, chart(), compression="jpeg", quality=95),
-    "planar.TIF": lambda path: tiff(path, chart().transpose(2, 0, 1), photometric="rgb", planarconfig="separate"),
+    "planar.TIF": lambda path: tiff(
+        path, chart().transpose(2, 0, 1), photometric="rgb", planarconfig="separate"
+    ),
     "palette.tif": lambda path: saved(path, chart(), "P"),
     "profile.tif": lambda path: tiff(path, chart(), iccprofile=PROFILE, compression="lzw"),
     "profile.png": lambda path: saved(path, chart(), icc_profile=PROFILE),
@@ -85,7 +97,9 @@ def test_one_chart_has_the_same_colours_in_every_format(tmp_path, name):
     assert (slide.is_rgb, slide.size, slide.name) == (True, (384, 256), name)
     for factor in (1, 2, 8):
         pixels, imaged = whole(slide, factor)
-        centres = pixels[64 // factor :: 128 // factor, 64 // factor :: 128 // factor].reshape(-1, 3)
+        centres = pixels[64 // factor :: 128 // factor, 64 // factor :: 128 // factor].reshape(
+            -1, 3
+        )
         assert np.abs(centres - np.array(COLOURS)).max() <= 3
         assert imaged[:-1, :-1].all()
 
@@ -100,7 +114,9 @@ def test_a_jpeg_slide_reads_like_its_pixels_in_a_png_from_any_window_and_thread(
     assert np.abs(pixels.astype(int) - png.read(outer, 0.5).pixels).mean() < 0.5
     windows = [block.intersection(outer) for block in outer.blocks(97)]
     with ThreadPoolExecutor(4) as pool:
-        for window, patch in zip(windows, pool.map(lambda one: slide.read(one, 0.5), windows), strict=True):
+        for window, patch in zip(
+            windows, pool.map(lambda one: slide.read(one, 0.5), windows), strict=True
+        ):
             np.testing.assert_array_equal(patch.pixels, pixels[window.slices_in(outer)])
 
 
@@ -108,14 +124,20 @@ def test_a_jpeg_slide_reads_like_its_pixels_in_a_png_from_any_window_and_thread(
 @pytest.mark.parametrize("pixel_size_um", [0.5, 1.0108])
 def test_no_drift_however_an_odd_level_was_made(tmp_path, how, pixel_size_um):
     pixels = blob(12003, 259, (11900.4, 200.7))
-    level = cv2.resize(pixels[:256, :12000] if how == "dropped" else pixels, (3000, 64), interpolation=cv2.INTER_AREA)
+    level = cv2.resize(
+        pixels[:256, :12000] if how == "dropped" else pixels,
+        (3000, 64),
+        interpolation=cv2.INTER_AREA,
+    )
     with tifffile.TiffWriter(tmp_path / "a.tif") as writer:
         for index, one in enumerate((pixels, level)):
             writer.write(one, tile=(256, 256), compression="jpeg", subfiletype=index, metadata=None)
     slide = open_slide(tmp_path / "a.tif", 0.2527)
     assert slide.is_pyramid
     factor = pixel_size_um / 0.2527
-    assert centre_of(whole(slide, factor).pixels) * factor == pytest.approx((11900.4, 200.7), abs=0.2)
+    assert centre_of(whole(slide, factor).pixels) * factor == pytest.approx(
+        (11900.4, 200.7), abs=0.2
+    )
 
 
 def test_the_best_level_is_read(tmp_path):
@@ -154,16 +176,33 @@ def test_a_tile_left_out_of_an_aperio_level_comes_from_the_level_above(tmp_path)
     )
     path = write_svs(tmp_path / "a.svs", pixels, compression="jpeg")
     tiff(path, pixels[:8, :16], append=True, metadata=None)
-    tiff(path, iter([pixels[:128, :128], None]), shape=(128, 256, 3), dtype="uint8", append=True, **options)
+    tiff(
+        path,
+        iter([pixels[:128, :128], None]),
+        shape=(128, 256, 3),
+        dtype="uint8",
+        append=True,
+        **options,
+    )
     halved, imaged = whole(open_slide(path), 2)
     assert imaged.all() and np.abs(halved - 90.0).max() <= 1
 
 
 def test_a_tile_that_the_scanner_left_out_is_not_imaged(tmp_path):
     tiles = iter([np.zeros((16, 16, 3), np.uint8), None])
-    path = tiff(tmp_path / "a.tif", tiles, shape=(16, 32, 3), dtype="uint8", tile=(16, 16), compression="jpeg")
+    path = tiff(
+        tmp_path / "a.tif",
+        tiles,
+        shape=(16, 32, 3),
+        dtype="uint8",
+        tile=(16, 16),
+        compression="jpeg",
+    )
     pixels, imaged = whole(open_slide(path), 8)
-    assert (pixels[0, :, 0].tolist(), imaged[0].tolist()) == ([0, 0, 255, 255], [True, True, False, False])
+    assert (pixels[0, :, 0].tolist(), imaged[0].tolist()) == (
+        [0, 0, 255, 255],
+        [True, True, False, False],
+    )
 
 
 @pytest.mark.parametrize(
@@ -189,7 +228,11 @@ def test_a_tile_that_the_scanner_left_out_is_not_imaged(tmp_path):
         ("a.ome.tif", {"metadata": {"PhysicalSizeX": 352.78, "PhysicalSizeY": 352.78}}, None),
         (
             "a.svs",
-            {"description": "Aperio Image Library\n|MPP = 0,2527|", "metadata": None, "tile": (16, 16)},
+            {
+                "description": "Aperio Image Library\n|MPP = 0,2527|",
+                "metadata": None,
+                "tile": (16, 16),
+            },
             (0.2527, 0.2527),
         ),
     ],
@@ -202,7 +245,9 @@ def test_a_pixel_size_is_read_but_never_guessed(tmp_path, name, options, expecte
 
 def test_a_missing_pixel_size_names_the_option(tmp_path):
     with pytest.raises(InputError, match=r"a\.png has no pixel size.*--pixel-size"):
-        open_slide(saved(tmp_path / "a.png", noise(4, 4), dpi=(96, 96))).read(Window(0, 0, 1, 1), 0.5)
+        open_slide(saved(tmp_path / "a.png", noise(4, 4), dpi=(96, 96))).read(
+            Window(0, 0, 1, 1), 0.5
+        )
 
 
 def test_each_scene_is_its_own_and_the_macro_is_never_chosen(tmp_path):
@@ -212,10 +257,15 @@ def test_each_scene_is_its_own_and_the_macro_is_never_chosen(tmp_path):
                 writer.write(np.full((32, 48, 3), index, np.uint8), metadata={"Name": name})
         return path
 
-    assert whole(open_slide(write(tmp_path / "one.ome.tif", ["macro image", "Scene"]))).pixels.mean() == 1
+    assert (
+        whole(open_slide(write(tmp_path / "one.ome.tif", ["macro image", "Scene"]))).pixels.mean()
+        == 1
+    )
     path = write(tmp_path / "two.ome.tif", ["macro", "Scene 0", "Scene 1"])
     assert [whole(open_slide(path, series=series)).pixels.mean() for series in (1, 2)] == [1, 2]
-    with pytest.raises(InputError, match=r"holds 2 images \(series 1 'Scene 0', 48 × 32; series 2 'Scene 1'"):
+    with pytest.raises(
+        InputError, match=r"holds 2 images \(series 1 'Scene 0', 48 × 32; series 2 'Scene 1'"
+    ):
         open_slide(path)
     with pytest.raises(InputError, match="no series 3"):
         open_slide(path, series=3)
@@ -231,23 +281,45 @@ def test_czi_scenes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "axes, options", [("TZCYX", {"ome": True}), ("CTZYX", {"ome": True}), ("TZCYX", {"imagej": True})]
+    "axes, options",
+    [("TZCYX", {"ome": True}), ("CTZYX", {"ome": True}), ("TZCYX", {"imagej": True})],
 )
 def test_planes_and_channels_are_kept_apart(tmp_path, axes, options):
     t, z, c = np.indices((2, 3, 2, 8, 8))[:3]
-    stack = (100 * t + 10 * z + c).astype(np.uint16).transpose(["TZCYX".index(axis) for axis in axes])
-    path = tiff(tmp_path / "a.tif", stack, metadata={"axes": axes}, photometric="minisblack", byteorder=">", **options)
+    stack = (
+        (100 * t + 10 * z + c).astype(np.uint16).transpose(["TZCYX".index(axis) for axis in axes])
+    )
+    path = tiff(
+        tmp_path / "a.tif",
+        stack,
+        metadata={"axes": axes},
+        photometric="minisblack",
+        byteorder=">",
+        **options,
+    )
     assert whole(open_slide(path, z=2, t=1)).pixels[0, 0].tolist() == [120, 121]
     with pytest.raises(InputError, match="no plane z = 3"):
         open_slide(path, z=3)
 
 
 def test_three_named_channels_are_not_brightfield(tmp_path):
-    metadata = {"axes": "CYX", "Channel": {"Name": ["DAPI", "CD3", "CK"], "Color": [65535, 16711935, -16776961]}}
+    metadata = {
+        "axes": "CYX",
+        "Channel": {"Name": ["DAPI", "CD3", "CK"], "Color": [65535, 16711935, -16776961]},
+    }
     slide = open_slide(
-        tiff(tmp_path / "a.ome.tif", np.zeros((3, 8, 8), np.uint8), metadata=metadata, photometric="minisblack")
+        tiff(
+            tmp_path / "a.ome.tif",
+            np.zeros((3, 8, 8), np.uint8),
+            metadata=metadata,
+            photometric="minisblack",
+        )
     )
-    assert slide.channels == (Channel("DAPI", "#0000ff"), Channel("CD3", "#00ff00"), Channel("CK", "#ff0000"))
+    assert slide.channels == (
+        Channel("DAPI", "#0000ff"),
+        Channel("CD3", "#00ff00"),
+        Channel("CK", "#ff0000"),
+    )
     assert not slide.is_rgb
 
 
@@ -259,7 +331,9 @@ def test_three_named_channels_are_not_brightfield(tmp_path):
         ("a.tif", noise(8, 8, dtype=np.uint16) * np.eye(8, dtype=np.uint16)[..., None] * 16),
     ],
 )
-def test_grey_and_deep_images_keep_their_values_and_are_refused_as_brightfield(tmp_path, name, pixels):
+def test_grey_and_deep_images_keep_their_values_and_are_refused_as_brightfield(
+    tmp_path, name, pixels
+):
     slide = open_slide((tiff if name == "a.tif" else saved)(tmp_path / name, pixels))
     np.testing.assert_array_equal(whole(slide).pixels, np.atleast_3d(pixels), strict=True)
     with pytest.raises(InputError, match=f"{name} is not a colour brightfield image"):
@@ -290,12 +364,19 @@ def test_exif_orientation_is_reported_but_as_in_qupath_not_applied(tmp_path, nam
     np.testing.assert_array_equal(upload.pixels, pixels)
 
 
-@pytest.mark.parametrize("name", [name for name in CHARTS if name.lower().endswith((".tif", "jpeg.svs", ".png"))])
+@pytest.mark.parametrize(
+    "name", [name for name in CHARTS if name.lower().endswith((".tif", "jpeg.svs", ".png"))]
+)
 def test_an_upload_has_the_pixels_of_its_file(tmp_path, name):
     CHARTS[name](path := tmp_path / name)
     data = path.read_bytes()
-    np.testing.assert_array_equal(snapshot_from_bytes(data, name, 0.5, 10**6).pixels, whole(open_slide(path)).pixels)
-    for damaged, limit, complaint in (data[: len(data) // 2], 10**6, name), (data, 9999, "megapixels"):
+    np.testing.assert_array_equal(
+        snapshot_from_bytes(data, name, 0.5, 10**6).pixels, whole(open_slide(path)).pixels
+    )
+    for damaged, limit, complaint in (
+        (data[: len(data) // 2], 10**6, name),
+        (data, 9999, "megapixels"),
+    ):
         with pytest.raises(InputError, match=complaint):
             snapshot_from_bytes(damaged, name, 0.5, limit)
 
@@ -326,7 +407,9 @@ def test_a_damaged_tile_names_the_slide_and_the_place(tmp_path, start, stop):
         opened.seek(offset + int(start * count))
         opened.write(bytes(int((stop - start) * count)))
     slide = open_slide(path)
-    with pytest.raises(file.ReadError, match=r"a\.svs cannot be read at x = 256 to 384, y = 128 to 256"):
+    with pytest.raises(
+        file.ReadError, match=r"a\.svs cannot be read at x = 256 to 384, y = 128 to 256"
+    ):
         whole(slide, 2)
     assert slide.read_scaled(Window(0, 0, 256, 256)).imaged.all()
 
@@ -362,11 +445,16 @@ def test_a_passing_read_error_is_retried_and_a_lasting_one_reported(tmp_path, mo
 def test_real_slides_agree_with_another_reader(shared, name, size, pixel_size_um, channels):
     path = shared / "data" / "slides" / name
     slide = open_slide(path)
-    assert (slide.size, [channel.name.split()[-1] for channel in slide.channels]) == (size, channels.split())
+    assert (slide.size, [channel.name.split()[-1] for channel in slide.channels]) == (
+        size,
+        channels.split(),
+    )
     assert slide.is_rgb == (channels == "Red Green Blue")
     assert slide.pixel_size_um == (pixel_size_um and pytest.approx((pixel_size_um,) * 2, abs=1e-4))
     if openslide.OpenSlide.detect_format(path):
-        expected = np.asarray(openslide.OpenSlide(path).read_region((600, 400), 0, (300, 300)))[..., :3]
+        expected = np.asarray(openslide.OpenSlide(path).read_region((600, 400), 0, (300, 300)))[
+            ..., :3
+        ]
     else:
         expected = tifffile.imread(path)
         expected = (expected if slide.is_rgb else expected.transpose(1, 2, 0))[400:700, 600:900]

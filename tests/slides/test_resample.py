@@ -10,18 +10,26 @@ from qpmihc.slides.slide import Window
 from qpmihc.slides.views import Cropped, Flipped, Rotated, overview
 from tests.slides.images import blob, centre_of, noise
 
-windows = st.builds(Window, st.integers(-40, 300), st.integers(-40, 300), st.integers(1, 90), st.integers(1, 90))
+windows = st.builds(
+    Window, st.integers(-40, 300), st.integers(-40, 300), st.integers(1, 90), st.integers(1, 90)
+)
 factors = st.sampled_from([0.5, 1.0, 1.3, 0.5 / 0.274, 0.5 / 0.2527, 2.0, 3.0, 4.0, 7.9])
 
 
-@pytest.mark.parametrize("dtype, count", [(np.uint8, 3), (np.uint16, 5), (np.float32, 1), (np.int32, 2)])
-@given(window=windows, downsample=st.tuples(factors, factors), turn=st.sampled_from([None, 90, 180]))
+@pytest.mark.parametrize(
+    "dtype, count", [(np.uint8, 3), (np.uint16, 5), (np.float32, 1), (np.int32, 2)]
+)
+@given(
+    window=windows, downsample=st.tuples(factors, factors), turn=st.sampled_from([None, 90, 180])
+)
 def test_a_pixel_does_not_depend_on_the_window(dtype, count, window, downsample, turn):
     pixels = noise(403, 611, count, dtype)
     slide = ArraySlide(pixels, imaged=np.tri(403, 611, 300, bool))
     slide = Rotated(slide, turn) if turn else slide
     outer = Window(-40, -40, 430, 430)
-    for part, whole in zip(slide.read_scaled(window, downsample), slide.read_scaled(outer, downsample), strict=True):
+    for part, whole in zip(
+        slide.read_scaled(window, downsample), slide.read_scaled(outer, downsample), strict=True
+    ):
         np.testing.assert_array_equal(part, whole[window.slices_in(outer)])
 
 
@@ -52,7 +60,9 @@ def test_sharpness_does_not_depend_on_the_scanner_pixel():
         wave = 128 + 100 * np.sin(2 * np.pi * (np.arange(2000) + 0.5) * own / 3.1)
         return ArraySlide(np.tile(wave, (20, 1)), own).read(Window(5, 3, 800, 1), 0.5).pixels.std()
 
-    assert [contrast(own) for own in (0.227, 0.2527, 0.274, 0.346)] == pytest.approx([contrast(0.25)] * 4, rel=0.04)
+    assert [contrast(own) for own in (0.227, 0.2527, 0.274, 0.346)] == pytest.approx(
+        [contrast(0.25)] * 4, rel=0.04
+    )
 
 
 def test_a_read_never_shares_memory_with_the_slide():

@@ -4,7 +4,14 @@ from numpy.testing import assert_allclose
 
 from qpmihc.core.errors import InputError
 from qpmihc.slides.array import ArraySlide
-from qpmihc.slides.staining import DAB, HAEMATOXYLIN, WHITE, Staining, estimate_background, staining_as_set
+from qpmihc.slides.staining import (
+    DAB,
+    HAEMATOXYLIN,
+    WHITE,
+    Staining,
+    estimate_background,
+    staining_as_set,
+)
 
 DIM_AND_WARM = (190, 170, 130)
 
@@ -57,7 +64,9 @@ def test_the_vectors_and_the_background_are_each_the_users_where_set():
     assert on_slide([]) == on_slide(["Hematoxylin", "Eosin"]) == Staining(background=DIM_AND_WARM)
     expected = Staining(background=DIM_AND_WARM, haematoxylin=own[0], dab=own[1])
     assert on_slide(["Hematoxylin", "DAB"]) == on_slide(["Haematoxylin", "AEC"]) == expected
-    assert on_slide([], (200, 201, 202)) == Staining(background=(200, 201, 202), background_is_set=True)
+    assert on_slide([], (200, 201, 202)) == Staining(
+        background=(200, 201, 202), background_is_set=True
+    )
 
 
 def test_values_that_cannot_unmix_are_refused():

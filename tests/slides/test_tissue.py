@@ -13,11 +13,17 @@ GLASS = (221, 220, 219)
 
 
 def glass(height, width):
-    return np.clip(GLASS + np.random.default_rng(0).normal(0, 0.5, (height, width, 3)), 0, 255).round().astype(np.uint8)
+    return (
+        np.clip(GLASS + np.random.default_rng(0).normal(0, 0.5, (height, width, 3)), 0, 255)
+        .round()
+        .astype(np.uint8)
+    )
 
 
 def textured(height, width, colour, contrast):
-    return (np.array(colour) * (1 - contrast * noise(height, width, 1, float) / 255)).astype(np.uint8)
+    return (np.array(colour) * (1 - contrast * noise(height, width, 1, float) / 255)).astype(
+        np.uint8
+    )
 
 
 def mask_of(pixels, imaged=None):
@@ -43,7 +49,9 @@ def test_dark_corners_and_an_eyepiece_border_are_not_tissue():
     assert mask_of((glass(300, 400) * light[..., None]).astype(np.uint8)).mean() < 0.005
 
 
-@pytest.mark.parametrize("colour, contrast", [((230, 160, 200), 0), ((120, 120, 180), 0.3), ((28, 14, 10), 0)])
+@pytest.mark.parametrize(
+    "colour, contrast", [((230, 160, 200), 0), ((120, 120, 180), 0.3), ((28, 14, 10), 0)]
+)
 def test_a_field_with_no_glass_is_all_tissue(colour, contrast):
     assert mask_of(textured(60, 60, colour, contrast)).all()
 
@@ -69,7 +77,9 @@ def test_a_pixel_depends_only_on_those_within_24_um():
     for window in outer, inner.grown(12):
         part = pixels[window.slices_in(outer)]
         masks.append(
-            tissue_mask(Patch(part, np.ones(part.shape[:2], bool)), 2.0, np.array(GLASS))[inner.slices_in(window)]
+            tissue_mask(Patch(part, np.ones(part.shape[:2], bool)), 2.0, np.array(GLASS))[
+                inner.slices_in(window)
+            ]
         )
     np.testing.assert_array_equal(*masks)
     assert 0 < masks[0].mean() < 1
@@ -99,7 +109,9 @@ def test_glass_under_a_halogen_lamp_is_no_tissue():
 
 def test_an_empty_slide_has_no_tissue():
     assert detect_tissue(ArraySlide(glass(100, 100), 0.5)).is_empty
-    assert detect_tissue(ArraySlide(glass(100, 100), 0.5, imaged=np.zeros((100, 100), bool))).is_empty
+    assert detect_tissue(
+        ArraySlide(glass(100, 100), 0.5, imaged=np.zeros((100, 100), bool))
+    ).is_empty
 
 
 def test_fluorescent_tissue_is_where_there_is_signal():
@@ -109,7 +121,9 @@ def test_fluorescent_tissue_is_where_there_is_signal():
     assert tissue.bounds == pytest.approx((50, 50, 150, 150), abs=2)
 
 
-@pytest.mark.parametrize("name, pixel_size_um", [("pdac-6plex/case-a_04", 0.274), ("cd138/train/CD138-001_0", 0.25)])
+@pytest.mark.parametrize(
+    "name, pixel_size_um", [("pdac-6plex/case-a_04", 0.274), ("cd138/train/CD138-001_0", 0.25)]
+)
 def test_real_cells_lie_in_tissue_and_real_lumens_do_not(shared, name, pixel_size_um):
     slide = open_slide(shared / "data" / f"{name}.png", pixel_size_um)
     mask = tissue_mask(slide.read(slide.grid(slide.downsample(2)), 2), 2, glass_color(slide))

@@ -31,14 +31,30 @@ def cohort(out, counts, *more):
 def test_two_groups_agree_with_scipy_and_cases_without_a_value_are_left_out(tmp_path):
     def odd(name, arm, **info):
         classes = {"CD8": [(1, 1)] * 99, "CD4": []}
-        return image_result(classes, FRAME, name=name, **{"case": name, "metadata": {"Arm": arm}} | info)
+        return image_result(
+            classes, FRAME, name=name, **{"case": name, "metadata": {"Arm": arm}} | info
+        )
 
     blurred = odd("blurred", "control", flags=[Flag(code="blurred", message="Soft.")])
-    mixed = [odd("one", "Control", case="both"), odd("two", "Treated", case="both"), odd("none", "NA")]
+    mixed = [
+        odd("one", "Control", case="both"),
+        odd("two", "Treated", case="both"),
+        odd("none", "NA"),
+    ]
     out = cohort(tmp_path, {arm: COUNTS[arm] for arm in ("Treated", "Control")}, blurred, *mixed)
     export(out, compare="arm")
-    found, a, b = row(out, "comparisons", measure="Tissue_CD8_density_per_mm2"), COUNTS["Control"], COUNTS["Treated"]
-    assert found[["group_b", "cases_a", "cases_b", "median_a", "median_b"]].tolist() == ["Treated", 6, 5, 4, 12]
+    found, a, b = (
+        row(out, "comparisons", measure="Tissue_CD8_density_per_mm2"),
+        COUNTS["Control"],
+        COUNTS["Treated"],
+    )
+    assert found[["group_b", "cases_a", "cases_b", "median_a", "median_b"]].tolist() == [
+        "Treated",
+        6,
+        5,
+        4,
+        12,
+    ]
     assert found["rank_p_value"] == pytest.approx(stats.mannwhitneyu(a, b).pvalue)
     # Of the 30 differences, the published tables cut off 3 at each end for groups of 5 and 6.
     assert found[["difference", "difference_low", "difference_high"]].tolist() == [7.5, 2, 15]
@@ -46,7 +62,10 @@ def test_two_groups_agree_with_scipy_and_cases_without_a_value_are_left_out(tmp_
     assert list(table(out, "summary"))[:2] == ["case", "Arm"]
     page = (out / "report.html").read_text(encoding="utf-8")
     assert "no single value for arm: both, none." in page
-    assert page[page.index('<h2 id="comparison"') : page.index('<h2 id="cases"')].count("<circle") == 4 * 11
+    assert (
+        page[page.index('<h2 id="comparison"') : page.index('<h2 id="cases"')].count("<circle")
+        == 4 * 11
+    )
     export(out)
     assert not (out / "comparisons.csv").exists()
 
@@ -64,7 +83,8 @@ def test_three_groups_get_each_pair_and_an_overall_test(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("key", "said"), [("Army", "The keys: Arm"), ("Arm", "needs 2 to 6 groups of cases, and finds 1")]
+    ("key", "said"),
+    [("Army", "The keys: Arm"), ("Arm", "needs 2 to 6 groups of cases, and finds 1")],
 )
 def test_a_key_that_makes_no_groups_is_an_error_that_loses_nothing(tmp_path, key, said):
     (cohort(tmp_path, {"Treated": [1, 2]}) / "cases.csv").unlink()
@@ -84,5 +104,9 @@ def test_the_interval_is_the_shifts_that_scipys_test_does_not_reject(sizes):
 
 
 def test_groups_of_three_have_no_interval_and_holm_is_worked_by_hand():
-    np.testing.assert_equal(tuple(hodges_lehmann(np.array([1, 2, 3]), np.array([5, 6, 7]))), (4, np.nan, np.nan))
-    np.testing.assert_allclose(holm([0.04, np.nan, 0.01, 0.03, 0.6]), [0.09, np.nan, 0.04, 0.09, 0.6])
+    np.testing.assert_equal(
+        tuple(hodges_lehmann(np.array([1, 2, 3]), np.array([5, 6, 7]))), (4, np.nan, np.nan)
+    )
+    np.testing.assert_allclose(
+        holm([0.04, np.nan, 0.01, 0.03, 0.6]), [0.09, np.nan, 0.04, 0.09, 0.6]
+    )

@@ -22,14 +22,20 @@ def of_class(result, name, column, **settings):
 
 
 def test_signed_distance_tells_inside_on_outside_and_in_a_hole_apart():
-    result = image_result({"CD8": [(430, 500), (400, 500), (390, 500), (500, 505)], "K17": [NEST]}, FRAME)
+    result = image_result(
+        {"CD8": [(430, 500), (400, 500), (390, 500), (500, 505)], "K17": [NEST]}, FRAME
+    )
     assert of_class(result, "CD8", "Signed distance to K17 µm") == [-30, 0, 10, 15]
     assert of_class(result, "CD8", "Distance to K17 µm") == [0, 0, 10, 15]
 
 
 def test_distances_run_outline_to_outline_both_ways_or_from_centroids():
     result = image_result({"CD8": [box(370, 490, 380, 500)], "K17": [NEST]}, FRAME)
-    assert of_class(result, "CD8", "Distance to K17 µm") == of_class(result, "K17", "Distance to CD8 µm") == [20]
+    assert (
+        of_class(result, "CD8", "Distance to K17 µm")
+        == of_class(result, "K17", "Distance to CD8 µm")
+        == [20]
+    )
     assert of_class(result, "CD8", "Distance to K17 µm", centroids=True) == [25]
     assert of_class(result, "K17", "Distance to CD8 µm", centroids=True) == [25]
 
@@ -52,8 +58,13 @@ def test_unanalysed_tissue_and_the_images_edge_censor_and_glass_does_not():
 def test_censoring_equals_brute_force_for_outlined_cells():
     rng = np.random.default_rng(0)
     gap = shapely.Point(300, 300).buffer(120)
-    cells, nests = cell_outlines(uniform(FRAME - gap, 600, rng), rng), spaced_blobs(1000, 9, 150, 0.5, rng)
-    result = image_result({"CD8": cells, "K17": nests}, FRAME - gap, unanalysed=gap, pixel_size_um=(0.5, 0.5))
+    cells, nests = (
+        cell_outlines(uniform(FRAME - gap, 600, rng), rng),
+        spaced_blobs(1000, 9, 150, 0.5, rng),
+    )
+    result = image_result(
+        {"CD8": cells, "K17": nests}, FRAME - gap, unanalysed=gap, pixel_size_um=(0.5, 0.5)
+    )
     border = np.minimum(shapely.distance(cells, gap), shapely.distance(cells, FRAME.exterior))
     expected = border < shapely.distance(cells, shapely.union_all(nests))
     assert 100 < expected.sum() < 500
@@ -66,25 +77,35 @@ def test_where_the_region_cut_a_nest_is_no_edge_of_the_tumour():
 
 
 def test_overlapping_targets_have_one_edge():
-    result = image_result({"CD8": [(505, 500)], "K17": [box(400, 300, 510, 700), box(500, 300, 600, 700)]}, FRAME)
+    result = image_result(
+        {"CD8": [(505, 500)], "K17": [box(400, 300, 510, 700), box(500, 300, 600, 700)]}, FRAME
+    )
     assert of_class(result, "CD8", "Signed distance to K17 µm") == [-95]
 
 
 def test_no_target_gives_an_empty_distance_that_is_censored():
     result = image_result({"CD8": [(5, 500)], "K17": []}, FRAME)
     assert np.isnan(
-        of_class(result, "CD8", "Distance to K17 µm") + of_class(result, "CD8", "Signed distance to K17 µm")
+        of_class(result, "CD8", "Distance to K17 µm")
+        + of_class(result, "CD8", "Signed distance to K17 µm")
     ).all()
     assert of_class(result, "CD8", "Distance to K17 censored") == [1]
 
 
 def test_neighbours_ids_counts_groups_and_derived_classes():
     classes = {"CD3": [(100, 100), (100, 130)], "CD3: CD8": [(100, 110)], "CD20": [(104, 103)]}
-    result, chosen = image_result(classes, FRAME), {"all_pairs": True, "neighbours": 2, "count_within_um": (10,)}
+    result, chosen = (
+        image_result(classes, FRAME),
+        {"all_pairs": True, "neighbours": 2, "count_within_um": (10,)},
+    )
     assert of_class(result, "CD3", "Distance to CD3 µm", **chosen) == [30, 30]
     assert of_class(result, "CD3", "Distance to CD3 µm", include_derived=True, **chosen) == [10, 20]
-    assert of_class(result, "CD3", "Distance to CD3 neighbour 2 µm", include_derived=True, **chosen) == [30, 30]
-    assert of_class(result, "CD3", "Nearest CD3 id", **chosen) == result.objects["id"][[1, 0]].tolist()
+    assert of_class(
+        result, "CD3", "Distance to CD3 neighbour 2 µm", include_derived=True, **chosen
+    ) == [30, 30]
+    assert (
+        of_class(result, "CD3", "Nearest CD3 id", **chosen) == result.objects["id"][[1, 0]].tolist()
+    )
     chosen["groups"] = {"Others": ("CD20", "CD3: CD8")}
     assert of_class(result, "CD3", "Num Others within 10 µm", **chosen) == [2, 0]
 
@@ -92,7 +113,9 @@ def test_neighbours_ids_counts_groups_and_derived_classes():
 def test_measuring_again_replaces_our_measurements_and_keeps_qupaths():
     result = image_result({"CD8": [(390, 500)], "CD4": [(1, 1)], "K17": [NEST]}, FRAME)
     result.objects["Distance to detection CD4 µm"] = 7.0
-    again = measure(measure(result, SpatialSettings(all_pairs=True, neighbours=2, count_within_um=(5,))))
+    again = measure(
+        measure(result, SpatialSettings(all_pairs=True, neighbours=2, count_within_um=(5,)))
+    )
     assert list(again.objects) == list(measure(result).objects)
     assert (again.objects["Distance to detection CD4 µm"] == 7).all()
 

@@ -44,11 +44,15 @@ def brute_force(sources, targets):
 def test_awkward_shapes_equal_brute_force_one_target_at_a_time(extra):
     for target in AWKWARD:
         expected = brute_force(AWKWARD, [target])[:, 0]
-        np.testing.assert_allclose(nearest_distances(AWKWARD, [target, *extra]), expected, atol=1e-9)
+        np.testing.assert_allclose(
+            nearest_distances(AWKWARD, [target, *extra]), expected, atol=1e-9
+        )
 
 
 @given(st.integers(0, 10_000), st.sampled_from([8, 400]), st.sampled_from([0, 1e5]))
-def test_random_shapes_equal_brute_force_both_ways_and_name_a_nearest_target(seed, vertices, offset):
+def test_random_shapes_equal_brute_force_both_ways_and_name_a_nearest_target(
+    seed, vertices, offset
+):
     rng = np.random.default_rng(seed)
     nests = blobs(rng.uniform(0, 300, (6, 2)) + offset, rng.uniform(2, 60, 6), vertices, 0.3, rng)
     xy = rng.uniform(0, 300, (40, 2)) + offset
@@ -56,14 +60,21 @@ def test_random_shapes_equal_brute_force_both_ways_and_name_a_nearest_target(see
     for sources, targets in ((cells, nests), (nests, cells), (nests, cells[30:])):
         everything, found = brute_force(sources, targets), nearest(sources, targets)
         np.testing.assert_allclose(found.distance, everything.min(axis=1), atol=1e-8)
-        np.testing.assert_allclose(everything[np.arange(len(sources)), found.target], found.distance, atol=1e-8)
+        np.testing.assert_allclose(
+            everything[np.arange(len(sources)), found.target], found.distance, atol=1e-8
+        )
         assert ((found.distance == 0) == (everything.min(axis=1) == 0)).all()
 
 
 def test_a_large_nest_with_holes_equals_brute_force():
     rng = np.random.default_rng(0)
-    nest, cells = giant_nest(1000, 4000, 25, rng), cell_outlines(rng.uniform(0, 1000, (300, 2)), rng)
-    np.testing.assert_allclose(nearest_distances(cells, [nest]), shapely.distance(cells, nest), atol=1e-9)
+    nest, cells = (
+        giant_nest(1000, 4000, 25, rng),
+        cell_outlines(rng.uniform(0, 1000, (300, 2)), rng),
+    )
+    np.testing.assert_allclose(
+        nearest_distances(cells, [nest]), shapely.distance(cells, nest), atol=1e-9
+    )
 
 
 def test_a_slide_searched_in_strips_gives_the_same_distances(monkeypatch):
@@ -80,7 +91,9 @@ def test_no_target_and_an_empty_source_give_nan_and_never_zero():
     sources = gpd.GeoSeries([shapely.Point(0, 0), None, shapely.Polygon()], index=[7, 8, 9])
     assert np.isnan(nearest_distances(sources, [])).all()
     assert np.isnan(nearest_distances(sources, [None, shapely.Polygon()])).all()
-    np.testing.assert_array_equal(nearest_distances(sources, [None, shapely.Point(3, 4)]), [5, np.nan, np.nan])
+    np.testing.assert_array_equal(
+        nearest_distances(sources, [None, shapely.Point(3, 4)]), [5, np.nan, np.nan]
+    )
     assert nearest_distances([], sources).shape == (0,)
 
 
@@ -92,9 +105,13 @@ def test_k_nearest_and_counts_equal_brute_force_without_the_cell_itself(seed, k,
     own = np.where(np.arange(25) < 10, np.arange(25), -1)
     everything = brute_force(cells, cells[:10])
     everything[np.arange(10), np.arange(10)] = np.inf
-    np.testing.assert_allclose(k_nearest(cells, cells[:10], k, own)[0], np.sort(everything)[:, :k], atol=1e-9)
+    np.testing.assert_allclose(
+        k_nearest(cells, cells[:10], k, own)[0], np.sort(everything)[:, :k], atol=1e-9
+    )
     for radius in (0, 15):
-        np.testing.assert_array_equal(count_within(cells, cells[:10], radius, own), (everything <= radius).sum(axis=1))
+        np.testing.assert_array_equal(
+            count_within(cells, cells[:10], radius, own), (everything <= radius).sum(axis=1)
+        )
 
 
 def test_a_cell_is_not_its_own_neighbour_but_its_twin_is():
@@ -107,10 +124,14 @@ def test_a_cell_is_not_its_own_neighbour_but_its_twin_is():
 @given(st.integers(0, 10_000), st.sampled_from([2.0, 1000.0]))
 def test_distance_to_an_outline_is_exact_whatever_the_length_of_its_edges(seed, longest):
     rng = np.random.default_rng(seed)
-    shapes = np.append(blobs(rng.uniform(100, 300, (2, 2)), np.array([20, 5]), 200, 0.3, rng), AWKWARD[[0, 8]])
+    shapes = np.append(
+        blobs(rng.uniform(100, 300, (2, 2)), np.array([20, 5]), 200, 0.3, rng), AWKWARD[[0, 8]]
+    )
     xy = rng.uniform(-50, 300, (200, 2))
     expected = brute_force(shapely.points(xy), shapely.boundary(shapes)).min(axis=1)
-    np.testing.assert_allclose(Outline.of(shapes).divided(longest).distance(as_points(xy)), expected, atol=1e-9)
+    np.testing.assert_allclose(
+        Outline.of(shapes).divided(longest).distance(as_points(xy)), expected, atol=1e-9
+    )
 
 
 def test_nearest_distances_equal_spatstats(shared):
@@ -118,4 +139,6 @@ def test_nearest_distances_equal_spatstats(shared):
     points = shapely.points(cells[["x", "y"]].to_numpy())
     for name in cells["type"].unique():
         wanted = (cells["type"] == name).to_numpy()
-        np.testing.assert_allclose(nearest_distances(points[~wanted], points[wanted]), cells[f"nn_{name}"][~wanted])
+        np.testing.assert_allclose(
+            nearest_distances(points[~wanted], points[wanted]), cells[f"nn_{name}"][~wanted]
+        )

@@ -22,14 +22,23 @@ HOSTILE = '<img src=x onerror="document.title=1">'
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
-    out, rng, frame = tmp_path_factory.mktemp("report"), np.random.default_rng(0), box(0, 0, 600, 400)
-    classes = {HOSTILE: cell_outlines(uniform(frame, 200, rng), rng), "K17": [box(60, 60, 540, 340)]}
+    out, rng, frame = (
+        tmp_path_factory.mktemp("report"),
+        np.random.default_rng(0),
+        box(0, 0, 600, 400),
+    )
+    classes = {
+        HOSTILE: cell_outlines(uniform(frame, 200, rng), rng),
+        "K17": [box(60, 60, 540, 340)],
+    }
     result, first = measure(image_result(classes, frame)), out / "images/0"
     write_pictures(first, result, ArraySlide(np.full((400, 600, 3), 200, np.uint8), 1.0))
     write_image(first, result)
     for number in range(1, 12):
         flags = [Flag(code="much_unreadable", message=HOSTILE)] if number == 7 else []
-        info = read_info(first).model_copy(update={"name": f"{number}{HOSTILE}", "case": f"P{number}", "flags": flags})
+        info = read_info(first).model_copy(
+            update={"name": f"{number}{HOSTILE}", "case": f"P{number}", "flags": flags}
+        )
         write_info(shutil.copytree(first, out / f"images/{number}"), info)
     export(out)
     return out
@@ -38,7 +47,9 @@ def out(tmp_path_factory):
 def test_the_report_needs_nothing_else_and_users_text_stays_text(out):
     page = (out / "report.html").read_text(encoding="utf-8")
     assert "<img" not in page
-    assert all(link.startswith(("#", "data:")) for link in re.findall(r'(?:href|src)="([^"]*)"', page))
+    assert all(
+        link.startswith(("#", "data:")) for link in re.findall(r'(?:href|src)="([^"]*)"', page)
+    )
     assert "with band limits at -20, -10, 0, 10" in page
 
 
@@ -97,7 +108,11 @@ def test_a_flags_place_is_on_a_crop_until_the_doubt_is_gone(tmp_path):
     (crop,) = (picture for picture in read_pictures(tmp_path) if picture.flag == "scarce_target")
     assert crop.placed(np.array([704, 604])).tolist() == [144, 144]
     assert list(crop.legend) == ["K17", "To check"]
-    write_pictures(tmp_path, measure(image_result(classes | {"K17": []}, box(0, 0, 900, 900))), read_pictures(tmp_path))
+    write_pictures(
+        tmp_path,
+        measure(image_result(classes | {"K17": []}, box(0, 0, 900, 900))),
+        read_pictures(tmp_path),
+    )
     assert {picture.flag for picture in read_pictures(tmp_path)} == {""}
 
 
@@ -107,19 +122,30 @@ def page_of(out, *results, **options):
 
 def test_every_flagged_image_is_pictured_and_a_flag_of_every_case_marks_none(tmp_path):
     blurred = [Flag(code="blurred", message="Soft.")]
-    results = [image_result({"CD8": [(1, 1)]}, FRAME, name=f"soft {at}", flags=blurred) for at in range(7)]
-    results += [image_result({"CD8": [(1, 1)]}, FRAME, name=name, case=name) for name in ("case", "other")]
+    results = [
+        image_result({"CD8": [(1, 1)]}, FRAME, name=f"soft {at}", flags=blurred) for at in range(7)
+    ]
+    results += [
+        image_result({"CD8": [(1, 1)]}, FRAME, name=name, case=name) for name in ("case", "other")
+    ]
     page = page_of(tmp_path, *results)
     assert len(re.findall(r"<h4>soft \d \(left out\)", page)) == 7
     assert "2 of the 2 cases are flagged few_cells" in page
     assert re.findall(r'<details[^>]*data-names="(\w+)[^"]*" data-doubt', page) == ["case"]
 
 
-def test_fragments_are_listed_for_a_case_under_each_region_class_and_points_are_called_centroids(tmp_path):
+def test_fragments_are_listed_for_a_case_under_each_region_class_and_points_are_called_centroids(
+    tmp_path,
+):
     classes = {"Positive": [(100, 100), (600, 100)], "Negative": [(200, 200), (700, 200)]}
-    halves = make_objects([box(0, 0, 400, 400), box(500, 0, 900, 400)], {"class": ["A", "B"], "id": ["a", "b"]})
+    halves = make_objects(
+        [box(0, 0, 400, 400), box(500, 0, 900, 400)], {"class": ["A", "B"], "id": ["a", "b"]}
+    )
     results = [
-        replace(image_result(classes, FRAME, name=name, task="cells"), regions=with_tissue(halves, FRAME))
+        replace(
+            image_result(classes, FRAME, name=name, task="cells"),
+            regions=with_tissue(halves, FRAME),
+        )
         for name in ("one", "two")
     ]
     page = page_of(tmp_path, *results, settings=SpatialSettings(all_pairs=True))
@@ -133,7 +159,11 @@ def test_fragments_are_listed_for_a_case_under_each_region_class_and_points_are_
 
 def test_every_class_and_group_has_its_own_colour_in_a_legend_and_an_empty_chart_says_why(tmp_path):
     classes = {f"T{at}": [(900, 10 * at)] for at in range(18)} | {"K17": [box(0, 0, 200, 200)]}
-    page = page_of(tmp_path, image_result(classes, FRAME), settings=SpatialSettings(groups={"Both": ("T0", "T1")}))
+    page = page_of(
+        tmp_path,
+        image_result(classes, FRAME),
+        settings=SpatialSettings(groups={"Both": ("T0", "T1")}),
+    )
     legend = re.search(r'<p class="legend">(.*?)</p>', page)[1]
     assert len(set(re.findall("#[0-9a-f]{6}", legend))) == legend.count("<span>") == 19
     assert "Nothing to draw. No cell lies between -20 and 100 µm from K17." in page

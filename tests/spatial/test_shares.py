@@ -4,14 +4,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from qpmihc.spatial.shares import MIN_FIELDS, NO_SNAPSHOT, between_field_interval, field_interval, pooled_share, verdict
+from qpmihc.spatial.shares import (
+    MIN_FIELDS,
+    NO_SNAPSHOT,
+    between_field_interval,
+    field_interval,
+    pooled_share,
+    verdict,
+)
 
 fields = st.lists(st.tuples(st.integers(0, 500), st.integers(1, 500)), min_size=2, max_size=12)
 
 
 @pytest.mark.parametrize(("positive", "total"), [(0, 10), (3, 17), (250, 2000), (9, 9)])
 def test_a_field_has_the_exact_binomial_interval(positive, total):
-    assert field_interval(positive, total) == pytest.approx(tuple(binomtest(positive, total).proportion_ci()))
+    assert field_interval(positive, total) == pytest.approx(
+        tuple(binomtest(positive, total).proportion_ci())
+    )
 
 
 def test_three_fields_worked_by_hand():
@@ -19,12 +28,16 @@ def test_three_fields_worked_by_hand():
     # 0.2 × 0.8 × 225 = 36 independent cells, and (1.96 / 4.303)² of them at two degrees of freedom.
     effective = 36 * (1.959964 / 4.302653) ** 2
     expected = field_interval(0.2 * effective, effective)
-    assert between_field_interval([10, 20, 30], [100, 100, 100]) == pytest.approx(expected, rel=1e-5)
+    assert between_field_interval([10, 20, 30], [100, 100, 100]) == pytest.approx(
+        expected, rel=1e-5
+    )
 
 
 def test_fields_without_cells_are_no_evidence():
     assert np.isnan(between_field_interval([5, 0, 0], [50, 0, 0])).all()
-    assert between_field_interval([5, 9, 0], [50, 40, 0]) == between_field_interval([5, 9], [50, 40])
+    assert between_field_interval([5, 9, 0], [50, 40, 0]) == between_field_interval(
+        [5, 9], [50, 40]
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,8 +72,12 @@ def test_the_pooled_interval_covers_a_patchy_synthetic_slide_where_the_binomial_
     random = np.random.default_rng(0)
     total = random.poisson(800, (500, count))
     positive = random.binomial(total, random.beta(1.5, 8.5, total.shape))
-    between = np.array([between_field_interval(*case) for case in zip(positive, total, strict=True)])
-    binomial = np.array([field_interval(*case) for case in zip(positive.sum(1), total.sum(1), strict=True)])
+    between = np.array(
+        [between_field_interval(*case) for case in zip(positive, total, strict=True)]
+    )
+    binomial = np.array(
+        [field_interval(*case) for case in zip(positive.sum(1), total.sum(1), strict=True)]
+    )
     assert ((between[:, 0] <= 0.15) & (between[:, 1] >= 0.15)).mean() >= 0.93
     assert ((binomial[:, 0] <= 0.15) & (binomial[:, 1] >= 0.15)).mean() < 0.5
 

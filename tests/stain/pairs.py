@@ -16,7 +16,10 @@ def draw_pair(seed, size=(320, 256)):
     Returns the brightfield, the 16-bit channels, and each nucleus's x, y and whether it has CD3.
     """
     rng, (width, height) = np.random.default_rng(seed), size
-    pixels, values = np.full((height, width, 3), (225, 200, 220), np.uint8), np.zeros((4, height, width), np.float32)
+    pixels, values = (
+        np.full((height, width, 3), (225, 200, 220), np.uint8),
+        np.zeros((4, height, width), np.float32),
+    )
     pixels[:, 40:120], values[2, :, 40:120] = (215, 130, 170), 1
     xy = np.mgrid[20 : width - 14 : 36, 20 : height - 14 : 36].reshape(2, -1).T
     xy, marked = xy + rng.integers(-7, 8, xy.shape), rng.random(len(xy)) < 0.3
@@ -25,13 +28,23 @@ def draw_pair(seed, size=(320, 256)):
         cv2.circle(values[1], centre, 6, 1, -1)
         cv2.circle(values[0], centre, 6, float(has_cd3), 6)
     values[3] = rng.random((height, width))
-    channels = np.dstack([cv2.GaussianBlur(plane, (0, 0), 1) for plane in values]) * (900, 40000, 5000, 300)
-    return cv2.GaussianBlur(pixels, (0, 0), 1), channels.astype(np.uint16), np.column_stack([xy + 0.5, marked])
+    channels = np.dstack([cv2.GaussianBlur(plane, (0, 0), 1) for plane in values]) * (
+        900,
+        40000,
+        5000,
+        300,
+    )
+    return (
+        cv2.GaussianBlur(pixels, (0, 0), 1),
+        channels.astype(np.uint16),
+        np.column_stack([xy + 0.5, marked]),
+    )
 
 
 def write_pair(folder, name, pixels, values, imaged=None):
     (folder / "brightfield").mkdir(parents=True, exist_ok=True)
     cv2.imwrite(str(folder / "brightfield" / f"{name}.png"), pixels[..., ::-1])
     write_ome_tiff(
-        ArraySlide(values, 0.5, imaged=imaged, channels=CHANNELS), folder / "fluorescence" / f"{name}.ome.tif"
+        ArraySlide(values, 0.5, imaged=imaged, channels=CHANNELS),
+        folder / "fluorescence" / f"{name}.ome.tif",
     )

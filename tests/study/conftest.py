@@ -42,5 +42,7 @@ def run(qpmihc, model, tmp_path):
 def processed(monkeypatch):
     """The slide's name for each chunk that goes through the network."""
     names, process = [], Detector.process
-    monkeypatch.setattr(Detector, "process", lambda *given: (names.append(given[1].name), process(*given))[1])
+    monkeypatch.setattr(
+        Detector, "process", lambda *given: (names.append(given[1].name), process(*given))[1]
+    )
     return names

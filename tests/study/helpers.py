@@ -40,7 +40,12 @@ def save_image(path, *beside, pixels=None):
 
 
 def file_builder(path, *args):
-    return {"builderType": "uri", "providerClassName": "OpenslideServerBuilder", "uri": path.as_uri(), "args": args}
+    return {
+        "builderType": "uri",
+        "providerClassName": "OpenslideServerBuilder",
+        "uri": path.as_uri(),
+        "args": args,
+    }
 
 
 def save_project(folder, *entries):
@@ -57,7 +62,10 @@ def save_project(folder, *entries):
     folder.mkdir(exist_ok=True)
     path = folder / "project.qpproj"
     path.write_text(
-        json.dumps({"version": "0.5.1", "createTimestamp": 0, "uri": path.as_uri(), "images": images}), encoding="utf-8"
+        json.dumps(
+            {"version": "0.5.1", "createTimestamp": 0, "uri": path.as_uri(), "images": images}
+        ),
+        encoding="utf-8",
     )
     return path
 
@@ -69,7 +77,11 @@ def painted(*cells, size=(200, 100), nest=(5, 5, 35, 35)):
     for x, y in cells:
         paint_cell(pixels, x, y)
     if nest:
-        pixels[nest[1] : nest[3], nest[0] : nest[2]] = 60, 60, 200  # a vivid bar would be a scale bar
+        pixels[nest[1] : nest[3], nest[0] : nest[2]] = (
+            60,
+            60,
+            200,
+        )  # a vivid bar would be a scale bar
     return pixels
 
 
@@ -77,7 +89,10 @@ def long_slide(path, chunks=3):
     """A strip that spans several chunks, with a cell on each seam and a nest along it all."""
     width = 2048 * chunks - 100
     return save_image(
-        path, pixels=painted(*((x, 60) for x in range(256, width, 256)), size=(width, 100), nest=(9, 9, width, 30))
+        path,
+        pixels=painted(
+            *((x, 60) for x in range(256, width, 256)), size=(width, 100), nest=(9, 9, width, 30)
+        ),
     )
 
 
@@ -87,7 +102,10 @@ def cells_in(folder):
 
 
 def statuses(out):
-    return {image["name"]: image["status"] for image in json.loads((out / "run.json").read_bytes())["images"]}
+    return {
+        image["name"]: image["status"]
+        for image in json.loads((out / "run.json").read_bytes())["images"]
+    }
 
 
 def tables(out):

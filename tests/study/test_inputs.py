@@ -79,7 +79,9 @@ def test_nothing_to_open_is_an_error(tmp_path):
 
 def test_entries_of_one_name_are_not_one_case(tmp_path):
     path = save_image(tmp_path / "a.png")
-    save_project(tmp_path / "project", ("Scene 0", path, {}), ("Scene 0", path, {}), ("Scene 1", path, {}))
+    save_project(
+        tmp_path / "project", ("Scene 0", path, {}), ("Scene 0", path, {}), ("Scene 1", path, {})
+    )
     assert [case_of(image, None) for image in open_inputs(tmp_path / "project")] == [
         "Scene 0 (entry 1)",
         "Scene 0 (entry 2)",
@@ -89,7 +91,13 @@ def test_entries_of_one_name_are_not_one_case(tmp_path):
 
 @pytest.mark.parametrize(
     ("key", "case"),
-    [("Patient", "007"), ("patient ", "007"), ("^([^_]+)_", "P12"), (r"P\d+", "P12"), (None, "P12_b.svs")],
+    [
+        ("Patient", "007"),
+        ("patient ", "007"),
+        ("^([^_]+)_", "P12"),
+        (r"P\d+", "P12"),
+        (None, "P12_b.svs"),
+    ],
 )
 def test_the_case_comes_from_metadata_or_a_pattern(key, case):
     assert case_of(ImageInput("P12_b.svs", None, {"Patient": " 007"}), key) == case
@@ -115,7 +123,9 @@ def test_labels_are_what_lies_in_the_labelled_area(tmp_path, capsys):
         drawn("Ignore*", [(7, 7)]),
         drawn(None, [(8, 8)]),
     )
-    (tmp_path / "a-points.tsv").write_text("x\ty\tclass\n5\t5\tCD8\n12,5\t30\tCD4\n", encoding="utf-8")
+    (tmp_path / "a-points.tsv").write_text(
+        "x\ty\tclass\n5\t5\tCD8\n12,5\t30\tCD4\n", encoding="utf-8"
+    )
     (labels,) = read_labelled(tmp_path, 0.5)
     assert labels.area.area == 2400
     dots = sorted(zip(labels.dots.geometry.x, labels.dots["class"], strict=True))

@@ -15,7 +15,9 @@ def lit(gain):
 
 
 def is_doubted(trained_in, gain):
-    return "poor_light" in [flag.code for flag in check(describe([lit(trained_in)], 0.5), *lit(gain))]
+    return "poor_light" in [
+        flag.code for flag in check(describe([lit(trained_in)], 0.5), *lit(gain))
+    ]
 
 
 @pytest.mark.parametrize("gain", [0.55, (1, 0.88, 0.62), (0.7, 0.9, 1)])

@@ -15,7 +15,16 @@ from qpmihc.results.corrections import find_entry
 from qpmihc.results.store import read_info
 from tests.inference.fakes import multiplex_model, paint_cell, white
 from tests.slides.files import write_svs
-from tests.study.helpers import cells_in, core, drawn, painted, red_counts, save_image, save_project, table
+from tests.study.helpers import (
+    cells_in,
+    core,
+    drawn,
+    painted,
+    red_counts,
+    save_image,
+    save_project,
+    table,
+)
 
 
 @pytest.mark.parametrize("tile_size", [64, 250, 2048])
@@ -33,12 +42,16 @@ def test_what_lies_under_transparent_pixels_is_neither_object_nor_area(run, tmp_
     pixels[:, 100:, 3] = 0
     assert run(save_image(tmp_path / "a.png", pixels=pixels), "--whole-image") == 0
     assert cells_in(tmp_path / "out/images/a") == pytest.approx(np.array([[60, 50]]), abs=0.5)
-    assert table(tmp_path / "out", "cases")["Tissue_tissue_area_mm2"].item() == pytest.approx(0.05**2, rel=0.05)
+    assert table(tmp_path / "out", "cases")["Tissue_tissue_area_mm2"].item() == pytest.approx(
+        0.05**2, rel=0.05
+    )
 
 
 def test_names_that_differ_after_a_dot_or_in_their_suffix_keep_their_rows_on_a_rerun(run, tmp_path):
     for count, name in enumerate(["a.1.png", "a.2.bmp", "a.2.png"], 1):
-        save_image(tmp_path / "in" / name, pixels=painted(*[(60, 50), (110, 50), (160, 50)][:count]))
+        save_image(
+            tmp_path / "in" / name, pixels=painted(*[(60, 50), (110, 50), (160, 50)][:count])
+        )
     for _ in range(2):
         assert run(tmp_path / "in") == 0
         assert red_counts(tmp_path / "out") == [1, 2, 3]
@@ -65,10 +78,17 @@ def test_a_project_is_read_run_and_measured_without_java(run, qpmihc, tmp_path, 
 
 
 def test_a_colour_profile_changes_no_object_and_the_model_says_so(run, tmp_path):
-    pixels, profile = painted((60, 50)), ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")).tobytes()
-    Image.fromarray(pixels).save(save_image(tmp_path / "in/a.png", pixels=pixels).with_stem("b"), icc_profile=profile)
+    pixels, profile = (
+        painted((60, 50)),
+        ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")).tobytes(),
+    )
+    Image.fromarray(pixels).save(
+        save_image(tmp_path / "in/a.png", pixels=pixels).with_stem("b"), icc_profile=profile
+    )
     assert run(tmp_path / "in") == 0
-    plain, tagged = (read_objects(tmp_path / "out/images" / name / "detections.parquet") for name in "ab")
+    plain, tagged = (
+        read_objects(tmp_path / "out/images" / name / "detections.parquet") for name in "ab"
+    )
     assert len(plain) == 2 and plain.equals(tagged)
     save_model(multiplex_model(), tmp_path / "model")
     assert json.loads((tmp_path / "model/model.json").read_bytes())["color_policy"] == "stored"
@@ -76,16 +96,25 @@ def test_a_colour_profile_changes_no_object_and_the_model_says_so(run, tmp_path)
 
 def test_a_case_names_the_failed_tma_that_holds_one_of_its_cores(run, tmp_path):
     for name, other in (("a", "P2"), ("b", "P3")):
-        cores = core("A-1", (0, 0, 90, 100), Patient="P1"), core("A-2", (110, 0, 200, 100), Patient=other)
+        cores = (
+            core("A-1", (0, 0, 90, 100), Patient="P1"),
+            core("A-2", (110, 0, 200, 100), Patient=other),
+        )
         save_image(tmp_path / f"in/{name}.png", *cores, pixels=painted((60, 50), (150, 50)))
     (tmp_path / "in/b.png").write_bytes(b"cut short")
     assert run(tmp_path / "in", "--case-key", "Patient") == 1
     cases = table(tmp_path / "out", "cases").fillna({"failed_images": ""})
-    assert cases[["case", "failed_images"]].to_numpy().tolist() == [["P1", "b.png"], ["P2", ""], ["P3", "b.png"]]
+    assert cases[["case", "failed_images"]].to_numpy().tolist() == [
+        ["P1", "b.png"],
+        ["P2", ""],
+        ["P3", "b.png"],
+    ]
     assert table(tmp_path / "out", "images")["case"].tolist() == ["P1; P2", "P1; P3"]
 
 
-def test_a_project_made_anew_lends_no_other_images_corrections_and_a_lost_entry_is_said(run, qpmihc, tmp_path):
+def test_a_project_made_anew_lends_no_other_images_corrections_and_a_lost_entry_is_said(
+    run, qpmihc, tmp_path
+):
     one, other = (save_image(tmp_path / f"{name}.png", pixels=painted((60, 50))) for name in "ab")
     run(save_project(tmp_path / "project", ("a", one, {})), "--whole-image")
     info = read_info(tmp_path / "out/images/a")
@@ -99,4 +128,6 @@ def test_a_project_made_anew_lends_no_other_images_corrections_and_a_lost_entry_
 
 def test_decimal_commas_in_a_points_tsv_are_never_thousands(tmp_path):
     (tmp_path / "a.tsv").write_text("x\ty\tclass\n12,5\t7\tA\n3\t1000,25\tA\n", "utf-8")
-    assert read_objects(tmp_path / "a.tsv").geometry.to_wkt().tolist() == ["MULTIPOINT ((12.5 7), (3 1000.25))"]
+    assert read_objects(tmp_path / "a.tsv").geometry.to_wkt().tolist() == [
+        "MULTIPOINT ((12.5 7), (3 1000.25))"
+    ]

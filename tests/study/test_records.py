@@ -11,7 +11,16 @@ from qpmihc.inference import device
 from qpmihc.inference.engine import Detector
 from qpmihc.models.folder import save_model
 from tests.inference.fakes import cells_model
-from tests.study.helpers import long_slide, painted, red_counts, save_image, save_project, statuses, table, tables
+from tests.study.helpers import (
+    long_slide,
+    painted,
+    red_counts,
+    save_image,
+    save_project,
+    statuses,
+    table,
+    tables,
+)
 
 ONE_CASE = "--whole-image", "--case-key", "Case"
 
@@ -20,14 +29,22 @@ ONE_CASE = "--whole-image", "--case-key", "Case"
 def slides(tmp_path):
     """Images with one, two and three cells."""
     cells = [(60, 50), (100, 50), (150, 50)]
-    return [save_image(tmp_path / f"in/{name}.png", pixels=painted(*cells[:n])) for n, name in enumerate("abc", 1)]
+    return [
+        save_image(tmp_path / f"in/{name}.png", pixels=painted(*cells[:n]))
+        for n, name in enumerate("abc", 1)
+    ]
 
 
 def project_of(folder, numbered, case="P1"):
     """A project with these images under these entry numbers."""
-    path = save_project(folder, *((image.name, image, {"Case": case}) for image in numbered.values()))
+    path = save_project(
+        folder, *((image.name, image, {"Case": case}) for image in numbered.values())
+    )
     listing = json.loads(path.read_bytes())
-    listing["images"] = [entry | {"entryID": number} for entry, number in zip(listing["images"], numbered, strict=True)]
+    listing["images"] = [
+        entry | {"entryID": number}
+        for entry, number in zip(listing["images"], numbered, strict=True)
+    ]
     path.write_text(json.dumps(listing), encoding="utf-8")
     return path
 
@@ -38,21 +55,35 @@ def recorded(out):
 
 def test_a_slide_removed_and_added_again_counts_once(run, slides, tmp_path):
     run(project_of(tmp_path / "project", {1: slides[0], 2: slides[1]}), *ONE_CASE)
-    assert run(project_of(tmp_path / "project", {1: slides[0], 3: slides[1]}), *ONE_CASE, "--entry", 3) == 0
+    assert (
+        run(project_of(tmp_path / "project", {1: slides[0], 3: slides[1]}), *ONE_CASE, "--entry", 3)
+        == 0
+    )
     assert red_counts(tmp_path / "out") == [1 + 2]
 
 
 def test_a_project_made_anew_inherits_no_row(run, slides, tmp_path):
     run(project_of(tmp_path / "project", {1: slides[0], 2: slides[1]}), *ONE_CASE)
     other = save_image(tmp_path / "other/a.png", pixels=painted((60, 50), (150, 50)))
-    assert run(project_of(tmp_path / "project", {1: other, 2: slides[2]}), *ONE_CASE, "--entry", 2) == 0
+    assert (
+        run(project_of(tmp_path / "project", {1: other, 2: slides[2]}), *ONE_CASE, "--entry", 2)
+        == 0
+    )
     assert red_counts(tmp_path / "out") == [3]
 
 
 def test_an_image_that_is_not_run_again_still_follows_its_case(run, slides, tmp_path):
     run(project_of(tmp_path / "project", {1: slides[0], 2: slides[1]}), *ONE_CASE)
-    run(project_of(tmp_path / "project", {1: slides[0], 2: slides[1]}, case="P2"), *ONE_CASE, "--entry", 2)
-    assert (list(table(tmp_path / "out", "cases")["case"]), red_counts(tmp_path / "out")) == (["P2"], [3])
+    run(
+        project_of(tmp_path / "project", {1: slides[0], 2: slides[1]}, case="P2"),
+        *ONE_CASE,
+        "--entry",
+        2,
+    )
+    assert (list(table(tmp_path / "out", "cases")["case"]), red_counts(tmp_path / "out")) == (
+        ["P2"],
+        [3],
+    )
 
 
 def test_a_renamed_file_counts_once(run, slides, tmp_path):
@@ -76,7 +107,9 @@ def test_a_lost_file_is_made_again(run, slides, tmp_path, name):
     assert lost.exists() and tables(tmp_path / "out") == before
 
 
-def test_a_table_that_is_open_leaves_the_old_record_beside_it(run, qpmihc, slides, tmp_path, monkeypatch):
+def test_a_table_that_is_open_leaves_the_old_record_beside_it(
+    run, qpmihc, slides, tmp_path, monkeypatch
+):
     out, unlink = tmp_path / "out", Path.unlink
     run(slides[1])
     before = recorded(out), tables(out)

@@ -39,9 +39,14 @@ def test_by_default_regions_are_the_users_area_annotations_without_a_star():
 
 
 def test_a_named_class_takes_its_derived_classes_in_any_letter_case():
-    objects = annotations(*(drawn(name, SQUARE) for name in ("Tumor", "Tumor: Core", "Tumorous", "Core", "Region*")))
+    objects = annotations(
+        *(drawn(name, SQUARE) for name in ("Tumor", "Tumor: Core", "Tumorous", "Core", "Region*"))
+    )
     assert list(select_regions(objects, ["tumor"])["class"]) == ["Tumor", "Tumor: Core"]
-    assert list(select_regions(objects, ["Tumor:core", "Region*"])["class"]) == ["Tumor: Core", "Region*"]
+    assert list(select_regions(objects, ["Tumor:core", "Region*"])["class"]) == [
+        "Tumor: Core",
+        "Region*",
+    ]
 
 
 def test_ignored_and_excluded_areas_are_subtracted():
@@ -73,7 +78,9 @@ def test_trimmed_areas_equal_a_count_of_pixels(regions, ignored):
         y, x = np.indices((20, 30))
         return (x >= box[0]) & (x < box[2]) & (y >= box[1]) & (y < box[3])
 
-    objects = annotations(*(drawn("Tumor", box) for box in regions), *(drawn("Ignore*", box) for box in ignored))
+    objects = annotations(
+        *(drawn("Tumor", box) for box in regions), *(drawn("Ignore*", box) for box in ignored)
+    )
     trimmed = trim_regions(select_regions(objects), (30, 20), excluded_area(objects))
     allowed = sum(map(covered, ignored), np.zeros((20, 30))) == 0
     assert list(trimmed.area) == [(covered(box) & allowed).sum() for box in regions]
@@ -88,7 +95,9 @@ def test_regions_off_the_image_are_an_error():
 def test_planes_are_never_pooled():
     with pytest.raises(InputError, match="z = 0, t = 0; z = 1, t = 0"):
         surveyed(drawn("Tumor", SQUARE), drawn("Stroma", SQUARE, z=1))
-    assert surveyed(drawn("Tumor", SQUARE), drawn("Stroma", SQUARE, z=1), roi_classes=["Stroma"]).plane == (1, 0)
+    assert surveyed(
+        drawn("Tumor", SQUARE), drawn("Stroma", SQUARE, z=1), roi_classes=["Stroma"]
+    ).plane == (1, 0)
 
 
 def test_a_project_image_with_no_region_is_skipped_and_a_snapshot_is_taken_whole(tmp_path):
@@ -101,7 +110,12 @@ def test_a_project_image_with_no_region_is_skipped_and_a_snapshot_is_taken_whole
 
 
 def test_whole_image_passes_over_regions_but_not_over_ignored_areas():
-    assert surveyed(drawn("Tumor", (0, 0, 50, 50)), drawn("Ignore*", SQUARE), whole_image=True).area.area == 19900
+    assert (
+        surveyed(
+            drawn("Tumor", (0, 0, 50, 50)), drawn("Ignore*", SQUARE), whole_image=True
+        ).area.area
+        == 19900
+    )
 
 
 def test_two_rules_for_regions_are_refused():
@@ -119,7 +133,14 @@ def test_a_misspelt_class_is_refused(tmp_path):
 
 def cases(found):
     regions = found.regions
-    return sorted(zip(regions["class"], (own["Case ID"] for own in regions["metadata"]), regions.area, strict=True))
+    return sorted(
+        zip(
+            regions["class"],
+            (own["Case ID"] for own in regions["metadata"]),
+            regions.area,
+            strict=True,
+        )
+    )
 
 
 def test_each_tma_core_and_what_is_drawn_on_it_belongs_to_its_case():
@@ -142,7 +163,9 @@ def test_each_tma_core_and_what_is_drawn_on_it_belongs_to_its_case():
 
 def test_tma_cores_take_the_case_key_and_are_never_pooled_for_want_of_a_case():
     first, second = (0, 0, 40, 40), (50, 0, 90, 40)
-    keyed = surveyed(core("A-1", first, Patient="x"), core("A-2", second, Patient="y"), case_key="patient")
+    keyed = surveyed(
+        core("A-1", first, Patient="x"), core("A-2", second, Patient="y"), case_key="patient"
+    )
     assert [case for _, case, _ in cases(keyed)] == ["x", "y"]
     bare = surveyed(core("A-1", first), core("A-2", second), whole_image=True)
     assert cases(bare) == [("Tissue", "blank A-1", 1600), ("Tissue", "blank A-2", 1600)]

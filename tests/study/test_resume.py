@@ -29,7 +29,9 @@ from tests.study.helpers import (
 def study(tmp_path):
     for name in "ab":
         save_image(
-            tmp_path / "in" / f"P1_{name}.png", drawn("Tumor", (0, 0, 200, 100)), pixels=painted((60, 50), (150, 50))
+            tmp_path / "in" / f"P1_{name}.png",
+            drawn("Tumor", (0, 0, 200, 100)),
+            pixels=painted((60, 50), (150, 50)),
         )
     return tmp_path / "in"
 
@@ -43,9 +45,9 @@ def test_only_what_changed_is_done_again(run, study, tmp_path, processed):
     assert redone() == (["P1_a.png", "P1_b.png"], [2, 2])
     assert redone("--case-key", "^(..)", "--tile-size", 64, "--device", "cpu") == ([], [4])
 
-    save_image(tmp_path / "spare.png", drawn("Tumor", (0, 0, 100, 100))).with_suffix(".geojson").replace(
-        study / "P1_a.geojson"
-    )
+    save_image(tmp_path / "spare.png", drawn("Tumor", (0, 0, 100, 100))).with_suffix(
+        ".geojson"
+    ).replace(study / "P1_a.geojson")
     assert redone() == (["P1_a.png"], [1, 2])
 
     save_image(study / "P1_b.png", pixels=painted((60, 50), (100, 50), (150, 50)))
@@ -59,7 +61,11 @@ def test_an_edited_region_redoes_only_its_part_of_the_slide(run, tmp_path, proce
     run(slide)
     write_objects(drawn("Ignore*", (5000, 0, 6100, 100)), slide.with_suffix(".geojson"))
     run(slide)
-    assert (len(processed), len(list(tmp_path.rglob("*.arrow"))), red_counts(tmp_path / "out")) == (4, 3, [19])
+    assert (len(processed), len(list(tmp_path.rglob("*.arrow"))), red_counts(tmp_path / "out")) == (
+        4,
+        3,
+        [19],
+    )
     run(slide, "--out", tmp_path / "fresh")
     assert tables(tmp_path / "out") == tables(tmp_path / "fresh")
 
@@ -70,16 +76,23 @@ def test_a_project_moved_with_its_slides_and_results_is_not_done_again(run, tmp_
     (tmp_path / "old").rename(tmp_path / "new")
     assert run(tmp_path / "new/project", "--whole-image") == 0
     assert len(processed) == 1
-    assert "old" not in (tmp_path / "out/images/a/image.json").read_text().replace(tmp_path.name, "")
+    assert "old" not in (tmp_path / "out/images/a/image.json").read_text().replace(
+        tmp_path.name, ""
+    )
 
 
-def test_stale_results_stay_out_of_the_tables_and_come_back_unchanged(run, study, tmp_path, processed):
+def test_stale_results_stay_out_of_the_tables_and_come_back_unchanged(
+    run, study, tmp_path, processed
+):
     run(study)
     kept = tmp_path / "out/images/P1_a/notes.txt"
     kept.write_text("mine")
     (study / "P1_a.png").rename(tmp_path / "away.png")
     assert run(study) == 0
-    assert (red_counts(tmp_path / "out"), statuses(tmp_path / "out")["P1_a.png"]) == ([2], "outdated")
+    assert (red_counts(tmp_path / "out"), statuses(tmp_path / "out")["P1_a.png"]) == (
+        [2],
+        "outdated",
+    )
     (study / "P1_a.png").write_bytes(b"cut short")
     assert run(study) == 1
     assert red_counts(tmp_path / "out") == [-1, 2]
@@ -96,9 +109,16 @@ def test_single_images_add_up_but_two_models_never_mix(run, study, tmp_path):
     assert list(table(tmp_path / "out", "cases")["case"]) == ["P1_b.png"]
 
 
-def test_killed_at_any_moment_the_same_command_gives_the_same_tables(run, tmp_path, monkeypatch, processed):
+def test_killed_at_any_moment_the_same_command_gives_the_same_tables(
+    run, tmp_path, monkeypatch, processed
+):
     """A file only ever appears by a rename, so the folder before each rename is every state that a kill can leave."""
-    slide, out, moments, replace = long_slide(tmp_path / "in/a.png", 2), tmp_path / "out", [], Path.replace
+    slide, out, moments, replace = (
+        long_slide(tmp_path / "in/a.png", 2),
+        tmp_path / "out",
+        [],
+        Path.replace,
+    )
 
     def copy_first(path, target):
         moments.append(tmp_path / f"moment-{len(moments)}")
@@ -119,7 +139,9 @@ def test_killed_at_any_moment_the_same_command_gives_the_same_tables(run, tmp_pa
     assert redone[:4] == [2, 2, 1, 0] and not any(redone[4:])
 
 
-def test_a_full_disk_stops_the_run_and_leaves_no_old_table(run, qpmihc, tmp_path, monkeypatch, processed):
+def test_a_full_disk_stops_the_run_and_leaves_no_old_table(
+    run, qpmihc, tmp_path, monkeypatch, processed
+):
     slide, out, fsync = long_slide(tmp_path / "in/a.png"), tmp_path / "out", os.fsync
     run(slide, "--out", tmp_path / "whole")
     run(slide, "--method", "nearest-color")
@@ -139,7 +161,9 @@ def test_a_full_disk_stops_the_run_and_leaves_no_old_table(run, qpmihc, tmp_path
     assert (tables(out), processed) == (tables(tmp_path / "whole"), [])
 
 
-def test_chunks_of_another_method_or_damaged_ones_are_never_used(run, tmp_path, monkeypatch, processed):
+def test_chunks_of_another_method_or_damaged_ones_are_never_used(
+    run, tmp_path, monkeypatch, processed
+):
     slide = long_slide(tmp_path / "in/a.png", 2)
 
     def stop_before_joining(*arguments):
@@ -173,7 +197,13 @@ def test_a_drive_that_lists_names_decomposed_loses_no_result(run, tmp_path, monk
     run(image.parent)
     folder, listed = (tmp_path / "out/images" / name for name in ("M\xfcller", "Mu\u0308ller"))
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "glob", lambda path, pattern: [listed] if pattern == "images/*" else glob(path, pattern))
-        patch.setattr("qpmihc.results.folder.set_aside", lambda path: pytest.fail(f"{path} was set aside"))
+        patch.setattr(
+            Path,
+            "glob",
+            lambda path, pattern: [listed] if pattern == "images/*" else glob(path, pattern),
+        )
+        patch.setattr(
+            "qpmihc.results.folder.set_aside", lambda path: pytest.fail(f"{path} was set aside")
+        )
         assert run(image.parent) == 0
     assert (folder / "image.json").exists()

@@ -40,7 +40,9 @@ DEMO = Path(__file__).parents[2] / "sample_projects" / "demo"
 def test_a_case_pools_the_cells_and_areas_of_its_images(run, tmp_path):
     left, out = drawn("Tumor", (0, 0, 100, 100)), tmp_path / "out"
     save_image(tmp_path / "in" / "P1_a.png", left, pixels=painted((60, 20), (60, 60), (150, 50)))
-    save_image(tmp_path / "in" / "P1_b.png", drawn("Tumor", (0, 0, 200, 100)), pixels=painted((150, 50)))
+    save_image(
+        tmp_path / "in" / "P1_b.png", drawn("Tumor", (0, 0, 200, 100)), pixels=painted((150, 50))
+    )
     save_image(tmp_path / "in" / "P2, none_a.png", left, pixels=painted(nest=None))
     assert run(tmp_path / "in", "--case-key", "^([^_]+)_") == 0
     cases = table(out, "cases").set_index("case")
@@ -49,7 +51,12 @@ def test_a_case_pools_the_cells_and_areas_of_its_images(run, tmp_path):
     assert list(cases["Tumor_drawn_area_mm2"]) == [0.0075, 0.0025]
     tissue_mm2 = table(out, "images")["Tumor_tissue_area_mm2"][:2].sum()
     assert list(cases["Tumor_Red_density_per_mm2"]) == pytest.approx([3 / tissue_mm2, 0], rel=1e-4)
-    assert {path.name for path in out.iterdir()} >= {"run.json", "report.html", "measurements.xlsx", "bands.csv"}
+    assert {path.name for path in out.iterdir()} >= {
+        "run.json",
+        "report.html",
+        "measurements.xlsx",
+        "bands.csv",
+    }
     assert {path.name for path in (out / "images" / "P1_a").iterdir()} >= {
         "detections.parquet",
         "detections.geojson",
@@ -59,7 +66,9 @@ def test_a_case_pools_the_cells_and_areas_of_its_images(run, tmp_path):
     assert not list((out / "work").rglob("staged-*"))
 
 
-@pytest.mark.parametrize("regions", [(), (drawn("Tumor", (20, 0, 130, 100)), drawn("Ignore*", (100, 0, 130, 100)))])
+@pytest.mark.parametrize(
+    "regions", [(), (drawn("Tumor", (20, 0, 130, 100)), drawn("Ignore*", (100, 0, 130, 100)))]
+)
 def test_python_gives_the_same_objects_as_the_command(run, model, tmp_path, regions):
     path = save_image(tmp_path / "a.png", *regions, pixels=painted((60, 20), (115, 50), (160, 50)))
     assert run(path) == 0
@@ -68,11 +77,19 @@ def test_python_gives_the_same_objects_as_the_command(run, model, tmp_path, regi
     stored = api.read_objects(tmp_path / "out/images/a/detections.parquet")
     assert len(found) == (2 if regions else 4)
     assert stored[found.columns].equals(found)
-    assert list(api.read_objects(tmp_path / "out/images/a/detections.geojson")["id"]) == list(found["id"])
+    assert list(api.read_objects(tmp_path / "out/images/a/detections.geojson")["id"]) == list(
+        found["id"]
+    )
 
 
 def test_a_region_past_the_edge_leaves_its_cells_in_place(run, tmp_path):
-    run(save_image(tmp_path / "a.png", drawn("Tumor", (-200, -200, 100, 80)), pixels=painted((60, 50), (150, 50))))
+    run(
+        save_image(
+            tmp_path / "a.png",
+            drawn("Tumor", (-200, -200, 100, 80)),
+            pixels=painted((60, 50), (150, 50)),
+        )
+    )
     result = read_image(tmp_path / "out/images/a")
     assert cells_in(tmp_path / "out/images/a") == pytest.approx(np.array([[60, 50]]), abs=0.5)
     assert result.regions.area.sum() == 100 * 80
@@ -85,16 +102,29 @@ def test_objects_land_on_the_blob_in_cropped_rotated_and_bounded_entries(run, tm
     scn = write_scn(tmp_path / "b.scn", pixels, (300, 900), (700, 1100))
     builders = {
         (78, 60): {"builderType": "rotated", "rotation": "ROTATE_90", "builder": plain},
-        (44, 42): {"builderType": "cropped", "region": {"x": 16, "y": 8, "width": 99, "height": 99}, "builder": plain},
+        (44, 42): {
+            "builderType": "cropped",
+            "region": {"x": 16, "y": 8, "width": 99, "height": 99},
+            "builder": plain,
+        },
         (60, 50): file_builder(scn),
         (360, 950): file_builder(scn, "--no-crop"),
     }
-    project = save_project(tmp_path / "project", *((f"at{x}", builder, {}) for (x, _), builder in builders.items()))
+    project = save_project(
+        tmp_path / "project", *((f"at{x}", builder, {}) for (x, _), builder in builders.items())
+    )
     assert run(project, "--whole-image") == 0
     for (x, y), image in zip(builders, open_inputs(project), strict=True):
-        assert cells_in(tmp_path / "out/images" / image.name) == pytest.approx(np.array([[x, y]]), abs=0.5)
-        assert image.slide().read_scaled(Window(x, y, 1, 1)).pixels[0, 0, 1] < 30, "training sees the blob there too"
-    assert table(tmp_path / "out", "images")["Tissue_tissue_area_mm2"].max() <= 256 * 128 * 0.25e-6 * 1.02
+        assert cells_in(tmp_path / "out/images" / image.name) == pytest.approx(
+            np.array([[x, y]]), abs=0.5
+        )
+        assert image.slide().read_scaled(Window(x, y, 1, 1)).pixels[0, 0, 1] < 30, (
+            "training sees the blob there too"
+        )
+    assert (
+        table(tmp_path / "out", "images")["Tissue_tissue_area_mm2"].max()
+        <= 256 * 128 * 0.25e-6 * 1.02
+    )
 
 
 def test_pixels_and_objects_keep_to_the_regions_plane(run, tmp_path):
@@ -129,26 +159,45 @@ def test_images_of_one_name_keep_their_own_folders_and_rows_on_a_rerun(run, tmp_
     run(project, "--whole-image", "--entry", 2)
     run(project, "--whole-image")
     assert len(processed) == 2
-    assert [len(cells_in(tmp_path / "out/images" / name)) for name in ("Scene_0", "Scene_0-2")] == [2, 1]
+    assert [len(cells_in(tmp_path / "out/images" / name)) for name in ("Scene_0", "Scene_0-2")] == [
+        2,
+        1,
+    ]
     assert red_counts(tmp_path / "out") == [1, 2]
 
 
-@given(st.lists(st.text() | st.sampled_from(["A.svs", "a.png", "a-2", "CON", "nul.x", "..", "é" * 300]), max_size=6))
+@given(
+    st.lists(
+        st.text() | st.sampled_from(["A.svs", "a.png", "a-2", "CON", "nul.x", "..", "é" * 300]),
+        max_size=6,
+    )
+)
 def test_slugs_are_safe_and_differ_in_more_than_case(names):
     slugs = []
     for name in names:
         slugs.append(slug(name, slugs))
     assert len({each.casefold() for each in slugs}) == len(names)
     for each in slugs:
-        assert not set(each) & set('<>:"/\\|?* \0') and each.strip(".") == each and 0 < len(each.encode()) < 255
+        assert (
+            not set(each) & set('<>:"/\\|?* \0')
+            and each.strip(".") == each
+            and 0 < len(each.encode()) < 255
+        )
         assert each.split(".")[0].upper() not in ("CON", "NUL")
 
 
-def test_a_damaged_tile_fails_its_slide_by_name_and_the_next_finishes(run, qpmihc, tmp_path, monkeypatch):
+def test_a_damaged_tile_fails_its_slide_by_name_and_the_next_finishes(
+    run, qpmihc, tmp_path, monkeypatch
+):
     monkeypatch.setattr("qpmihc.slides.file.RETRY_WAITS_S", ())
     (tmp_path / "in").mkdir()
     for name in "ab":
-        write_svs(tmp_path / "in" / f"{name}.svs", painted((60, 50), size=(384, 128)), 0.5, compression="jpeg")
+        write_svs(
+            tmp_path / "in" / f"{name}.svs",
+            painted((60, 50), size=(384, 128)),
+            0.5,
+            compression="jpeg",
+        )
     with tifffile.TiffFile(tmp_path / "in/a.svs") as tiff:
         start, length = tiff.pages.first.dataoffsets[1], tiff.pages.first.databytecounts[1]
     with (tmp_path / "in/a.svs").open("r+b") as file:
@@ -162,14 +211,20 @@ def test_a_damaged_tile_fails_its_slide_by_name_and_the_next_finishes(run, qpmih
 def test_each_kind_of_bad_image_is_listed_and_the_rest_finish(qpmihc, tmp_path, model):
     project, out = shutil.copytree(DEMO, tmp_path / "project"), tmp_path / "out"
     (project / "images/synthetic-1b.jpg").unlink()
-    (project / "data/3/data.qpdata").write_bytes((project / "data/3/data.qpdata").read_bytes()[:5000])
+    (project / "data/3/data.qpdata").write_bytes(
+        (project / "data/3/data.qpdata").read_bytes()[:5000]
+    )
     shutil.rmtree(project / "data/4")
     before = {path: path.read_bytes() for path in project.rglob("*") if path.is_file()}
 
     assert qpmihc("inspect", project, "--json", "--case-key", "Case") == 0
     seen = json.loads(qpmihc.out)["images"]
     assert [image["status"] for image in seen] == ["ready", "failed", "failed", "skipped"]
-    assert (seen[0]["cases"], seen[0]["pixel_size_um"], list(seen[0]["regions"])) == (["Case 1"], [0.4, 0.4], ["Tumor"])
+    assert (seen[0]["cases"], seen[0]["pixel_size_um"], list(seen[0]["regions"])) == (
+        ["Case 1"],
+        [0.4, 0.4],
+        ["Tumor"],
+    )
 
     assert qpmihc("run", project, "--model", model, "--out", out, "--case-key", "Case") == 1
     assert list(statuses(out).values()) == ["done", "failed", "failed", "skipped"]
@@ -181,12 +236,17 @@ def test_each_kind_of_bad_image_is_listed_and_the_rest_finish(qpmihc, tmp_path, 
 
 def test_an_unforeseen_error_fails_one_image_and_is_logged(run, qpmihc, tmp_path, monkeypatch):
     join = Detector.join
-    monkeypatch.setattr(Detector, "join", lambda *given: 1 / 0 if given[1].name == "a.png" else join(*given))
+    monkeypatch.setattr(
+        Detector, "join", lambda *given: 1 / 0 if given[1].name == "a.png" else join(*given)
+    )
     for name in "ab":
         save_image(tmp_path / "in" / f"{name}.png", pixels=painted())
     assert run(tmp_path / "in") == 1
     assert statuses(tmp_path / "out") == {"a.png": "failed", "b.png": "done"}
-    assert "Traceback" in (tmp_path / "out" / "work" / "a.log").read_text() and "Traceback" not in qpmihc.err
+    assert (
+        "Traceback" in (tmp_path / "out" / "work" / "a.log").read_text()
+        and "Traceback" not in qpmihc.err
+    )
 
 
 def test_a_run_that_can_do_nothing_says_why_and_loses_nothing(run, qpmihc, model, tmp_path):
@@ -200,7 +260,9 @@ def test_a_run_that_can_do_nothing_says_why_and_loses_nothing(run, qpmihc, model
     assert run(path, "--method", "magic") == 2 and "magic" in qpmihc.err
     assert run(path, "--case-key", "Patient") == 2 and "Patient" in qpmihc.err
     assert (tables(out), statuses(out)) == (before, {"a.png": "done"})
-    assert run(save_project(tmp_path / "project", ("a", path, {})), "--out", tmp_path / "other") == 2
+    assert (
+        run(save_project(tmp_path / "project", ("a", path, {})), "--out", tmp_path / "other") == 2
+    )
     assert "no region" in qpmihc.err
 
 
@@ -213,16 +275,22 @@ def test_a_run_that_can_do_nothing_says_why_and_loses_nothing(run, qpmihc, model
         ("run.json", '{"format_version": 3, "versions": {"qpmihc": "9"}}', "format version 3"),
     ],
 )
-def test_an_out_folder_that_holds_something_else_is_left_alone(run, qpmihc, tmp_path, name, text, complaint):
+def test_an_out_folder_that_holds_something_else_is_left_alone(
+    run, qpmihc, tmp_path, name, text, complaint
+):
     file = tmp_path / "out" / name
     file.parent.mkdir(parents=True)
     file.write_text(text)
     assert run(save_image(tmp_path / "a.png")) == 2 and complaint in qpmihc.err
-    assert [path for path in (tmp_path / "out").rglob("*") if path.is_file()] == [file] and file.read_text() == text
+    assert [path for path in (tmp_path / "out").rglob("*") if path.is_file()] == [
+        file
+    ] and file.read_text() == text
 
 
 def test_a_folder_serves_one_project_and_one_command_at_a_time(run, qpmihc, tmp_path):
-    first, second = (save_image(tmp_path / name / "a.png", pixels=painted()) for name in ("first", "second"))
+    first, second = (
+        save_image(tmp_path / name / "a.png", pixels=painted()) for name in ("first", "second")
+    )
     with claim(tmp_path / "out"):
         assert run(first) == 2 and "Another qpmihc command" in qpmihc.err
     assert run(first) == 0

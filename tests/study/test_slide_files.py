@@ -12,7 +12,10 @@ def test_a_slide_that_crashes_openslide_is_named_and_fails_alone(run, qpmihc, tm
         write_crashing(tmp_path / f"in/{when}.scn", when)
     write_scn(tmp_path / "in/sound.scn", painted((60, 50)), (3, 9), (900, 900))
     assert run(tmp_path / "in") == 1
-    assert "Failed: opened.scn cannot be opened" in qpmihc.err and "Failed: read.scn cannot be read" in qpmihc.err
+    assert (
+        "Failed: opened.scn cannot be opened" in qpmihc.err
+        and "Failed: read.scn cannot be read" in qpmihc.err
+    )
     assert len(cells_in(tmp_path / "out/images/sound")) == 1
 
 

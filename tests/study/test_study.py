@@ -33,7 +33,9 @@ def test_inspect_adds_up_the_dots_and_offers_the_keys_that_could_name_a_case(qpm
     qpmihc("inspect", DEMO, "--json")
     total = sum(image["dots"]["CD8"] for image in json.loads(qpmihc.out)["images"])
     qpmihc("inspect", DEMO)
-    assert f"CD8 ({total})" in qpmihc.out.splitlines()[-3] and qpmihc.out.endswith("There are: Case, Section.\n")
+    assert f"CD8 ({total})" in qpmihc.out.splitlines()[-3] and qpmihc.out.endswith(
+        "There are: Case, Section.\n"
+    )
     qpmihc("inspect", DEMO, "--case-key", "Case")
     assert qpmihc.out.endswith("Cases: 3.\n")
 
@@ -52,7 +54,13 @@ def test_the_options_of_a_run_do_not_turn_undotted_cells_into_background(tmp_pat
     save_image(tmp_path / "a.png", tumour, dots, drawn("Region*", (0, 0, 50, 50)))
     with pytest.raises(InputError, match=r"only 12% .* Leave that option out"):
         read_labelled(tmp_path, 0.5, **options)
-    save_image(tmp_path / "a.png", tumour, dots, drawn("CD8", [(150, 50)]), drawn("Region*", (0, 0, 50, 50)))
+    save_image(
+        tmp_path / "a.png",
+        tumour,
+        dots,
+        drawn("CD8", [(150, 50)]),
+        drawn("Region*", (0, 0, 50, 50)),
+    )
     assert len(read_labelled(tmp_path, 0.5, **options)[0].dots) == 3
 
 
@@ -62,7 +70,8 @@ def test_a_cell_added_as_a_correction_does_not_stop_the_next_training(monkeypatc
     with pytest.raises(InputError, match="no annotation of class Region"):
         label_image(image)
     monkeypatch.setattr(
-        "qpmihc.inputs.labels.read_differences", lambda _: make_objects([shapely.Point(50, 50)], {KIND: "added"})
+        "qpmihc.inputs.labels.read_differences",
+        lambda _: make_objects([shapely.Point(50, 50)], {KIND: "added"}),
     )
     assert label_image(image) is None
     drawing.append(drawn("Region*", (100, 100, 200, 200)))

@@ -27,7 +27,9 @@ def study(run, tmp_path):
 
 def assert_same_as_alone(tmp_path):
     assert tables(tmp_path / "out") == tables(tmp_path / "alone")
-    alone, spread = (read_objects(tmp_path / name / "images/a/detections.parquet") for name in ("alone", "out"))
+    alone, spread = (
+        read_objects(tmp_path / name / "images/a/detections.parquet") for name in ("alone", "out")
+    )
     assert len(alone) == 64 and spread.equals(alone)
 
 
@@ -46,8 +48,15 @@ def midway(monkeypatch, action):
 def test_a_killed_worker_changes_nothing_and_one_of_another_version_is_refused(
     run, qpmihc, study, tmp_path, monkeypatch
 ):
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as workers, Client(workers) as client:
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": logging.CRITICAL,
+    }
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as workers,
+        Client(workers) as client,
+    ):
         processes = {address: psutil.Process(pid) for address, pid in client.run(os.getpid).items()}
 
         def kill_the_busiest():
@@ -57,22 +66,34 @@ def test_a_killed_worker_changes_nothing_and_one_of_another_version_is_refused(
         assert run(study, "--scheduler", workers.scheduler_address) == 0
         assert not untried
         monkeypatch.setattr(cluster, "VERSION", "99.0")
-        assert run(study, "--scheduler", workers.scheduler_address, "--out", tmp_path / "mixed") == 2
+        assert (
+            run(study, "--scheduler", workers.scheduler_address, "--out", tmp_path / "mixed") == 2
+        )
         assert "and this command 99.0" in qpmihc.err
     assert_same_as_alone(tmp_path)
 
 
-def test_local_workers_listen_on_loopback_only_and_get_a_gpu_each(run, study, tmp_path, monkeypatch):
+def test_local_workers_listen_on_loopback_only_and_get_a_gpu_each(
+    run, study, tmp_path, monkeypatch
+):
     addresses, gpus, clients = set(), set(), []
 
     def look():
         gpus.update(clients[0].run(os.getenv, "CUDA_VISIBLE_DEVICES").values())
         for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
-            addresses.update(each.laddr.ip for each in process.net_connections() if each.status == psutil.CONN_LISTEN)
+            addresses.update(
+                each.laddr.ip
+                for each in process.net_connections()
+                if each.status == psutil.CONN_LISTEN
+            )
 
     monkeypatch.setattr(cluster, "visible_gpus", lambda: ["97", "98"])
     monkeypatch.setattr(cluster, "fit_in_memory", lambda workers, free: (workers, 2))
-    monkeypatch.setattr(cluster, "Client", lambda *given, **more: clients.append(Client(*given, **more)) or clients[0])
+    monkeypatch.setattr(
+        cluster,
+        "Client",
+        lambda *given, **more: clients.append(Client(*given, **more)) or clients[0],
+    )
     midway(monkeypatch, look)
     assert run(study, "--workers", 2) == 0
     assert (addresses, gpus) == ({"127.0.0.1"}, {"97", "98"})
@@ -80,7 +101,8 @@ def test_local_workers_listen_on_loopback_only_and_get_a_gpu_each(run, study, tm
 
 
 @pytest.mark.parametrize(
-    ("workers", "free_gb", "fits"), [(8, 64, (8, 9)), (8, 14, (8, 3)), (8, 5, (3, 1)), (4, 1, (1, 1))]
+    ("workers", "free_gb", "fits"),
+    [(8, 64, (8, 9)), (8, 14, (8, 3)), (8, 5, (3, 1)), (4, 1, (1, 1))],
 )
 def test_workers_and_slides_fit_the_memory(workers, free_gb, fits):
     assert cluster.fit_in_memory(workers, free_gb * 1e9) == fits
@@ -90,7 +112,14 @@ def test_an_absent_scheduler_is_a_clear_error(run, qpmihc, tmp_path, monkeypatch
     monkeypatch.setattr(cluster, "_CONNECT_TIMEOUT_S", 0.3)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        assert run(save_image(tmp_path / "a.png"), "--scheduler", f"tcp://127.0.0.1:{deaf.getsockname()[1]}") == 2
+        assert (
+            run(
+                save_image(tmp_path / "a.png"),
+                "--scheduler",
+                f"tcp://127.0.0.1:{deaf.getsockname()[1]}",
+            )
+            == 2
+        )
     assert "No Dask scheduler answers" in qpmihc.err
 
 

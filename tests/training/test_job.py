@@ -35,8 +35,13 @@ def new_task(monkeypatch):
             meanwhile(job, **options)
             return TrainingResult(after(800), "Done.", pd.DataFrame({"step": [800], "loss": [0.1]}))
 
-        options = (TrainOption("depth", int, 2, "How deep.", "N"), TrainOption("way", str, "a", "How.", "", ("a", "b")))
-        monkeypatch.setitem(TASKS, "new", replace(TASKS["cells"], name="new", train=learn, train_options=options))
+        options = (
+            TrainOption("depth", int, 2, "How deep.", "N"),
+            TrainOption("way", str, "a", "How.", "", ("a", "b")),
+        )
+        monkeypatch.setitem(
+            TASKS, "new", replace(TASKS["cells"], name="new", train=learn, train_options=options)
+        )
 
     return add
 
@@ -45,7 +50,9 @@ def test_a_record_is_all_that_a_task_needs_for_its_command(new_task, tmp_path):
     given = []
     new_task(lambda job, **options: given.append((job.seed, options)))
     (app := typer.Typer()).command()(_command_of(TASKS["new"]))
-    done = CliRunner().invoke(app, ["data", "--out", str(tmp_path / "m"), "--depth", "5", "--seed", "3"])
+    done = CliRunner().invoke(
+        app, ["data", "--out", str(tmp_path / "m"), "--depth", "5", "--seed", "3"]
+    )
     assert done.exit_code == 0 and given == [(3, {"depth": 5, "way": "a"})]
     assert sorted(path.name for path in (tmp_path / "m").iterdir()) == [
         "learning-curve.png",
@@ -68,7 +75,9 @@ def test_the_tasks_records_load_no_heavy_library():
         ("new", {"steps": 0}, "1 or more"),
     ],
 )
-def test_a_wrong_argument_is_refused_and_leaves_no_folder(new_task, tmp_path, task, options, complaint):
+def test_a_wrong_argument_is_refused_and_leaves_no_folder(
+    new_task, tmp_path, task, options, complaint
+):
     new_task()
     with pytest.raises(qpmihc.InputError, match=complaint):
         qpmihc.train(task, "data", tmp_path / "m", **options)
@@ -110,7 +119,9 @@ def test_what_a_kill_would_leave_is_no_model_and_does_not_hold_the_name(new_task
         qpmihc.load_model(tmp_path / "killed")
     new_task()
     assert (
-        qpmihc.train("new", "data", tmp_path / "killed").model == qpmihc.load_model(tmp_path / "killed") == after(800)
+        qpmihc.train("new", "data", tmp_path / "killed").model
+        == qpmihc.load_model(tmp_path / "killed")
+        == after(800)
     )
 
 

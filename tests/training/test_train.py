@@ -31,7 +31,8 @@ def save(folder, stains, count=3):
         pixels, _, points = drawing(seed, stains)
         Image.fromarray(pixels).save(folder / f"{seed}.png")
         qpmihc.write_objects(
-            concat_objects([region, points]).assign(object_type="annotation"), folder / f"{seed}.geojson"
+            concat_objects([region, points]).assign(object_type="annotation"),
+            folder / f"{seed}.geojson",
         )
     return folder
 
@@ -47,7 +48,18 @@ def multiplex_data(tmp_path_factory):
 
 
 def train(task, data, out, *options):
-    arguments = ["train", task, data, "--out", out, "--pixel-size", 0.5, "--device", "cpu", *options]
+    arguments = [
+        "train",
+        task,
+        data,
+        "--out",
+        out,
+        "--pixel-size",
+        0.5,
+        "--device",
+        "cpu",
+        *options,
+    ]
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stderr
 
 
@@ -58,9 +70,20 @@ def unseen_f1(out, stains):
 
 
 def test_cells_are_learned_and_the_summary_is_honest(cells_data, tmp_path):
-    said = train("cells", cells_data, tmp_path / "lab", "--points", "--steps", 200, "--denominator", "T cells")
+    said = train(
+        "cells",
+        cells_data,
+        tmp_path / "lab",
+        "--points",
+        "--steps",
+        200,
+        "--denominator",
+        "T cells",
+    )
     assert unseen_f1(tmp_path / "lab", STAINS[1:])[0] > 0.75
-    assert "1 held-out images" in said and "Worst images" in said and "Too few held-out dots" in said
+    assert (
+        "1 held-out images" in said and "Worst images" in said and "Too few held-out dots" in said
+    )
     card = qpmihc.load_model(tmp_path / "lab").card
     assert (card.name, card.denominator, card.training.images) == ("lab", "T cells", 3)
     assert (tmp_path / "lab" / "learning-curve.png").is_file()
@@ -72,12 +95,24 @@ def test_cells_are_learned_and_the_summary_is_honest(cells_data, tmp_path):
 
 def test_a_seed_fixes_the_model(cells_data, tmp_path):
     a, b, c = (
-        qpmihc.train("cells", cells_data, tmp_path / name, pixel_size_um=0.5, steps=2, seed=seed, device="cpu")
+        qpmihc.train(
+            "cells",
+            cells_data,
+            tmp_path / name,
+            pixel_size_um=0.5,
+            steps=2,
+            seed=seed,
+            device="cpu",
+        )
         for name, seed in (("a", 1), ("b", 1), ("c", 2))
     )
     assert a.model.weights == b.model.weights != c.model.weights
     assert a.model == qpmihc.load_model(tmp_path / "a")
-    assert a.scores["class"].tolist() == ["CD4", "CD8"] and len(a.images) == 1 and a.curve["step"].iloc[-1] == 1
+    assert (
+        a.scores["class"].tolist() == ["CD4", "CD8"]
+        and len(a.images) == 1
+        and a.curve["step"].iloc[-1] == 1
+    )
 
 
 def test_an_interrupted_training_leaves_its_best_model(cells_data, tmp_path, monkeypatch):
@@ -87,13 +122,21 @@ def test_an_interrupted_training_leaves_its_best_model(cells_data, tmp_path, mon
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Crops, "batches", two_batches)
-    assert "best model so far" in train("cells", cells_data, tmp_path / "lab", "--points", "--steps", 16)
+    assert "best model so far" in train(
+        "cells", cells_data, tmp_path / "lab", "--points", "--steps", 16
+    )
     card = qpmihc.load_model(tmp_path / "lab").card
-    assert "macro F1" in card.validation and card.training.steps in (1, 2) and card.training.planned_steps == 16
+    assert (
+        "macro F1" in card.validation
+        and card.training.steps in (1, 2)
+        and card.training.planned_steps == 16
+    )
 
 
 def test_the_papers_cell_network_trains_and_runs(tmp_path):
-    said = train("cells", save(tmp_path, STAINS[1:], count=1), tmp_path / "vgg", "--steps", 1, "--paper")
+    said = train(
+        "cells", save(tmp_path, STAINS[1:], count=1), tmp_path / "vgg", "--steps", 1, "--paper"
+    )
     model = qpmihc.load_model(tmp_path / "vgg")
     assert "untested" in said and model.card.pixel_size_um == 0.25
     found = qpmihc.detect(ArraySlide(drawing(0, STAINS).pixels[:24, :24], 0.5), model)
@@ -101,9 +144,14 @@ def test_the_papers_cell_network_trains_and_runs(tmp_path):
 
 
 def test_multiplex_finds_out_which_class_is_the_tumour(multiplex_data, tmp_path):
-    assert "K17 (areas). Tumour class: K17" in train("multiplex", multiplex_data, tmp_path / "lab", "--steps", 200)
+    assert "K17 (areas). Tumour class: K17" in train(
+        "multiplex", multiplex_data, tmp_path / "lab", "--steps", 200
+    )
     f1, found = unseen_f1(tmp_path / "lab", STAINS)
-    nests, truth = (each.geometry[each["class"] == "K17"].union_all() for each in (found, drawing(51, STAINS).outlines))
+    nests, truth = (
+        each.geometry[each["class"] == "K17"].union_all()
+        for each in (found, drawing(51, STAINS).outlines)
+    )
     assert f1 > 0.75 and nests.intersection(truth).area / nests.union(truth).area > 0.7
 
 
@@ -146,10 +194,19 @@ def test_what_cannot_be_trained_is_refused_at_once(cells_data, tmp_path, task, o
 
 
 def test_fine_tuning_that_only_harms_leaves_the_first_weights():
-    network, scores = torch.nn.Sequential(torch.nn.Conv2d(1, 1, 1), torch.nn.BatchNorm2d(1)), iter([9, 1, 2])
+    network, scores = (
+        torch.nn.Sequential(torch.nn.Conv2d(1, 1, 1), torch.nn.BatchNorm2d(1)),
+        iter([9, 1, 2]),
+    )
     before = {key: value.clone() for key, value in network.state_dict().items()}
     learner = Learner(network, lambda image: network(image).float().sum(), is_fine_tuned=True)
-    fit([learner], iter([[torch.ones(1, 1, 1, 1).numpy()]] * 2), 2, torch.device("cpu"), score=lambda _: next(scores))
+    fit(
+        [learner],
+        iter([[torch.ones(1, 1, 1, 1).numpy()]] * 2),
+        2,
+        torch.device("cpu"),
+        score=lambda _: next(scores),
+    )
     torch.testing.assert_close(network.state_dict(), before)
 
 

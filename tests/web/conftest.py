@@ -67,8 +67,13 @@ def page(browser, address, doubts):
         context.set_default_timeout(PATIENCE_MS)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        page.on("request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url))
+        page.on(
+            "console",
+            lambda message: "Content Security" in message.text and faults.append(message.text),
+        )
+        page.on(
+            "request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url)
+        )
         page.goto(address)
         expect(page.locator("#welcome")).to_be_visible()
         yield page

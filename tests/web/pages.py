@@ -20,7 +20,9 @@ SEND_FILE = """([type, bytes]) => {
 
 
 def pick(page, files):
-    page.set_input_files("#files", [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()])
+    page.set_input_files(
+        "#files", [{"name": name, "mimeType": "", "buffer": data} for name, data in files.items()]
+    )
 
 
 def give_scale(page, text="0,5"):
@@ -35,8 +37,12 @@ def analysed(page, name="field.png", data=None):
 
 
 def expect_counts(page, negative, positive):
-    expect(page.locator("#snapshot-result .counts td:nth-child(2)").nth(0)).to_have_text(str(negative))
-    expect(page.locator("#snapshot-result .counts td:nth-child(2)").nth(1)).to_have_text(str(positive))
+    expect(page.locator("#snapshot-result .counts td:nth-child(2)").nth(0)).to_have_text(
+        str(negative)
+    )
+    expect(page.locator("#snapshot-result .counts td:nth-child(2)").nth(1)).to_have_text(
+        str(positive)
+    )
 
 
 def place(page, x, y, size=(400, 300), canvas="#view"):
@@ -62,7 +68,10 @@ def download(page, label):
 def dots(page, class_name):
     name, content = download(page, "Dots")
     assert name.endswith(".geojson")
-    sets = {each["properties"]["classification"]["name"]: each["geometry"] for each in json.loads(content)["features"]}
+    sets = {
+        each["properties"]["classification"]["name"]: each["geometry"]
+        for each in json.loads(content)["features"]
+    }
     return sets[class_name]["coordinates"]
 
 
@@ -91,7 +100,9 @@ def new_case(page):
 def stalled(page, path):
     """Requests to this path of the API wait until the block ends, as on a slow network."""
     waiting, is_over = [], False
-    page.route(f"**/api/{path}*", lambda route: route.continue_() if is_over else waiting.append(route))
+    page.route(
+        f"**/api/{path}*", lambda route: route.continue_() if is_over else waiting.append(route)
+    )
     yield waiting
     is_over = True
     for route in waiting:

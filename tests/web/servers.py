@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 import uvicorn
 
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome", "chrome"))), None)
+BROWSER = next(
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome", "chrome"))),
+    None,
+)
 _QUIET = [
     "--disable-gpu",
     "--disable-quic",

@@ -10,7 +10,9 @@ from qpmihc.sample_projects.tissue import draw_tissue
 
 def encoded(pixels, file_format="PNG", **options):
     file = io.BytesIO()
-    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(file, file_format, **options)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(
+        file, file_format, **options
+    )
     return file.getvalue()
 
 
@@ -32,7 +34,9 @@ def marrow(seed=0, size=(400, 300), positive=0.2):
         if random.random() < positive:
             pen.circle(centre.tolist(), 19, (196, 176, 168), (104, 70, 46), 5)
         pen.circle(centre.tolist(), random.uniform(9, 12), (128, 120, 170))
-    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(1.5)).reduce(2)) + random.normal(0, 4, (*size[::-1], 1))
+    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(1.5)).reduce(2)) + random.normal(
+        0, 4, (*size[::-1], 1)
+    )
     return pixels.clip(0, 255).astype(np.uint8)
 
 
@@ -44,8 +48,12 @@ def graded_nuclei(seed=0):
     image = Image.new("RGB", (800, 600), (222, 220, 228))
     grid = np.mgrid[30:780:54, 30:580:54].reshape(2, -1).T
     for centre in grid + random.uniform(-8, 8, grid.shape):
-        ImageDraw.Draw(image).circle(centre.tolist(), random.uniform(13, 17), colors[random.integers(len(colors))])
-    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(1.5)).reduce(2)) + random.normal(0, 4, (300, 400, 1))
+        ImageDraw.Draw(image).circle(
+            centre.tolist(), random.uniform(13, 17), colors[random.integers(len(colors))]
+        )
+    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(1.5)).reduce(2)) + random.normal(
+        0, 4, (300, 400, 1)
+    )
     return pixels.clip(0, 255).astype(np.uint8)
 
 
@@ -71,8 +79,12 @@ def with_scale_bar(pixels, ink="black", plate=None):
     left, bottom, unit = 0.7 * width, 0.95 * height, height / 100
     image, mask = Image.fromarray(pixels), Image.new("1", (width, height))
     if plate:
-        ImageDraw.Draw(image).rectangle((left - 2 * unit, bottom - 8 * unit, 0.97 * width, bottom + 2 * unit), plate)
+        ImageDraw.Draw(image).rectangle(
+            (left - 2 * unit, bottom - 8 * unit, 0.97 * width, bottom + 2 * unit), plate
+        )
     for pen, color in ((ImageDraw.Draw(image), ink), (ImageDraw.Draw(mask), 1)):
         pen.rectangle((left, bottom - unit, 0.95 * width, bottom), color)
-        pen.text((left + 4 * unit, bottom - 7 * unit), "100 um", color, ImageFont.load_default(5 * unit))
+        pen.text(
+            (left + 4 * unit, bottom - 7 * unit), "100 um", color, ImageFont.load_default(5 * unit)
+        )
     return np.asarray(image), np.asarray(mask)

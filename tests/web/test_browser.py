@@ -9,7 +9,17 @@ from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
 from qpmihc.web.app import create_app
-from tests.web.pages import SEND_FILE, analysed, dots, download, expect_counts, pick, place, shown, use
+from tests.web.pages import (
+    SEND_FILE,
+    analysed,
+    dots,
+    download,
+    expect_counts,
+    pick,
+    place,
+    shown,
+    use,
+)
 from tests.web.servers import serving
 from tests.web.snapshots import encoded, marrow, multiplex, turned
 
@@ -48,7 +58,10 @@ def test_upload_see_the_cells_correct_one_and_download(page, cells):
     page.locator("#legend").get_by_label("Positive").uncheck()
     assert shown(page).getpixel(target) not in (SKY, YELLOW)
 
-    assert pd.read_csv(io.BytesIO(download(page, "Table")[1]))["count_Positive"].tolist() == [positive + 1] * 2
+    assert (
+        pd.read_csv(io.BytesIO(download(page, "Table")[1]))["count_Positive"].tolist()
+        == [positive + 1] * 2
+    )
     assert pytest.approx(central(cells, "Negative"), abs=0.01) in dots(page, "Positive")
     printed = download(page, "Page to print")[1].decode()
     assert printed.count("data:image/jpeg") == 1
@@ -136,7 +149,9 @@ def test_a_measured_scale_is_remembered_for_its_camera_alone(page):
     expect(page.locator("#case-result")).to_contain_text("3 fields")
     page.get_by_label("First cutoff").fill("7,5")
     page.keyboard.press("Tab")
-    expect(page.locator("#case-result .verdicts li")).to_have_text(["No verdict on 7.5%", "No verdict on 60%"])
+    expect(page.locator("#case-result .verdicts li")).to_have_text(
+        ["No verdict on 7.5%", "No verdict on 60%"]
+    )
 
     pick(page, {"other camera.png": encoded(marrow(3, (200, 150)))})
     page.get_by_role("button", name="Cancel").click()
@@ -149,13 +164,18 @@ def test_every_exif_orientation_is_shown_as_pillow_turns_it(page):
     marked = np.zeros((2, 3, 3), np.uint8)
     marked[0, 0] = 255
     for orientation in range(1, 9):
-        expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(turned(marked, orientation, "PNG")))))
+        expected = np.asarray(
+            ImageOps.exif_transpose(Image.open(io.BytesIO(turned(marked, orientation, "PNG"))))
+        )
         script = """async (orientation) => {
             const { matrix, width, height } = (await import("./js/pictures.js")).upright({ size: [3, 2], orientation });
             const { x, y } = matrix.transformPoint({ x: 0.5, y: 0.5 });
             return [[height, width], [y - 0.5, x - 0.5]];
         }"""
-        assert page.evaluate(script, orientation) == [[*expected.shape[:2]], np.argwhere(expected[..., 0])[0].tolist()]
+        assert page.evaluate(script, orientation) == [
+            [*expected.shape[:2]],
+            np.argwhere(expected[..., 0])[0].tolist(),
+        ]
 
 
 def test_cells_lie_on_a_turned_snapshot_in_a_narrow_window(page, cells):

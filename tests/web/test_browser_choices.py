@@ -36,7 +36,9 @@ def statuses(page):
 
 def settled(page, count):
     """Wait until this many snapshots have their numbers."""
-    expect(statuses(page).filter(has_not_text="…").filter(has_not_text="Needs a scale")).to_have_count(count)
+    expect(
+        statuses(page).filter(has_not_text="…").filter(has_not_text="Needs a scale")
+    ).to_have_count(count)
     expect(page.locator("#case-result")).to_have_attribute("aria-busy", "false")
 
 
@@ -104,11 +106,22 @@ def test_a_bars_length_is_read_in_its_unit_or_not_at_all(page):
     for x in (100, 300):
         page.mouse.click(*place(page, x, 150, canvas="#scale-view"))
     bar, scale = page.get_by_label("Length of the bar"), page.get_by_label("µm per pixel")
-    lengths_um = {"0.05 mm": 50, "0,05mm": 50, "1 000": 1000, "1.000 mm": 1000, "12,5 um": 12.5, "50000 nm": 50}
+    lengths_um = {
+        "0.05 mm": 50,
+        "0,05mm": 50,
+        "1 000": 1000,
+        "1.000 mm": 1000,
+        "12,5 um": 12.5,
+        "50000 nm": 50,
+    }
     for typed, length_um in lengths_um.items():
         bar.fill(typed)
         assert float(scale.input_value()) == pytest.approx(length_um / 200, rel=0.005)
-    for typed, words in {"1,000": "two ways", "1.000 µm": "two ways", "5 in": "as a number"}.items():
+    for typed, words in {
+        "1,000": "two ways",
+        "1.000 µm": "two ways",
+        "5 in": "as a number",
+    }.items():
         bar.fill(typed)
         expect(page.locator("#measured")).to_contain_text(words)
         expect(scale).to_have_value("")
@@ -145,13 +158,19 @@ def test_an_error_goes_when_the_same_work_is_tried_again(page):
     expect(page.locator(".notice")).to_have_count(0)
 
 
-def test_a_withheld_number_shows_only_once_accepted_and_a_new_analysis_withholds_it_again(page, doubts):
+def test_a_withheld_number_shows_only_once_accepted_and_a_new_analysis_withholds_it_again(
+    page, doubts
+):
     doubts.append(Flag(code="other_scale", message="A doubt."))
     pick(page, fields(0))
     give_scale(page)
     expect(statuses(page)).to_have_text("Withheld")
     expect(page.locator(".share")).to_have_count(0)
-    assert table(page)[["positive_percent", "count_Positive", "per_mm2_Positive"]].isna().all(axis=None)
+    assert (
+        table(page)[["positive_percent", "count_Positive", "per_mm2_Positive"]]
+        .isna()
+        .all(axis=None)
+    )
     click(page, "I have checked it: accept")
     expect(page.locator(".share")).to_have_count(2)
     assert table(page)["accepted_flags"].tolist() == ["other_scale"] * 2
@@ -180,7 +199,9 @@ def test_a_shortcut_after_using_a_menu_is_a_shortcut_and_no_new_choice(page):
     for label, key, value in (("Share of", "n", "Positive"), ("Model", "p", "cd138")):
         page.get_by_label(label).focus()
         page.keyboard.press(key)
-        expect(page.locator("#snapshot-result h2 span")).to_have_text("1.png" if key == "n" else "0.png")
+        expect(page.locator("#snapshot-result h2 span")).to_have_text(
+            "1.png" if key == "n" else "0.png"
+        )
         expect(page.get_by_label(label)).to_have_value(value)
 
 
@@ -214,16 +235,25 @@ def test_a_stage_micrometer_gives_its_scale_and_no_tissue(page):
 def test_a_file_that_states_another_scale_does_not_get_the_remembered_one(page):
     def stating(size_um, seed):
         file = io.BytesIO()
-        tifffile.imwrite(file, marrow(seed), ome=True, metadata={"PhysicalSizeX": size_um, "PhysicalSizeY": size_um})
+        tifffile.imwrite(
+            file,
+            marrow(seed),
+            ome=True,
+            metadata={"PhysicalSizeX": size_um, "PhysicalSizeY": size_um},
+        )
         return file.getvalue()
 
     analysed(page)
     pick(page, {"same.tif": stating(0.503, 1), "other.tif": stating(0.33, 2)})
-    expect(page.locator("#scale-subject")).to_have_text("other.tif, 400 × 300 pixels. The file says 0.33 µm per pixel.")
+    expect(page.locator("#scale-subject")).to_have_text(
+        "other.tif, 400 × 300 pixels. The file says 0.33 µm per pixel."
+    )
     expect(statuses(page).filter(has_text="Needs a scale")).to_have_count(1)
 
 
-def test_thresholds_belong_to_their_model_keep_corrections_and_give_the_servers_classes(page, client, catalog):
+def test_thresholds_belong_to_their_model_keep_corrections_and_give_the_servers_classes(
+    page, client, catalog
+):
     data = encoded(graded_nuclei())
 
     def served(threshold):
@@ -246,7 +276,9 @@ def test_thresholds_belong_to_their_model_keep_corrections_and_give_the_servers_
     page.reload()
     expect_counts(page, none + 1, weak + moderate + strong - 1)
     case = table(page).iloc[-1]
-    assert case["h_score"] == pytest.approx(100 * (weak + 2 * moderate + 3 * (strong - 1)) / len(cells["x"]))
+    assert case["h_score"] == pytest.approx(
+        100 * (weak + 2 * moderate + 3 * (strong - 1)) / len(cells["x"])
+    )
     assert case["threshold_1plus"] == 0.45
     expect(page.locator("#case-result")).to_contain_text("Graded by your thresholds of 0.45")
     assert "of 0.45, 0.45 and" in download(page, "Page to print")[1].decode()

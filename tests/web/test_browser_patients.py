@@ -5,7 +5,17 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.web.pages import SEND_FILE, analysed, click, download, fields, new_case, pick, stalled, table
+from tests.web.pages import (
+    SEND_FILE,
+    analysed,
+    click,
+    download,
+    fields,
+    new_case,
+    pick,
+    stalled,
+    table,
+)
 from tests.web.snapshots import encoded, marrow
 
 
@@ -34,7 +44,9 @@ def test_files_dropped_during_a_question_join_no_case(page):
     assert table(page)["snapshot"].dropna().tolist() == ["field.png"]
 
 
-@pytest.mark.parametrize(("button", "path", "ending"), [("Page to print", "page", "html"), ("Table", "case", "csv")])
+@pytest.mark.parametrize(
+    ("button", "path", "ending"), [("Page to print", "page", "html"), ("Table", "case", "csv")]
+)
 def test_a_slow_download_shows_that_it_works_and_stays_its_patients(page, button, path, ending):
     page.get_by_label("Case", exact=True).fill("Patient A")
     analysed(page)
@@ -46,7 +58,11 @@ def test_a_slow_download_shows_that_it_works_and_stays_its_patients(page, button
         page.get_by_role("combobox", name="Model").select_option("pdac-6plex")
     content = Path(started.value.path()).read_text(encoding="utf-8")
     assert started.value.suggested_filename == f"Patient A.{ending}"
-    assert ("Patient A" in content, "field.png" in content, "Patient B" in content) == (True, True, False)
+    assert ("Patient A" in content, "field.png" in content, "Patient B" in content) == (
+        True,
+        True,
+        False,
+    )
     expect(page.locator("#working")).to_be_hidden()
 
 

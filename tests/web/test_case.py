@@ -18,24 +18,44 @@ TOP = [[0, 0], [400, 0], [400, 150], [0, 150]]
 @pytest.fixture
 def snapshot(found):
     """400 × 300 pixels of tissue at 0.5 µm, with a cell in each quarter. The top left one is positive."""
-    cells = {"x": [100, 300, 100, 300], "y": [75, 75, 225, 225], "classes": ["Positive", *["Negative"] * 3]}
-    return found["snapshot"] | {"cells": cells, "tissue": "POLYGON ((0 0, 400 0, 400 300, 0 300, 0 0))", "flags": []}
+    cells = {
+        "x": [100, 300, 100, 300],
+        "y": [75, 75, 225, 225],
+        "classes": ["Positive", *["Negative"] * 3],
+    }
+    return found["snapshot"] | {
+        "cells": cells,
+        "tissue": "POLYGON ((0 0, 400 0, 400 300, 0 300, 0 0))",
+        "flags": [],
+    }
 
 
 @pytest.fixture
 def member(found):
     def make(number, positive, negative, **changes):
-        own = {"fingerprint": str(number), "likeness": np.random.default_rng(number).bytes(256).hex(), "flags": []}
+        own = {
+            "fingerprint": str(number),
+            "likeness": np.random.default_rng(number).bytes(256).hex(),
+            "flags": [],
+        }
         own["centres"] = ""
-        blocks = {"Positive": [positive // 2, positive - positive // 2], "Negative": [negative // 2] * 2}
-        return {"name": f"{number}.png", "tally": found["tally"] | own | {"blocks": blocks} | changes}
+        blocks = {
+            "Positive": [positive // 2, positive - positive // 2],
+            "Negative": [negative // 2] * 2,
+        }
+        return {
+            "name": f"{number}.png",
+            "tally": found["tally"] | own | {"blocks": blocks} | changes,
+        }
 
     return make
 
 
 @pytest.fixture
 def summarise(client):
-    return lambda members, **options: client.post("/api/case", json={"snapshots": members, **options}).json()
+    return lambda members, **options: client.post(
+        "/api/case", json={"snapshots": members, **options}
+    ).json()
 
 
 def verdicts(numbers):
@@ -55,9 +75,16 @@ def verdicts(numbers):
         ([LEFT + LEFT], [], 1, 1, 2),
     ],
 )
-def test_cells_and_area_in_what_was_drawn(client, snapshot, regions, exclusions, positive, negative, quarters):
-    tally = client.post("/api/count", json=snapshot | {"regions": regions, "exclusions": exclusions}).json()
-    assert (sum(tally["blocks"]["Positive"]), sum(tally["blocks"]["Negative"])) == (positive, negative)
+def test_cells_and_area_in_what_was_drawn(
+    client, snapshot, regions, exclusions, positive, negative, quarters
+):
+    tally = client.post(
+        "/api/count", json=snapshot | {"regions": regions, "exclusions": exclusions}
+    ).json()
+    assert (sum(tally["blocks"]["Positive"]), sum(tally["blocks"]["Negative"])) == (
+        positive,
+        negative,
+    )
     assert tally["tissue_mm2"] == pytest.approx(quarters * 0.1 * 0.075)
 
 
@@ -74,7 +101,10 @@ def test_counting_an_unchanged_snapshot_again_changes_nothing(client, found):
         ({"tissue": "POLYGON ((0 0, 9 9, 9 0, 0 9, 0 0))"}, "not a valid polygon"),
         ({"tissue": "POLYGON ((("}, "not a valid polygon"),
         ({"regions": [TOP] * 2000}, "8,000 corners"),
-        ({"regions": [np.random.default_rng(0).uniform(0, 300, (4000, 2)).tolist()]}, "cross more than"),
+        (
+            {"regions": [np.random.default_rng(0).uniform(0, 300, (4000, 2)).tolist()]},
+            "cross more than",
+        ),
     ],
 )
 def test_a_malformed_snapshot_is_refused(client, snapshot, change, words):
@@ -103,7 +133,9 @@ def test_a_verdict_needs_five_fields_with_cells(summarise, member):
 def test_the_plasma_cell_cutoffs_judge_no_other_class(summarise, member):
     members = [member(number, 300 + 10 * number, 700) for number in range(5)]
     assert verdicts(summarise(members, positive="Negative")["case"]) == []
-    assert verdicts(summarise(members, positive="Negative", cutoffs_percent=[60])["case"]) == ["above"]
+    assert verdicts(summarise(members, positive="Negative", cutoffs_percent=[60])["case"]) == [
+        "above"
+    ]
 
 
 def test_a_copy_counts_once_even_if_insisted_on(summarise, member):
@@ -119,25 +151,42 @@ def test_a_flag_withholds_a_snapshots_numbers_until_it_is_accepted(client, summa
     for other in (doubtful, doubtful | {"accept": ["nuclear_stain"]}):
         summary = summarise([clean, other])
         row = summary["snapshots"][1]
-        assert (row["positive_percent"], row["counts"]["Positive"], row["per_mm2"]["Positive"]) == (None,) * 3
+        assert (row["positive_percent"], row["counts"]["Positive"], row["per_mm2"]["Positive"]) == (
+            None,
+        ) * 3
         assert (row["positions"], row["withheld_by"], summary["case"]["cells"]) == ([], [code], 100)
     alone = summarise([doubtful])["case"]
     assert (alone["counts"]["Positive"], alone["withheld_by"]) == (None, [code])
 
     for accepted in (doubtful | {"accept": [code]}, doubtful | {"included": True}):
         case = {"snapshots": [clean, accepted]}
-        table = pd.read_csv(io.BytesIO(client.post("/api/table", json=case).content), keep_default_na=False)
+        table = pd.read_csv(
+            io.BytesIO(client.post("/api/table", json=case).content), keep_default_na=False
+        )
         assert table["cells"].tolist() == [100, 50, 150]
         assert table["accepted_flags"].tolist() == ["", code, code]
         assert f"Flags that the user accepted: {code}." in client.post("/api/page", json=case).text
 
 
-def test_a_doubt_about_the_tissue_itself_withholds_the_case_and_does_not_drop_the_field(summarise, member):
-    members = [member(0, 10, 90), member(1, 50, 50, flags=[{"code": "nuclear_stain", "message": "A doubt."}])]
+def test_a_doubt_about_the_tissue_itself_withholds_the_case_and_does_not_drop_the_field(
+    summarise, member
+):
+    members = [
+        member(0, 10, 90),
+        member(1, 50, 50, flags=[{"code": "nuclear_stain", "message": "A doubt."}]),
+    ]
     summary = summarise(members)
     assert [row["included"] for row in summary["snapshots"]] == [True, True]
-    assert (summary["case"]["positive_percent"], summary["case"]["withheld_by"]) == (None, ["nuclear_stain"])
-    assert summarise([members[0], members[1] | {"accept": ["nuclear_stain"]}])["case"]["positive_percent"] == 30
+    assert (summary["case"]["positive_percent"], summary["case"]["withheld_by"]) == (
+        None,
+        ["nuclear_stain"],
+    )
+    assert (
+        summarise([members[0], members[1] | {"accept": ["nuclear_stain"]}])["case"][
+            "positive_percent"
+        ]
+        == 30
+    )
     assert "no such flag" in summarise([members[1] | {"accept": ["nuclear"]}])["detail"]
 
 
@@ -151,7 +200,10 @@ def test_a_harmless_flag_withholds_nothing_and_one_about_a_class_only_that_class
 
 
 def test_unreadable_tissue_holds_no_cell_no_area_and_no_label(client, snapshot):
-    inked = snapshot | {"unreadable": {"ink": "POLYGON ((0 0, 400 0, 400 150, 0 150, 0 0))"}, "regions": [LEFT]}
+    inked = snapshot | {
+        "unreadable": {"ink": "POLYGON ((0 0, 400 0, 400 150, 0 150, 0 0))"},
+        "regions": [LEFT],
+    }
     tally = client.post("/api/count", json=inked).json()
     assert (sum(tally["blocks"]["Positive"]), sum(tally["blocks"]["Negative"])) == (0, 1)
     assert [tally["tissue_mm2"], tally["unreadable_mm2"]] == pytest.approx([0.1 * 0.075] * 2)
@@ -161,15 +213,25 @@ def test_unreadable_tissue_holds_no_cell_no_area_and_no_label(client, snapshot):
 
 def test_a_negative_case_keeps_its_zero(summarise, member):
     case = summarise([member(number, 0, 800) for number in range(5)])["case"]
-    assert (case["positive_percent"], case["counts"]["Positive"], verdicts(case)) == (0, 0, ["below", "below"])
+    assert (case["positive_percent"], case["counts"]["Positive"], verdicts(case)) == (
+        0,
+        0,
+        ["below", "below"],
+    )
 
 
 def test_two_models_are_never_pooled(summarise, member):
-    assert "different models" in summarise([member(0, 1, 2), member(1, 1, 2, model_hash="older")])["detail"]
+    assert (
+        "different models"
+        in summarise([member(0, 1, 2), member(1, 1, 2, model_hash="older")])["detail"]
+    )
 
 
 def test_the_table_has_the_numbers_and_names_stay_text(client, member):
-    members = [member(0, 10, 90) | {"name": '=HYPERLINK("x"),µ.png', "corrections": 3}, member(1, 30, 70)]
+    members = [
+        member(0, 10, 90) | {"name": '=HYPERLINK("x"),µ.png', "corrections": 3},
+        member(1, 30, 70),
+    ]
     response = client.post("/api/table", json={"name": "@case", "snapshots": members})
     table = pd.read_csv(io.BytesIO(response.content))
     assert table["level"].tolist() == ["snapshot", "snapshot", "case"]
@@ -185,12 +247,17 @@ def test_the_printable_page_has_the_numbers_and_names_stay_text(client, member):
     assert '<span class="share">20.0%</span>' in page
     assert "<script>" not in page
     assert page.count("Research use only") == 1
-    assert client.post("/api/page", json={"snapshots": members, "pictures": ["x.png"]}).status_code == 422
+    assert (
+        client.post("/api/page", json={"snapshots": members, "pictures": ["x.png"]}).status_code
+        == 422
+    )
 
 
 def test_training_reads_the_downloaded_dots(client, snapshot, tmp_path):
     (tmp_path / "field.png").write_bytes(encoded(marrow()))
-    (tmp_path / "field.geojson").write_bytes(client.post("/api/geojson", json=snapshot | {"regions": [LEFT]}).content)
+    (tmp_path / "field.geojson").write_bytes(
+        client.post("/api/geojson", json=snapshot | {"regions": [LEFT]}).content
+    )
     (image,) = read_labelled(tmp_path, 0.5)
     assert image.area.bounds == (0, 0, 200, 300)
     dots = zip(image.dots["class"], image.dots.geometry.x, image.dots.geometry.y, strict=True)

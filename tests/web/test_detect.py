@@ -30,34 +30,72 @@ from tests.web.snapshots import encoded, graded_nuclei, marrow, multiplex, throu
 def test_the_app_and_the_command_give_the_same_cells_and_numbers(detect, client, tmp_path):
     data = turned(through_eyepiece(marrow(size=(640, 480)))[0], 6, "JPEG")
     (tmp_path / "field.jpg").write_bytes(data)
-    arguments = ["run", tmp_path / "field.jpg", "--model", "cd138", "--pixel-size", 0.5, "--out", tmp_path / "out"]
+    arguments = [
+        "run",
+        tmp_path / "field.jpg",
+        "--model",
+        "cd138",
+        "--pixel-size",
+        0.5,
+        "--out",
+        tmp_path / "out",
+    ]
     assert CliRunner().invoke(command, list(map(str, arguments))).exit_code == 0
     objects = read_objects(next(tmp_path.glob("out/images/*/detections.parquet")))
     row = pd.read_csv(tmp_path / "out/cases.csv").iloc[0]
 
     answer = detect(data).json()
     cells = answer["snapshot"]["cells"]
-    numbers = client.post("/api/case", json={"snapshots": [{"tally": answer["tally"]}]}).json()["snapshots"][0]
+    numbers = client.post("/api/case", json={"snapshots": [{"tally": answer["tally"]}]}).json()[
+        "snapshots"
+    ][0]
     assert cells["classes"] == objects["class"].tolist()
-    assert np.column_stack([cells["x"], cells["y"]]) == pytest.approx(centroids(objects.geometry), abs=0.01)
+    assert np.column_stack([cells["x"], cells["y"]]) == pytest.approx(
+        centroids(objects.geometry), abs=0.01
+    )
     assert numbers["tissue_mm2"] == pytest.approx(row["Tissue_tissue_area_mm2"], rel=1e-5)
     shares = [100 * row[f"Tissue_Positive_share{end}"] for end in ("", "_low", "_high")]
-    assert [numbers["positive_percent"], *numbers["interval_percent"]] == pytest.approx(shares, rel=1e-5)
+    assert [numbers["positive_percent"], *numbers["interval_percent"]] == pytest.approx(
+        shares, rel=1e-5
+    )
 
 
 def test_the_app_and_the_command_give_five_fields_the_same_interval(detect, client, tmp_path):
-    files = [encoded(marrow(seed, positive=share)) for seed, share in enumerate([0.02, 0.03, 0.05, 0.08, 0.3])]
+    files = [
+        encoded(marrow(seed, positive=share))
+        for seed, share in enumerate([0.02, 0.03, 0.05, 0.08, 0.3])
+    ]
     for number, data in enumerate(files):
         (tmp_path / f"A_{number}.png").write_bytes(data)
-    options = ["--model", "cd138", "--pixel-size", "0.5", "--case-key", "^(A)_", "--accept", "nuclear_stain"]
-    assert CliRunner().invoke(command, ["run", str(tmp_path), *options, "--out", str(tmp_path / "out")]).exit_code == 0
+    options = [
+        "--model",
+        "cd138",
+        "--pixel-size",
+        "0.5",
+        "--case-key",
+        "^(A)_",
+        "--accept",
+        "nuclear_stain",
+    ]
+    assert (
+        CliRunner()
+        .invoke(command, ["run", str(tmp_path), *options, "--out", str(tmp_path / "out")])
+        .exit_code
+        == 0
+    )
     row = pd.read_csv(tmp_path / "out/cases.csv").iloc[0]
 
-    members = [{"tally": detect(data).json()["tally"], "accept": ["nuclear_stain"]} for data in files]
+    members = [
+        {"tally": detect(data).json()["tally"], "accept": ["nuclear_stain"]} for data in files
+    ]
     summary = client.post("/api/case", json={"snapshots": members}).json()
     ours = [summary["case"]["positive_percent"], *summary["case"]["interval_percent"]]
-    assert ours == pytest.approx([100 * row[f"Tissue_Positive_share{end}"] for end in ("", "_low", "_high")], rel=1e-5)
-    positives, totals = np.transpose([(each["counts"]["Positive"], each["cells"]) for each in summary["snapshots"]])
+    assert ours == pytest.approx(
+        [100 * row[f"Tissue_Positive_share{end}"] for end in ("", "_low", "_high")], rel=1e-5
+    )
+    positives, totals = np.transpose(
+        [(each["counts"]["Positive"], each["cells"]) for each in summary["snapshots"]]
+    )
     assert ours[1:] == pytest.approx(np.multiply(100, between_field_interval(positives, totals)))
 
 
@@ -65,38 +103,74 @@ def test_the_app_and_the_command_grade_alike(client, tmp_path):
     files = [encoded(graded_nuclei(seed)) for seed in range(2)]
     for number, data in enumerate(files):
         (tmp_path / f"A_{number}.png").write_bytes(data)
-    options = ["--model", "dab-nuclear", "--pixel-size", "0.5", "--case-key", "^(A)_", "--threshold", "0.15,0.4,0.7"]
-    assert CliRunner().invoke(command, ["run", str(tmp_path), *options, "--out", str(tmp_path / "out")]).exit_code == 0
+    options = [
+        "--model",
+        "dab-nuclear",
+        "--pixel-size",
+        "0.5",
+        "--case-key",
+        "^(A)_",
+        "--threshold",
+        "0.15,0.4,0.7",
+    ]
+    assert (
+        CliRunner()
+        .invoke(command, ["run", str(tmp_path), *options, "--out", str(tmp_path / "out")])
+        .exit_code
+        == 0
+    )
     row = pd.read_csv(tmp_path / "out/cases.csv").iloc[0]
 
     query = {"model": "dab-nuclear", "pixel_size_um": 0.5, "threshold": "0.15,0.4,0.7"}
-    members = [{"tally": client.post("/api/detect", params=query, content=data).json()["tally"]} for data in files]
+    members = [
+        {"tally": client.post("/api/detect", params=query, content=data).json()["tally"]}
+        for data in files
+    ]
     case = client.post("/api/case", json={"snapshots": members}).json()["case"]
     assert min(case["percent_by_grade"]) > 5
     assert case["h_score"] == pytest.approx(row["Tissue_Positive_h_score"], rel=1e-5)
-    shares = [100 * row[f"Tissue_Positive_share{end}"] for end in ("", "_low", "_high", "_1plus", "_2plus", "_3plus")]
+    shares = [
+        100 * row[f"Tissue_Positive_share{end}"]
+        for end in ("", "_low", "_high", "_1plus", "_2plus", "_3plus")
+    ]
     ours = [case["positive_percent"], *case["interval_percent"], *case["percent_by_grade"]]
     assert ours == pytest.approx(shares, rel=1e-5)
     members[0]["tally"]["thresholds"][0] = 0.2
-    assert "different thresholds" in client.post("/api/case", json={"snapshots": members}).json()["detail"]
+    assert (
+        "different thresholds"
+        in client.post("/api/case", json={"snapshots": members}).json()["detail"]
+    )
 
 
 def test_a_cell_made_positive_by_hand_is_weak_and_one_made_negative_has_no_grade(client, detect):
     snapshot = detect(encoded(graded_nuclei()), "dab-nuclear").json()["snapshot"]
     classes = ["Positive", "Positive", "Negative", "Positive", "Positive"]
-    cells = {"x": [9, 50, 90, 130, 170], "y": [9] * 5, "classes": classes, "dab": [None, 0.0, 0.9, 0.4, 0.9]}
-    tally = client.post("/api/count", json=snapshot | {"cells": cells, "unreadable": {}, "flags": []}).json()
+    cells = {
+        "x": [9, 50, 90, 130, 170],
+        "y": [9] * 5,
+        "classes": classes,
+        "dab": [None, 0.0, 0.9, 0.4, 0.9],
+    }
+    tally = client.post(
+        "/api/count", json=snapshot | {"cells": cells, "unreadable": {}, "flags": []}
+    ).json()
     assert tally["grades"] == [1, 2, 1, 1]
-    assert client.post("/api/case", json={"snapshots": [{"tally": tally}]}).json()["case"]["h_score"] == pytest.approx(
-        140
-    )
+    assert client.post("/api/case", json={"snapshots": [{"tally": tally}]}).json()["case"][
+        "h_score"
+    ] == pytest.approx(140)
 
 
 def test_the_left_over_t_cells_are_not_called_cd3(client, detect):
-    case = {"snapshots": [{"tally": detect(encoded(multiplex()), "pdac-6plex").json()["tally"]}], "positive": "CD3"}
+    case = {
+        "snapshots": [{"tally": detect(encoded(multiplex()), "pdac-6plex").json()["tally"]}],
+        "positive": "CD3",
+    }
     table = pd.read_csv(io.BytesIO(client.post("/api/table", json=case).content))
     assert [name for name in table if "CD3" in name] == ["count_CD3_only", "per_mm2_CD3_only"]
-    assert table.loc[1, ["positive_class", "denominator"]].tolist() == ["CD3_only", "stained cells only"]
+    assert table.loc[1, ["positive_class", "denominator"]].tolist() == [
+        "CD3_only",
+        "stained cells only",
+    ]
     page = client.post("/api/page", json=case).text
     assert page.count("CD3") == page.count("CD3_only") == 2
 
@@ -123,7 +197,9 @@ def test_a_multiplex_model_gives_outlines_and_areas(detect):
     xy = centroids(shapely.from_wkt(answer["outlines"]))
     assert xy == pytest.approx(np.column_stack([cells["x"], cells["y"]]), abs=0.2)
     assert (
-        answer["tally"]["areas_mm2"]["K17"] == shapely.from_wkt(answer["snapshot"]["areas"]["K17"]).area * 0.25e-6 > 0
+        answer["tally"]["areas_mm2"]["K17"]
+        == shapely.from_wkt(answer["snapshot"]["areas"]["K17"]).area * 0.25e-6
+        > 0
     )
 
 
@@ -131,12 +207,20 @@ def test_a_multiplex_model_gives_outlines_and_areas(detect):
 def test_a_blank_snapshot_has_no_share(detect, client, model):
     tally = detect(encoded(np.full((200, 200, 3), 235, np.uint8)), model).json()["tally"]
     case = client.post("/api/case", json={"snapshots": [{"tally": tally}]}).json()["case"]
-    assert (case["cells"], case["fields"], case["positive_percent"], case["positions"]) == (0, 0, None, [])
+    assert (case["cells"], case["fields"], case["positive_percent"], case["positions"]) == (
+        0,
+        0,
+        None,
+        [],
+    )
 
 
 @pytest.mark.parametrize(("scale", "is_flagged"), [(0.125, True), (0.25, False), (0.5, True)])
 def test_a_scale_that_does_not_fit_real_cells_is_flagged(detect, shared, scale, is_flagged):
-    tiles = [np.asarray(Image.open(shared / f"data/cd138/train/CD138-004B_{n}.png").convert("RGB")) for n in range(9)]
+    tiles = [
+        np.asarray(Image.open(shared / f"data/cd138/train/CD138-004B_{n}.png").convert("RGB"))
+        for n in range(9)
+    ]
     field = np.vstack([np.hstack(tiles[start : start + 3]) for start in (0, 3, 6)])
     assert bool(detect(encoded(field, "BMP"), scale=scale).json()["tally"]["flags"]) == is_flagged
 
@@ -151,7 +235,9 @@ def claiming(width, height):
 def with_negative_width():
     file = io.BytesIO()
     tifffile.imwrite(file, marrow())
-    return file.getvalue().replace(struct.pack("<HHIi", 256, 4, 1, 400), struct.pack("<HHIi", 256, 9, 1, -400), 1)
+    return file.getvalue().replace(
+        struct.pack("<HHIi", 256, 4, 1, 400), struct.pack("<HHIi", 256, 9, 1, -400), 1
+    )
 
 
 BAD_FILES = {
@@ -189,7 +275,9 @@ def test_a_bad_file_gets_a_clear_message(detect, client, kind):
     ],
 )
 def test_neither_scale_nor_model_is_guessed(client, query, words):
-    response = client.post("/api/detect", params=query, content=encoded(marrow(), dpi=(50800, 50800)))
+    response = client.post(
+        "/api/detect", params=query, content=encoded(marrow(), dpi=(50800, 50800))
+    )
     assert response.status_code == 422
     assert words in response.json()["detail"]
 
@@ -203,10 +291,15 @@ def test_twenty_users_at_once_each_get_their_own_answer(catalog, detect):
     files = [encoded(marrow(seed, (160, 128))) for seed in range(20)]
     alone = [detect(data).json() for data in files]
     assert len({str(answer["snapshot"]["cells"]) for answer in alone}) == 20
-    with serving(create_app(catalog)) as address, httpx2.Client(timeout=120, trust_env=False) as client:
+    with (
+        serving(create_app(catalog)) as address,
+        httpx2.Client(timeout=120, trust_env=False) as client,
+    ):
         url = f"{address}/api/detect?model=cd138&pixel_size_um=0.5"
         with ThreadPoolExecutor(20) as users:
-            assert list(users.map(lambda data: client.post(url, content=data).json(), files)) == alone
+            assert (
+                list(users.map(lambda data: client.post(url, content=data).json(), files)) == alone
+            )
 
 
 def test_a_labs_own_model_comes_first_and_hides_no_bundled_one(tmp_path):
@@ -223,7 +316,10 @@ def test_a_virtual_stain_model_is_refused(tmp_path):
     channels = [ObjectClass(name=name, color="#ffffff") for name in ("DAPI", "CD3", "CD20")]
     save_model(
         Model(
-            bundled.card.model_copy(update={"task": "stain", "classes": channels, "thresholds": {}}), bundled.weights
+            bundled.card.model_copy(
+                update={"task": "stain", "classes": channels, "thresholds": {}}
+            ),
+            bundled.weights,
         ),
         tmp_path,
     )

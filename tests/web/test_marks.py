@@ -65,5 +65,7 @@ def test_a_black_cell_in_a_corner_is_no_border():
 
 def test_real_tissue_has_no_marks_even_when_overexposed(shared):
     for path in sorted((shared / "data/cd138/train").glob("*.png"))[::3]:
-        pixels = (np.asarray(Image.open(path).convert("RGB")) * 1.2 - 25).clip(0, 255).astype(np.uint8)
+        pixels = (
+            (np.asarray(Image.open(path).convert("RGB")) * 1.2 - 25).clip(0, 255).astype(np.uint8)
+        )
         assert not (eyepiece_border(pixels, 0.25) | scale_bars(pixels, 0.25)).any(), path.name

@@ -28,5 +28,7 @@ def find(view: ChunkView, method: str) -> Objects:
 def _as_the_paper_filters(logits: Tensor) -> Tensor:
     """From background and class logits: a softmax, then a 3 × 3 median and a Gaussian of each class's map."""
     chances = logits.softmax(dim=0)[1:].cpu().numpy()
-    smooth = torch.from_numpy(np.stack([cv2.GaussianBlur(cv2.medianBlur(each, 3), (7, 7), 1) for each in chances]))
+    smooth = torch.from_numpy(
+        np.stack([cv2.GaussianBlur(cv2.medianBlur(each, 3), (7, 7), 1) for each in chances])
+    )
     return torch.cat([smooth.amax(dim=0, keepdim=True).logit(eps=1e-7), smooth])

@@ -45,11 +45,15 @@ _PLAINLY_STAINED, _FEWEST_STAINED, _MOST_BEYOND = 0.3, 0.02, 0.75
 """An optical density of DAB, a share of the cells, and a ratio of densities."""
 
 
-def train_outlined(images: Sequence[LabelledImage], job: TrainingJob, grade: str, denominator: str) -> TrainingResult:
+def train_outlined(
+    images: Sequence[LabelledImage], job: TrainingJob, grade: str, denominator: str
+) -> TrainingResult:
     """The job may start from a model that outlines nuclei, whether or not it has learned classes."""
     start = job.start or load_model("nuclei")
     if not start.card.traits.can_learn_classes:
-        raise InputError(f"{start.name} is a {start.card.task} model. Give --from a cells or nuclei model.")
+        raise InputError(
+            f"{start.name} is a {start.card.task} model. Give --from a cells or nuclei model."
+        )
     if start.card.has_class_maps:
         card, network = start.card, unpack(start)
         dotted_classes(images, start)  # refuses classes that it does not have
@@ -61,21 +65,35 @@ def train_outlined(images: Sequence[LabelledImage], job: TrainingJob, grade: str
             f"--grade {grade} would overrule the dots on which cells are Positive and which Negative. Leave it out, "
             f"or use the model dab-{grade}, which needs no dots."
         )
-    examples, dotted = outline_dots(read_cutouts(images, card.class_names, card.pixel_size_um), start, job.device)
+    examples, dotted = outline_dots(
+        read_cutouts(images, card.class_names, card.pixel_size_um), start, job.device
+    )
     scoring = card.scoring if job.start and grade == AUTO else _scoring(grade, card, dotted)
-    card = card.model_copy(update={"scoring": scoring, "denominator": denominator or card.denominator})
-    return teach(card, network, outlined_lesson(examples, dot_counts(images, card.class_names), job.steps), images, job)
+    card = card.model_copy(
+        update={"scoring": scoring, "denominator": denominator or card.denominator}
+    )
+    return teach(
+        card,
+        network,
+        outlined_lesson(examples, dot_counts(images, card.class_names), job.steps),
+        images,
+        job,
+    )
 
 
 def with_classes(general: Model, classes: Sequence[ObjectClass]) -> tuple[ModelCard, Network]:
     """The general model's card and network, with a further map for each class."""
     spec = general.card.networks[MAIN]
     known = spec.options["outputs"]
-    spec = NetworkSpec(architecture=spec.architecture, options=spec.options | {"outputs": known + len(classes)})
+    spec = NetworkSpec(
+        architecture=spec.architecture, options=spec.options | {"outputs": known + len(classes)}
+    )
     weights = unpack(general).state_dict()
     # From zeros, no gradient would reach the features, which have learned to disregard the stain.
     seeded = torch.Generator().manual_seed(0)
-    fresh = _HEAD_SPREAD * torch.randn(len(classes), *weights["head.weight"].shape[1:], generator=seeded)
+    fresh = _HEAD_SPREAD * torch.randn(
+        len(classes), *weights["head.weight"].shape[1:], generator=seeded
+    )
     weights["head.weight"] = torch.cat([weights["head.weight"], fresh])
     weights["head.bias"] = torch.cat([weights["head.bias"], torch.zeros(len(classes))])
     network = build(spec)
@@ -93,7 +111,9 @@ def with_classes(general: Model, classes: Sequence[ObjectClass]) -> tuple[ModelC
     return card, network
 
 
-def outline_dots(cutouts: Sequence[Cutout], model: Model, device: str) -> tuple[list[NucleusExample], Objects]:
+def outline_dots(
+    cutouts: Sequence[Cutout], model: Model, device: str
+) -> tuple[list[NucleusExample], Objects]:
     """The examples, and the measured cells that the model finds at their dots.
 
     A dot on a nucleus takes its outline, and moves to its centre.
@@ -111,7 +131,9 @@ def outline_dots(cutouts: Sequence[Cutout], model: Model, device: str) -> tuple[
     return examples, concat_objects(dotted)
 
 
-def outlined_lesson(examples: Sequence[NucleusExample], counts: NDArray, steps: int | None) -> Lesson:
+def outlined_lesson(
+    examples: Sequence[NucleusExample], counts: NDArray, steps: int | None
+) -> Lesson:
     """`counts` are each class's dots. By default, more dots get more steps."""
     steps = steps or int(np.clip(counts.sum() // _DOTS_A_STEP, _FEWEST_STEPS, _MOST_STEPS))
     loss = partial(nucleus_loss, class_weights=class_weights(counts))
@@ -123,10 +145,14 @@ def _scoring(grade: str, card: ModelCard, dotted: Objects) -> Scoring | None:
     if grade == AUTO and is_classed_by_grade(card.classes):
         return None  # the dots, and no cutoff, say which cells are positive
     if grade == AUTO and _has_nuclear_dab(dotted):
-        say("The dotted cells have DAB in their nuclei, so each class gets an H-score of it. --grade changes that.")
+        say(
+            "The dotted cells have DAB in their nuclei, so each class gets an H-score of it. --grade changes that."
+        )
         grade = "nuclear"
     elif grade == AUTO:
-        say("The dotted cells have no plainly nuclear DAB, so the model gives no H-score. For one, give --grade.")
+        say(
+            "The dotted cells have no plainly nuclear DAB, so the model gives no H-score. For one, give --grade."
+        )
     return None if grade in (AUTO, _UNGRADED) else load_model(f"dab-{grade}").card.scoring
 
 

@@ -56,7 +56,9 @@ def train_cells(
             "does more for few dots."
         )
     if job.start and paper:
-        raise InputError("--from keeps the network of the model that it starts from. Leave out --paper.")
+        raise InputError(
+            "--from keeps the network of the model that it starts from. Leave out --paper."
+        )
     if not (points or paper or (job.start and job.start.card.task == TASK.name)):
         return train_outlined(data.labelled(), job, grade, denominator)
     if grade != AUTO:
@@ -70,7 +72,10 @@ def train_cells(
     card = card or _new_card(classes, paper)
     card = card.model_copy(update={"denominator": denominator or card.denominator})
     network = starting_network(card, MAIN, job)
-    cutouts, counts = read_cutouts(images, card.class_names, card.pixel_size_um), dot_counts(images, card.class_names)
+    cutouts, counts = (
+        read_cutouts(images, card.class_names, card.pixel_size_um),
+        dot_counts(images, card.class_names),
+    )
     steps = job.steps or (FINE_TUNING_STEPS if job.start else STEPS)
     if isinstance(network, VggUNet):
         if encoder_weights:
@@ -78,16 +83,26 @@ def train_cells(
         lesson = _paper_lesson(cutouts, card, steps)
     else:
         examples = [_example(cutout) for cutout in cutouts]
-        lesson = Lesson(examples, Crops(hue=0.6, artefacts=0.03), partial(_loss, class_weights(counts)), steps)
+        lesson = Lesson(
+            examples, Crops(hue=0.6, artefacts=0.03), partial(_loss, class_weights(counts)), steps
+        )
     return teach(card, network, lesson, images, job)
 
 
 def _new_card(classes: list[ObjectClass], paper: bool) -> ModelCard:
     outputs = {"outputs": TASK.outputs(len(classes))}
     if paper:
-        spec, pixel_size_um, apart_um = NetworkSpec(architecture="vgg-unet", options=outputs), 0.25, 2.5
+        spec, pixel_size_um, apart_um = (
+            NetworkSpec(architecture="vgg-unet", options=outputs),
+            0.25,
+            2.5,
+        )
     else:
-        spec, pixel_size_um, apart_um = NetworkSpec(architecture="fast-unet", options=outputs | _FAST), 0.5, 3.0
+        spec, pixel_size_um, apart_um = (
+            NetworkSpec(architecture="fast-unet", options=outputs | _FAST),
+            0.5,
+            3.0,
+        )
     return ModelCard(
         name="",
         task=TASK.name,
@@ -101,13 +116,20 @@ def _new_card(classes: list[ObjectClass], paper: bool) -> ModelCard:
 
 def _example(cutout: Cutout) -> Example:
     distance, dot = nearest_dot(cutout, cutout.codes >= 0)
-    labels = np.where(distance <= _CLASS_RADIUS_UM, np.append(cutout.codes, 0)[dot], UNKNOWN).astype(np.uint8)
+    labels = np.where(
+        distance <= _CLASS_RADIUS_UM, np.append(cutout.codes, 0)[dot], UNKNOWN
+    ).astype(np.uint8)
     return Example(
-        cutout, centre_heat(distance, _CENTRE_SIGMA_UM), cutout.labelled & ~near_undecided(cutout, distance), labels
+        cutout,
+        centre_heat(distance, _CENTRE_SIGMA_UM),
+        cutout.labelled & ~near_undecided(cutout, distance),
+        labels,
     )
 
 
-def _loss(weights: Tensor, network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
+def _loss(
+    weights: Tensor, network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor
+) -> Tensor:
     maps = network(as_input(pixels))
     return (
         centre_loss(maps[:, 0], heat, known)
@@ -118,12 +140,23 @@ def _loss(weights: Tensor, network: Network, pixels: Tensor, heat: Tensor, known
 def _paper_lesson(cutouts: Sequence[Cutout], card: ModelCard, steps: int) -> Lesson:
     """Dilated dots against background, with weighted cross entropy."""
     examples = [
-        _example(cutout)._replace(labels=dilated_dots(cutout, card, _PAPER_DOT_RADIUS_UM)) for cutout in cutouts
+        _example(cutout)._replace(labels=dilated_dots(cutout, card, _PAPER_DOT_RADIUS_UM))
+        for cutout in cutouts
     ]
 
-    def loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
+    def loss(
+        network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor
+    ) -> Tensor:
         logits = network(as_input(pixels)).float()
         weights = logits.new_tensor([1.0] + [3.0] * (logits.shape[1] - 1))
-        return F.cross_entropy(logits, labels.long(), weights, ignore_index=UNKNOWN, reduction="none").mean()
+        return F.cross_entropy(
+            logits, labels.long(), weights, ignore_index=UNKNOWN, reduction="none"
+        ).mean()
 
-    return Lesson(examples, Crops(size=128, count=4, output_stride=1, background=0), loss, steps, learning_rate=5e-4)
+    return Lesson(
+        examples,
+        Crops(size=128, count=4, output_stride=1, background=0),
+        loss,
+        steps,
+        learning_rate=5e-4,
+    )

@@ -28,10 +28,21 @@ TASK = Task(
     train_help="Learn to outline the cells and nests of up to eight chromogens.",
     train_options=(
         TrainOption("panel", Path, None, "A table of classes, colours and kinds.", "FILE"),
-        TrainOption("no_dots", bool, False, "Learn from the panel's colours alone, in regions chosen as for run."),
-        TrainOption("paper", bool, False, "Also train the paper's ColorAE and U-Net, for --method."),
         TrainOption(
-            "paper_labels", str, "superpixels", "The labels of the paper's U-Net.", choices=("superpixels", "dots")
+            "no_dots",
+            bool,
+            False,
+            "Learn from the panel's colours alone, in regions chosen as for run.",
+        ),
+        TrainOption(
+            "paper", bool, False, "Also train the paper's ColorAE and U-Net, for --method."
+        ),
+        TrainOption(
+            "paper_labels",
+            str,
+            "superpixels",
+            "The labels of the paper's U-Net.",
+            choices=("superpixels", "dots"),
         ),
     ),
     maps=Lazy("qpmihc.tasks.multiplex.find:concentration_maps"),

@@ -30,10 +30,17 @@ def density_of(cutout: Cutout) -> NDArray[np.float32]:
 
 
 def estimate_stains(
-    cutouts: Sequence[Cutout], class_names: Sequence[str], panel: Panel, before: Stains | None = None
+    cutouts: Sequence[Cutout],
+    class_names: Sequence[str],
+    panel: Panel,
+    before: Stains | None = None,
 ) -> Stains:
     """A class's colour is that of the densest pixels near its dots, and the counterstain's that of other nuclei."""
-    glass = np.array(to_rgb(panel.glass)) if panel.glass else np.median([cutout.glass for cutout in cutouts], axis=0)
+    glass = (
+        np.array(to_rgb(panel.glass))
+        if panel.glass
+        else np.median([cutout.glass for cutout in cutouts], axis=0)
+    )
     density, distance, code = map(np.concatenate, zip(*map(_by_nearest_dot, cutouts), strict=True))
 
     def color(of_density: NDArray) -> str:
@@ -43,15 +50,25 @@ def estimate_stains(
         if before and not (code == index).any():
             return before.of_classes[index]
         # A lymphocyte's stain lies at its dot, and a large cell's beyond its pale nucleus.
-        rings = [_densest(density[(code == index) & (distance <= radius)], 0.3) for radius in _NEAR_UM]
+        rings = [
+            _densest(density[(code == index) & (distance <= radius)], 0.3) for radius in _NEAR_UM
+        ]
         return color(_purest(max(rings, key=np.mean)))
 
-    of_classes = [panel.colors.get(name) or estimate(index) for index, name in enumerate(class_names)]
+    of_classes = [
+        panel.colors.get(name) or estimate(index) for index, name in enumerate(class_names)
+    ]
     elsewhere = density[distance > _NEAR_UM[-1]]
     rivals = optical_density([to_rgb(each) for each in of_classes], glass)
     bluish = elsewhere[nearest_stain(elsewhere, np.vstack([_HAEMATOXYLIN, rivals]))[0] == 0]
-    counterstain = color(np.median(_densest(bluish, 0.05), axis=0) if len(bluish) else _HAEMATOXYLIN)
-    return Stains(of_classes=of_classes, counterstain=panel.counterstain or counterstain, glass=color(np.zeros(3)))
+    counterstain = color(
+        np.median(_densest(bluish, 0.05), axis=0) if len(bluish) else _HAEMATOXYLIN
+    )
+    return Stains(
+        of_classes=of_classes,
+        counterstain=panel.counterstain or counterstain,
+        glass=color(np.zeros(3)),
+    )
 
 
 def _by_nearest_dot(cutout: Cutout) -> tuple[NDArray, NDArray, NDArray]:
@@ -101,8 +118,12 @@ def faintest(stains: Stains) -> NDArray[np.float64]:
 
 def closed(mask: NDArray[np.bool_], pixel_size_um: float, gap_um: float = 2.0) -> NDArray[np.bool_]:
     """A stain's mask with the gaps between its grains and the nuclei within it filled."""
-    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(gap_um / 2 / pixel_size_um) + 1,) * 2)
-    return fill_holes(cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, disc) > 0, pixel_size_um)
+    disc = cv2.getStructuringElement(
+        cv2.MORPH_ELLIPSE, (2 * round(gap_um / 2 / pixel_size_um) + 1,) * 2
+    )
+    return fill_holes(
+        cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, disc) > 0, pixel_size_um
+    )
 
 
 def nest_shares(cutouts: Sequence[Cutout], stains: Stains) -> NDArray[np.float64]:

@@ -51,7 +51,9 @@ def combine(method: str, colorae: NDArray[np.uint8], unet: NDArray[np.uint8]) ->
 
 
 def enlarged(maps: Tensor, factor: int) -> Tensor:
-    planes = F.interpolate(maps.reshape(1, -1, *maps.shape[-2:]), scale_factor=float(factor), mode="bilinear")
+    planes = F.interpolate(
+        maps.reshape(1, -1, *maps.shape[-2:]), scale_factor=float(factor), mode="bilinear"
+    )
     return planes.reshape(*maps.shape[:-2], *planes.shape[-2:])
 
 
@@ -61,7 +63,9 @@ def _unet(view: ChunkView) -> NDArray[np.uint8]:
 
 
 def _colorae(view: ChunkView, stains: Tensor) -> NDArray[np.uint8]:
-    least = stains.new_tensor([*[_LEAST_CHROMOGEN] * (len(stains) - 2), _LEAST_COUNTERSTAIN, _LEAST_BACKGROUND])
+    least = stains.new_tensor(
+        [*[_LEAST_CHROMOGEN] * (len(stains) - 2), _LEAST_COUNTERSTAIN, _LEAST_BACKGROUND]
+    )
     amounts = stains.square()
     # With background first, a pixel in which every amount is too low is nothing.
     return _tidied(view, strongest((amounts * (amounts >= least[:, None, None])).roll(1, dims=0)))
@@ -76,7 +80,13 @@ def _nearest_color(view: ChunkView) -> NDArray[np.uint8]:
 
 def _tidied(view: ChunkView, winners: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """As the paper does for each class: drop specks, fill holes, dilate. No class grows over another."""
-    kept = [without_specks(winners == code, _LEAST_PIXELS) for code in range(1, len(view.card.classes) + 1)]
-    grown = [cv2.dilate(fill_holes(mask, view.card.pixel_size_um).view(np.uint8), np.ones((3, 3))) > 0 for mask in kept]
+    kept = [
+        without_specks(winners == code, _LEAST_PIXELS)
+        for code in range(1, len(view.card.classes) + 1)
+    ]
+    grown = [
+        cv2.dilate(fill_holes(mask, view.card.pixel_size_um).view(np.uint8), np.ones((3, 3))) > 0
+        for mask in kept
+    ]
     codes = [np.uint8(code + 1) for code in range(len(kept))]
     return np.select(kept + grown, codes + codes, np.uint8(0))

@@ -9,7 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from qpmihc.core.objects import Objects, concat_objects
-from qpmihc.inference.outlining import Centres, Measure, codes_of, filled_mask, outline, outline_areas
+from qpmihc.inference.outlining import (
+    Centres,
+    Measure,
+    codes_of,
+    filled_mask,
+    outline,
+    outline_areas,
+)
 from qpmihc.inference.peaks import centres, strongest
 from qpmihc.inference.pieces import ANCHORED, SUPPORT
 from qpmihc.inference.splitting import blob_centres, grow
@@ -48,7 +55,9 @@ def find(view: ChunkView, method: str) -> Objects:
 
 def concentration_maps(predict: Callable[[str], Tensor], method: str) -> Tensor:
     """Each stain's amount, from the same network whose amounts `find` measures under this method."""
-    roots = predict("colorae") if method in ensembles.WITH_COLORAE else Heads.of(predict(MAIN)).stains
+    roots = (
+        predict("colorae") if method in ensembles.WITH_COLORAE else Heads.of(predict(MAIN)).stains
+    )
     return roots.square() * (FULL_STRENGTH / 255)
 
 
@@ -64,9 +73,13 @@ def _measure(view: ChunkView, heads: Heads, stains: Tensor) -> Measure:
 
     def measure(places: NDArray, code: int | None) -> dict[str, NDArray]:
         at = torch.from_numpy(places).to(stains.device)
-        values = {name: plane.take(at).square_() for name, plane in zip(names, stains, strict=False)}
+        values = {
+            name: plane.take(at).square_() for name, plane in zip(names, stains, strict=False)
+        }
         if code is not None:
-            values["Confidence"] = (heads.classes[code + 1].take(at) - heads.classes[0].take(at)).sigmoid_()
+            values["Confidence"] = (
+                heads.classes[code + 1].take(at) - heads.classes[0].take(at)
+            ).sigmoid_()
         return {name: each.cpu().numpy() for name, each in values.items()}
 
     return measure
@@ -80,15 +93,26 @@ def _by_the_paper(view: ChunkView, method: str, heads: Heads) -> Objects:
     xy = found.xy * step + step // 2
     on_mask = (classes[xy[:, 1], xy[:, 0]] == found.codes + 1) & (method != NEAREST_COLOR)
     fine = Heads(*(ensembles.enlarged(each, step) for each in heads))
-    seeds = _with_leftovers(view, classes, Centres(xy[on_mask], found.codes[on_mask], found.confidence[on_mask]), fine)
+    seeds = _with_leftovers(
+        view, classes, Centres(xy[on_mask], found.codes[on_mask], found.confidence[on_mask]), fine
+    )
     pieces = [
-        outline(view, classes, seeds, _measure(view, fine, fine.stains if masks.stains is None else masks.stains))
+        outline(
+            view,
+            classes,
+            seeds,
+            _measure(view, fine, fine.stains if masks.stains is None else masks.stains),
+        )
     ]
     if masks.anchor is not None:
         anchor = masks.anchor.ravel()
         for code in range(len(view.card.classes)):
             mask = filled_mask(view, classes, code)
-            pieces.append(outline_areas(view, SUPPORT, mask, code, lambda at, of: {ANCHORED: anchor[at] - 1 == of}))
+            pieces.append(
+                outline_areas(
+                    view, SUPPORT, mask, code, lambda at, of: {ANCHORED: anchor[at] - 1 == of}
+                )
+            )
     return concat_objects(pieces)
 
 
@@ -99,5 +123,11 @@ def _with_leftovers(view: ChunkView, classes: NDArray, seeds: Centres, heads: He
     for code in codes_of(view, "cells"):
         xy, _ = blob_centres(unclaimed == code + 1, pixel_size_um, _LEAST_BLOB)
         xy = xy[unclaimed[xy[:, 1], xy[:, 0]] == code + 1]
-        added.append(Centres(xy, np.full(len(xy), code), heads.centres.cpu()[xy[:, 1], xy[:, 0]].sigmoid().numpy()))
+        added.append(
+            Centres(
+                xy,
+                np.full(len(xy), code),
+                heads.centres.cpu()[xy[:, 1], xy[:, 0]].sigmoid().numpy(),
+            )
+        )
     return Centres(*map(np.concatenate, zip(*added, strict=True)))

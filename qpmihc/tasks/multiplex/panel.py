@@ -14,8 +14,19 @@ from qpmihc.core.tables import read_table, refuse_rows
 
 MOST_STAINS = 8
 
-_CLASS, _COLOR, _KIND = ("class", "marker", "stain", "name"), ("color", "colour", "rgb"), ("kind", "type", "role")
-_KINDS = {"": "", "cell": "cells", "area": "areas", "nest": "areas", "tumor": "tumor", "tumour": "tumor"}
+_CLASS, _COLOR, _KIND = (
+    ("class", "marker", "stain", "name"),
+    ("color", "colour", "rgb"),
+    ("kind", "type", "role"),
+)
+_KINDS = {
+    "": "",
+    "cell": "cells",
+    "area": "areas",
+    "nest": "areas",
+    "tumor": "tumor",
+    "tumour": "tumor",
+}
 _COUNTERSTAINS, _GLASS = ("haematoxylin", "hematoxylin", "counterstain"), ("background", "glass")
 
 
@@ -39,7 +50,8 @@ class Panel:
                 "Add an image with dots of that class, or take it out of the panel."
             )
         colors, kinds = (
-            {spelling[name.casefold()]: value for name, value in each.items()} for each in (self.colors, self.kinds)
+            {spelling[name.casefold()]: value for name, value in each.items()}
+            for each in (self.colors, self.kinds)
         )
         target = self.target and spelling[self.target.casefold()]
         return replace(self, names=list(class_names), colors=colors, kinds=kinds, target=target)
@@ -48,19 +60,36 @@ class Panel:
 def read_panel(path: Path) -> Panel:
     table = read_table(path, _CLASS, optional=[_COLOR, _KIND], keep=lambda name: False)
     if len(table.columns) < 2:
-        raise InputError(f"{path} has neither a color nor a kind column. Give it the header: class, color, kind.")
+        raise InputError(
+            f"{path} has neither a color nor a kind column. Give it the header: class, color, kind."
+        )
     table = table.reindex(columns=["class", "color", "kind"], fill_value="")
     names, keys = table["class"], table["class"].str.casefold()
-    refuse_rows(names, (keys == "") | keys.duplicated(), path, "is empty or stands twice. Give each stain one row")
+    refuse_rows(
+        names,
+        (keys == "") | keys.duplicated(),
+        path,
+        "is empty or stands twice. Give each stain one row",
+    )
     colors = pd.Series([_color(text) for text in table["color"]], table.index, dtype=object)
     refuse_rows(
-        table["color"], colors.isna() & (table["color"] != ""), path, "is no colour. Write #97523e, or 151 82 62"
+        table["color"],
+        colors.isna() & (table["color"] != ""),
+        path,
+        "is no colour. Write #97523e, or 151 82 62",
     )
     kinds = table["kind"].str.casefold().str.removesuffix("s").map(_KINDS)
     is_class = ~keys.isin(_COUNTERSTAINS + _GLASS)
-    refuse_rows(table["kind"], kinds.isna() & is_class, path, "is no kind. Write cells, areas or tumour")
+    refuse_rows(
+        table["kind"], kinds.isna() & is_class, path, "is no kind. Write cells, areas or tumour"
+    )
     is_tumor = (kinds == "tumor") & is_class
-    refuse_rows(names, is_tumor & (is_tumor.cumsum() > 1), path, "is a second tumour class. Give it the kind areas")
+    refuse_rows(
+        names,
+        is_tumor & (is_tumor.cumsum() > 1),
+        path,
+        "is a second tumour class. Give it the kind areas",
+    )
     if not is_class.any():
         raise InputError(f"{path} names no stain. Give each class a row under the header.")
 
@@ -69,7 +98,11 @@ def read_panel(path: Path) -> Panel:
 
     return Panel(
         names=list(names[is_class]),
-        colors={name: color for name, color in zip(names[is_class], colors[is_class], strict=True) if color},
+        colors={
+            name: color
+            for name, color in zip(names[is_class], colors[is_class], strict=True)
+            if color
+        },
         kinds={
             name: kind.replace("tumor", "areas")
             for name, kind in zip(names[is_class], kinds[is_class], strict=True)

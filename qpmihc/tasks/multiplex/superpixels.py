@@ -13,7 +13,13 @@ from qpmihc.inference.splitting import fill_holes, grow, without_specks
 from qpmihc.models.card import ModelCard
 from qpmihc.tasks.multiplex.colors import STAINED, closed, density_of, faintest, stained
 from qpmihc.training.cutouts import Cutout
-from qpmihc.training.targets import UNKNOWN, dilated_dots, near_undecided, nearest_dot, only_labelled
+from qpmihc.training.targets import (
+    UNKNOWN,
+    dilated_dots,
+    near_undecided,
+    nearest_dot,
+    only_labelled,
+)
 
 _FINE_UM2, _PAPER_UM2 = 2.25, 55.0
 _CELL_RADIUS_UM, _CORE_RADIUS_UM = 8.0, 1.75
@@ -30,21 +36,33 @@ def grown_labels(cutout: Cutout, card: ModelCard) -> tuple[NDArray[np.uint8], ND
     assert card.stains
     superpixels = _superpixels(cutout, _FINE_UM2, compactness=8, sigma_um=0)
     density = _mean_density(cutout, superpixels)
-    shown, faint = (stained(density, card.stains, least)[superpixels] for least in (STAINED, faintest(card.stains)))
+    shown, faint = (
+        stained(density, card.stains, least)[superpixels]
+        for least in (STAINED, faintest(card.stains))
+    )
     is_cell = cell_dots(cutout, card)
     labels = np.where(shown >= 0, UNKNOWN, 0).astype(np.uint8)
     labels[near_undecided(cutout, nearest_dot(cutout, is_cell)[0], _CORE_RADIUS_UM)] = UNKNOWN
     for code in _area_codes(card):
-        is_speck = (shown == code) & ~without_specks(shown == code, SMALLEST_AREA_UM2 / cutout.pixel_size_um**2)
+        is_speck = (shown == code) & ~without_specks(
+            shown == code, SMALLEST_AREA_UM2 / cutout.pixel_size_um**2
+        )
         labels[is_speck] = 0
-        labels[_nests(cutout, code, faint == code, (density.sum(axis=1) > _GLASS_DENSITY)[superpixels])] = code + 1
+        labels[
+            _nests(cutout, code, faint == code, (density.sum(axis=1) > _GLASS_DENSITY)[superpixels])
+        ] = code + 1
     cells = _cells(cutout, is_cell, shown)
-    return only_labelled(cutout, np.where(cells > 0, np.append(0, cutout.codes[is_cell] + 1)[cells], labels)), cells
+    return only_labelled(
+        cutout, np.where(cells > 0, np.append(0, cutout.codes[is_cell] + 1)[cells], labels)
+    ), cells
 
 
 def _nests(cutout: Cutout, code: int, is_stained: NDArray, is_tissue: NDArray) -> NDArray[np.bool_]:
     """The dotted patches of a stain, with the nuclei in and at the edge of them, but not the lumens."""
-    size, at_dot = cutout.pixel_size_um, nearest_dot(cutout, cutout.codes == code)[0] <= _CORE_RADIUS_UM
+    size, at_dot = (
+        cutout.pixel_size_um,
+        nearest_dot(cutout, cutout.codes == code)[0] <= _CORE_RADIUS_UM,
+    )
     solid = without_specks(is_stained, SMALLEST_AREA_UM2 / 4 / size**2) | at_dot
     patches = label_patches(fill_holes(closed(solid, size, _NEST_GAP_UM) & is_tissue | solid, size))
     return np.isin(patches, np.unique(patches[at_dot]))
@@ -57,10 +75,13 @@ def _cells(cutout: Cutout, is_cell: NDArray[np.bool_], shown: NDArray) -> NDArra
     for code in np.unique(cutout.codes[is_cell]):
         distance = nearest_dot(cutout, cutout.codes == code)[0]
         body = closed(
-            (shown == code) & (distance <= _CELL_RADIUS_UM) | (distance <= _CORE_RADIUS_UM), cutout.pixel_size_um
+            (shown == code) & (distance <= _CELL_RADIUS_UM) | (distance <= _CORE_RADIUS_UM),
+            cutout.pixel_size_um,
         )
         bodies[body & ((bodies == 0) | (nearest == code))] = code + 1
-    return grow(bodies, cutout.xy[is_cell].astype(int), cutout.codes[is_cell] + 1, cutout.pixel_size_um)
+    return grow(
+        bodies, cutout.xy[is_cell].astype(int), cutout.codes[is_cell] + 1, cutout.pixel_size_um
+    )
 
 
 def paper_labels(cutout: Cutout, card: ModelCard) -> NDArray[np.uint8]:
@@ -75,7 +96,9 @@ def paper_labels(cutout: Cutout, card: ModelCard) -> NDArray[np.uint8]:
     x, y = cutout.xy.astype(int).T
     for is_decided in (False, True):
         chosen = (cutout.codes >= 0) == is_decided
-        of_superpixel[superpixels[y, x][chosen]] = cutout.codes[chosen] + 1 if is_decided else UNKNOWN
+        of_superpixel[superpixels[y, x][chosen]] = (
+            cutout.codes[chosen] + 1 if is_decided else UNKNOWN
+        )
     return only_labelled(cutout, of_superpixel[superpixels])
 
 
@@ -93,7 +116,9 @@ def _area_codes(card: ModelCard) -> list[int]:
     return [code for code, each in enumerate(card.classes) if each.kind == "areas"]
 
 
-def _superpixels(cutout: Cutout, area_um2: float, compactness: float, sigma_um: float) -> NDArray[np.intp]:
+def _superpixels(
+    cutout: Cutout, area_um2: float, compactness: float, sigma_um: float
+) -> NDArray[np.intp]:
     count = max(1, round(cutout.labelled.size * cutout.pixel_size_um**2 / area_um2))
     return slic(
         cutout.pixels,
@@ -108,5 +133,7 @@ def _superpixels(cutout: Cutout, area_um2: float, compactness: float, sigma_um: 
 
 def _mean_density(cutout: Cutout, superpixels: NDArray) -> NDArray:
     flat = superpixels.ravel()
-    sums = np.column_stack([np.bincount(flat, plane.ravel()) for plane in cv2.split(density_of(cutout))])
+    sums = np.column_stack(
+        [np.bincount(flat, plane.ravel()) for plane in cv2.split(density_of(cutout))]
+    )
     return sums / np.bincount(flat).clip(1)[:, None]

@@ -67,7 +67,9 @@ def train_multiplex(
 ) -> TrainingResult:
     """With `paper`, ColorAE and the paper's U-Net are trained as well, the latter on one of `PAPER_LABELS`."""
     if paper_labels != "superpixels" and not paper:
-        raise InputError(f"--paper-labels {paper_labels} is for the paper's U-Net. Give --paper too.")
+        raise InputError(
+            f"--paper-labels {paper_labels} is for the paper's U-Net. Give --paper too."
+        )
     declared = read_panel(panel) if panel else Panel()
     if no_dots:
         declared = replace(declared, kinds=dict.fromkeys(declared.names, "cells") | declared.kinds)
@@ -100,13 +102,17 @@ def _card_and_cutouts(
     cutouts = read_cutouts(images, names, PIXEL_SIZE_UM, _MOST_PIXELS)
     stains = estimate_stains(cutouts, names, panel, before.stains if before else None)
     kinds = {each.name: each.kind for each in classes} if before else _kinds(cutouts, stains, panel)
-    classes = [each.model_copy(update={"kind": (kinds | panel.kinds)[each.name]}) for each in classes]
+    classes = [
+        each.model_copy(update={"kind": (kinds | panel.kinds)[each.name]}) for each in classes
+    ]
     areas = [each.name for each in classes if each.kind == "areas"]
     if before:
         target, spec, thresholds = before.target, before.networks[MAIN], before.thresholds
     else:
         target = areas[0] if len(areas) == 1 else None
-        spec = NetworkSpec(architecture="fast-unet", options={"outputs": TASK.outputs(len(names))} | FAST)
+        spec = NetworkSpec(
+            architecture="fast-unet", options={"outputs": TASK.outputs(len(names))} | FAST
+        )
         thresholds = {name: _FIRST_THRESHOLD for name in names if name not in areas}
     card = ModelCard(
         name="",
@@ -159,7 +165,13 @@ def _stain_matrix(card: ModelCard) -> Tensor:
 
 
 def _loss(
-    weights: Tensor, stains: Tensor, network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor
+    weights: Tensor,
+    stains: Tensor,
+    network: Network,
+    pixels: Tensor,
+    heat: Tensor,
+    known: Tensor,
+    labels: Tensor,
 ) -> Tensor:
     heads = Heads.of(network(as_input(pixels)).float().contiguous())
     return (
@@ -169,7 +181,9 @@ def _loss(
     )
 
 
-def color_loss(roots: Tensor, pixels: Tensor, labels: Tensor, stains: Tensor, stained_weight: float = 1.0) -> Tensor:
+def color_loss(
+    roots: Tensor, pixels: Tensor, labels: Tensor, stains: Tensor, stained_weight: float = 1.0
+) -> Tensor:
     """ColorAE's two losses, in optical density: all stains together must rebuild the image, and so must each pixel's
     labelled stain alone. For an unstained pixel, that is the counterstain with the background."""
     with torch.autocast(roots.device.type, enabled=False):
@@ -181,26 +195,39 @@ def color_loss(roots: Tensor, pixels: Tensor, labels: Tensor, stains: Tensor, st
         alone = amounts.gather(1, own[:, None])[:, 0, ..., None] * stains[own]
         alone = alone + (amounts[:, -1] * (labels == 0))[..., None] * stains[-1]
         weights = torch.where(labels == 0, 1.0, stained_weight) * (labels != UNKNOWN)
-        return F.mse_loss(rebuilt, density) + ((alone - density).square() * weights[..., None]).mean()
+        return (
+            F.mse_loss(rebuilt, density) + ((alone - density).square() * weights[..., None]).mean()
+        )
 
 
 def _with_paper_networks(model: Model, main: Lesson, paper_labels: str, job: TrainingJob) -> Model:
     count, stains = len(model.card.classes), _stain_matrix(model.card)
     specs = {
         "colorae": NetworkSpec(architecture="colorae", options={"outputs": count + 2}),
-        "unet": NetworkSpec(architecture="fast-unet", options={"outputs": count + 1, "dropout": 0.2}),
+        "unet": NetworkSpec(
+            architecture="fast-unet", options={"outputs": count + 1, "dropout": 0.2}
+        ),
     }
     card = model.card.model_copy(update={"networks": model.card.networks | specs})
-    coarse = [each._replace(labels=PAPER_LABELS[paper_labels](each.cutout, card)) for each in main.examples]
+    coarse = [
+        each._replace(labels=PAPER_LABELS[paper_labels](each.cutout, card))
+        for each in main.examples
+    ]
     weights = _pixel_weights(coarse, card)
 
-    def colorae_loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
+    def colorae_loss(
+        network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor
+    ) -> Tensor:
         # Cells cover so few pixels that, unweighted, their stains' maps die out.
         return color_loss(network(as_input(pixels)), pixels, labels, stains, stained_weight=10)
 
-    def unet_loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
+    def unet_loss(
+        network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor
+    ) -> Tensor:
         logits, on_device = network(as_input(pixels)).float(), weights.to(labels.device)
-        return F.cross_entropy(logits, labels.long(), on_device, ignore_index=UNKNOWN, reduction="none").mean()
+        return F.cross_entropy(
+            logits, labels.long(), on_device, ignore_index=UNKNOWN, reduction="none"
+        ).mean()
 
     steps = main.steps // 3 + 1
     fine_crops = replace(CROPS, size=32, count=16, output_stride=1, artefacts=0)
@@ -212,5 +239,11 @@ def _with_paper_networks(model: Model, main: Lesson, paper_labels: str, job: Tra
     for name, lesson in lessons.items():
         networks[name] = starting_network(card, name, job)
         crops = lesson.crops.batches(lesson.examples, rng)
-        fit([lesson.learner(networks[name])], crops, steps, choose_device(job.device), label=f"Training {name}")
+        fit(
+            [lesson.learner(networks[name])],
+            crops,
+            steps,
+            choose_device(job.device),
+            label=f"Training {name}",
+        )
     return pack(card, networks)

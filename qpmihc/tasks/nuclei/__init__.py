@@ -13,7 +13,12 @@ TASK = Task(
     train=Lazy("qpmihc.tasks.nuclei.train:train_nuclei"),
     train_help="Learn to outline every nucleus, from outlines, from dots, or from both.",
     train_options=(
-        TrainOption("from_scratch", bool, False, "Start from nothing, and not from the bundled nuclei model."),
+        TrainOption(
+            "from_scratch",
+            bool,
+            False,
+            "Start from nothing, and not from the bundled nuclei model.",
+        ),
     ),
     scores_a_share=True,
     measures_stains=True,

@@ -45,7 +45,10 @@ class NucleusExample(NamedTuple):
 def nucleus_example(cutout: Cutout, outlines: Shapes) -> NucleusExample:
     """Each of the cutout's dots is a nucleus. `outlines` holds its outline in the cutout's pixels, or None."""
     rows, columns = _on_image(cutout)
-    pixels, labelled = np.ascontiguousarray(cutout.pixels[rows, columns]), cutout.labelled[rows, columns]
+    pixels, labelled = (
+        np.ascontiguousarray(cutout.pixels[rows, columns]),
+        cutout.labelled[rows, columns],
+    )
     corner = np.array([columns.start, rows.start])
     outlines = shapely.transform(outlines, lambda xy: xy - corner)
     cover, labels, centres, spreads = _drawn(outlines, cutout.xy - corner, labelled.shape)
@@ -53,7 +56,10 @@ def nucleus_example(cutout: Cutout, outlines: Shapes) -> NucleusExample:
     owner, has_outline = labels[tuple(nearest)], np.append(shapely.is_geometry(outlines), True)
     codes = np.append(cutout.codes, 0)
 
-    is_dot, decided = ~has_outline[owner], labelled & ~((codes[owner] == UNDECIDED) & (gap < _UNDECIDED_REACH))
+    is_dot, decided = (
+        ~has_outline[owner],
+        labelled & ~((codes[owner] == UNDECIDED) & (gap < _UNDECIDED_REACH)),
+    )
     cover[is_dot & (gap <= _DOT_CORE)] = 1
     known = decided * (
         HEAT_KNOWN
@@ -80,11 +86,15 @@ def nucleus_example(cutout: Cutout, outlines: Shapes) -> NucleusExample:
 def _on_image(cutout: Cutout) -> tuple[slice, slice]:
     slide = cutout.image.slide
     left, top = cutout.corner
-    width, height = np.ceil(np.divide(slide.size, slide.downsample(cutout.pixel_size_um))).astype(int).tolist()
+    width, height = (
+        np.ceil(np.divide(slide.size, slide.downsample(cutout.pixel_size_um))).astype(int).tolist()
+    )
     return slice(max(0, -top), height - top), slice(max(0, -left), width - left)
 
 
-def _drawn(outlines: Shapes, dots: NDArray, shape: tuple[int, ...]) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+def _drawn(
+    outlines: Shapes, dots: NDArray, shape: tuple[int, ...]
+) -> tuple[NDArray, NDArray, NDArray, NDArray]:
     """Each pixel's cover and nucleus (or −1), and each nucleus's centre and covariance.
 
     One more nucleus lies far away, so that a pixel always has a nearest, even where there is none.
@@ -100,7 +110,9 @@ def _drawn(outlines: Shapes, dots: NDArray, shape: tuple[int, ...]) -> tuple[NDA
         labels[y, x] = index
         if outlines[index] is None:
             continue
-        (left, top), (right, bottom) = np.clip(np.reshape(outlines[index].bounds, (2, 2)), 0, last_pixel).astype(int)
+        (left, top), (right, bottom) = np.clip(
+            np.reshape(outlines[index].bounds, (2, 2)), 0, last_pixel
+        ).astype(int)
         xs, ys = np.meshgrid(_subpixels(left, right), _subpixels(top, bottom))
         inside = shapely.contains_xy(outlines[index], xs, ys)
         share = inside.reshape(bottom - top + 1, _SUBPIXELS, -1, _SUBPIXELS).mean(axis=(1, 3))
@@ -121,5 +133,9 @@ def _heat(owner: NDArray, centres: NDArray, spreads: NDArray) -> NDArray:
     precision = np.linalg.inv(0.7 * spreads + 1.5 * np.eye(2))
     rows, columns = np.indices(owner.shape) + 0.5
     dx, dy = columns - centres[owner, 0], rows - centres[owner, 1]
-    squared = precision[owner, 0, 0] * dx**2 + 2 * precision[owner, 0, 1] * dx * dy + precision[owner, 1, 1] * dy**2
+    squared = (
+        precision[owner, 0, 0] * dx**2
+        + 2 * precision[owner, 0, 1] * dx * dy
+        + precision[owner, 1, 1] * dy**2
+    )
     return np.exp(-0.5 * squared)

@@ -30,7 +30,9 @@ def find(view: ChunkView, method: str) -> Objects:
 def _with_enclosed(view: ChunkView, found: Nuclei) -> Nuclei:
     assert view.chunk.staining is not None
     pixel_um = view.card.pixel_size_um
-    centres, radii = enclosed_nuclei(view.pixels, view.chunk.staining, pixel_um, found.centres, found.radii)
+    centres, radii = enclosed_nuclei(
+        view.pixels, view.chunk.staining, pixel_um, found.centres, found.radii
+    )
     enclosed = Nuclei(centres, radii, np.zeros(len(centres)), view.owns(centres, 1))
     return Nuclei._make(map(np.concatenate, zip(found, enclosed, strict=True)))
 
@@ -48,4 +50,6 @@ def cell_pieces(view: ChunkView, found: Nuclei, codes: Any = 0) -> Objects:
         **shapes(nuclei * pixel_um, cells * pixel_um),
         **intensities(view.pixels, view.chunk.staining, centres, nuclei, cells),
     }
-    return make_pieces(CELL, polygons(on_grid, cells), np.broadcast_to(codes, owned.shape)[owned], columns)
+    return make_pieces(
+        CELL, polygons(on_grid, cells), np.broadcast_to(codes, owned.shape)[owned], columns
+    )

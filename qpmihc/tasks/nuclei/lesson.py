@@ -13,7 +13,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from qpmihc.models.network import Network, as_input
-from qpmihc.tasks.nuclei.examples import COVER_KNOWN, GAP_LEVELS, HEAT_KNOWN, OFFSET_KNOWN, NucleusExample
+from qpmihc.tasks.nuclei.examples import (
+    COVER_KNOWN,
+    GAP_LEVELS,
+    HEAT_KNOWN,
+    OFFSET_KNOWN,
+    NucleusExample,
+)
 from qpmihc.tasks.nuclei.maps import CLASSES, COVER, HEAT, OFFSET_UNIT, OFFSETS
 from qpmihc.tasks.nuclei.restain import Anatomy, restained
 from qpmihc.training.artefacts import add_artefact
@@ -77,10 +83,16 @@ class NucleusCrops:
         magnification = _ENLARGEMENT if rng.random() < self.enlarged else 1
         view = View(centre, random_turn(self.zoom, rng) / magnification, self.size)
 
-        cover, heat, gap = cv2.split(view.warp(example.maps, 1, cv2.INTER_LINEAR).astype(np.float32))
+        cover, heat, gap = cv2.split(
+            view.warp(example.maps, 1, cv2.INTER_LINEAR).astype(np.float32)
+        )
         cover, heat, gap = cover / 255, heat / 255, gap / GAP_LEVELS
         known = view.warp(example.known, 1, cv2.INTER_NEAREST, (_OFF_IMAGE,))
-        anatomy = Anatomy(cover, view.warp(example.owner, 1, cv2.INTER_NEAREST), gap) if example.is_outlined else None
+        anatomy = (
+            Anatomy(cover, view.warp(example.owner, 1, cv2.INTER_NEAREST), gap)
+            if example.is_outlined
+            else None
+        )
         pixels = view.warp(example.pixels, 1, cv2.INTER_CUBIC)
         if self.hue is None:
             pixels = restained(pixels, example.exposure, anatomy, rng)
@@ -92,11 +104,24 @@ class NucleusCrops:
             # A nucleus under an artefact may still show, so it is held against the network neither way.
             known[(hides > 0.1) & (gap < 8)] = 0
         pixels = np.ascontiguousarray(rescanned(pixels, rng, sharpening=(-1, 0.8)))
-        pixels[is_empty], cover[is_empty], heat[is_empty], known[is_empty] = 255, 0, 0, HEAT_KNOWN + COVER_KNOWN
+        pixels[is_empty], cover[is_empty], heat[is_empty], known[is_empty] = (
+            255,
+            0,
+            0,
+            HEAT_KNOWN + COVER_KNOWN,
+        )
 
-        owner, coarse_known = view.warp(example.owner, 2, cv2.INTER_NEAREST), known[::2, ::2] & known[1::2, 1::2]
-        centres, grid = view.placed(example.centres).astype(np.float32), np.arange(1, self.size, 2, dtype=np.float32)
-        offsets = np.stack([centres[:, 0].take(owner) - grid, centres[:, 1].take(owner) - grid[:, None]])
+        owner, coarse_known = (
+            view.warp(example.owner, 2, cv2.INTER_NEAREST),
+            known[::2, ::2] & known[1::2, 1::2],
+        )
+        centres, grid = (
+            view.placed(example.centres).astype(np.float32),
+            np.arange(1, self.size, 2, dtype=np.float32),
+        )
+        offsets = np.stack(
+            [centres[:, 0].take(owner) - grid, centres[:, 1].take(owner) - grid[:, None]]
+        )
         return NucleusBatch(
             pixels,
             cv2.resize(heat, owner.shape, interpolation=cv2.INTER_AREA),
@@ -121,4 +146,6 @@ def nucleus_loss(network: Network, *tensors: Tensor, class_weights: Tensor | Non
     )
     if class_weights is None:
         return loss
-    return loss + _CLASS_WEIGHT * (class_loss(maps[:, CLASSES], labels, class_weights) * heat).mean()
+    return (
+        loss + _CLASS_WEIGHT * (class_loss(maps[:, CLASSES], labels, class_weights) * heat).mean()
+    )

@@ -16,7 +16,11 @@ from qpmihc.tasks.nuclei.stars import HEADINGS, RAYS, extents, opposite
 Measurements = dict[str, NDArray]
 
 _INTENSITIES = (
-    *(f"{part}: {stain} OD mean" for part in ("Nucleus", "Cytoplasm", "Membrane") for stain in ("Hematoxylin", "DAB")),
+    *(
+        f"{part}: {stain} OD mean"
+        for part in ("Nucleus", "Cytoplasm", "Membrane")
+        for stain in ("Hematoxylin", "DAB")
+    ),
     NUCLEAR_SCORE,
     MEMBRANE_SCORE,
 )
@@ -64,7 +68,9 @@ def shapes(nuclei_um: NDArray, cells_um: NDArray) -> Measurements:
     }
 
 
-def intensities(pixels: NDArray, staining: Staining, centres: NDArray, nuclei: NDArray, cells: NDArray) -> Measurements:
+def intensities(
+    pixels: NDArray, staining: Staining, centres: NDArray, nuclei: NDArray, cells: NDArray
+) -> Measurements:
     """Mean optical densities, and the two scores. `nuclei` and `cells` are radii in pixels.
 
     The cytoplasm is the cell without its nucleus. The membrane is the point of most DAB on each ray through the
@@ -81,7 +87,9 @@ def intensities(pixels: NDArray, staining: Staining, centres: NDArray, nuclei: N
 def _intensities(
     pixels: NDArray, staining: Staining, centres: NDArray, inner: NDArray, outer: NDArray
 ) -> list[NDArray]:
-    in_nucleus, nucleus_areas = _readings(pixels, staining, centres, inner * _NUCLEUS_RINGS[:, None, None])
+    in_nucleus, nucleus_areas = _readings(
+        pixels, staining, centres, inner * _NUCLEUS_RINGS[:, None, None]
+    )
     rings = inner + (outer - inner) * _CYTOPLASM_RINGS[:, None, None]
     in_cytoplasm, cytoplasm_areas = _readings(pixels, staining, centres, rings)
     on_membrane = _brownest(in_cytoplasm)
@@ -92,7 +100,11 @@ def _intensities(
     membrane, ring = Densities(*on_membrane.mean(axis=2)), Densities(*with_rim.mean(axis=2))
     most_of_ring = np.sort(Densities(*with_rim).dab, axis=1)[:, _RAYS_LEFT_OUT].clip(min=0)
     return [
-        *(stain for part in (nucleus, cytoplasm, membrane) for stain in (part.haematoxylin, part.dab)),
+        *(
+            stain
+            for part in (nucleus, cytoplasm, membrane)
+            for stain in (part.haematoxylin, part.dab)
+        ),
         np.where(_is_brown(nucleus, cytoplasm, _FEIGNED_BY_HAEMATOXYLIN), nucleus.dab, 0),
         np.where(_is_brown(ring, cytoplasm, _FEIGNED_AT_MEMBRANE), most_of_ring, 0),
     ]
@@ -113,12 +125,19 @@ def _is_brown(part: Densities, cytoplasm: Densities, by_haematoxylin: float) -> 
     return part.dab > by_haematoxylin * part.haematoxylin.clip(min=0) + _FEIGNED_BY_PINK * pink
 
 
-def _readings(pixels: NDArray, staining: Staining, centres: NDArray, rings: NDArray) -> tuple[NDArray, NDArray]:
+def _readings(
+    pixels: NDArray, staining: Staining, centres: NDArray, rings: NDArray
+) -> tuple[NDArray, NDArray]:
     """The densities (3, rings, cells, rays) between each two rings of radii, and the area that each stands for."""
     middles = (rings[1:] + rings[:-1]) / 2
-    x, y = ((centres[:, [axis]] - 0.5 + middles * _HEADINGS[:, axis]).reshape(len(middles), -1) for axis in (0, 1))
+    x, y = (
+        (centres[:, [axis]] - 0.5 + middles * _HEADINGS[:, axis]).reshape(len(middles), -1)
+        for axis in (0, 1)
+    )
     colors = cv2.remap(pixels, x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
-    areas = middles * np.diff(rings, axis=0) + np.float32(1e-6)  # a cell that is hemmed in all round has no cytoplasm
+    areas = middles * np.diff(rings, axis=0) + np.float32(
+        1e-6
+    )  # a cell that is hemmed in all round has no cytoplasm
     return staining.unmixed(colors.reshape(*middles.shape, 3)), areas
 
 

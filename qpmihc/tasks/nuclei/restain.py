@@ -12,12 +12,22 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 # Optical densities in red, green and blue. Haematoxylin and DAB are from Ruifrok and Johnston (2001).
-_HAEMATOXYLIN, _SKY_BLUE, _GREY_BLUE = np.array([[0.65, 0.70, 0.29], [0.87, 0.46, 0.12], [0.66, 0.62, 0.43]])
-_DAB, _DARK_DAB, _ORANGE_DAB = np.array([[0.25, 0.57, 0.78], [0.45, 0.60, 0.66], [0.18, 0.45, 0.88]])
+_HAEMATOXYLIN, _SKY_BLUE, _GREY_BLUE = np.array(
+    [[0.65, 0.70, 0.29], [0.87, 0.46, 0.12], [0.66, 0.62, 0.43]]
+)
+_DAB, _DARK_DAB, _ORANGE_DAB = np.array(
+    [[0.25, 0.57, 0.78], [0.45, 0.60, 0.66], [0.18, 0.45, 0.88]]
+)
 _GREY, _STRAW = np.array([[0.63, 0.65, 0.43], [0.52, 0.58, 0.62]])
 """Of red blood cells, which take up little of any stain."""
 _OTHER_CHROMOGENS = np.array(
-    [[0.15, 0.85, 0.50], [0.48, 0.83, 0.27], [0.85, 0.38, 0.36], [0.20, 0.26, 0.94], [0.58, 0.58, 0.58]]
+    [
+        [0.15, 0.85, 0.50],
+        [0.48, 0.83, 0.27],
+        [0.85, 0.38, 0.36],
+        [0.20, 0.26, 0.94],
+        [0.58, 0.58, 0.58],
+    ]
 )
 """Red, purple, teal, yellow and black."""
 _STAINS = np.array([_HAEMATOXYLIN, _DAB, [0.71, -0.42, 0.56]])
@@ -55,12 +65,16 @@ def exposure_of(pixels: NDArray, in_nuclei: NDArray) -> Exposure:
     return Exposure(clear, max(float(nuclear), 0.2))
 
 
-def restained(pixels: NDArray, exposure: Exposure, anatomy: Anatomy | None, rng: Generator) -> NDArray[np.uint8]:
+def restained(
+    pixels: NDArray, exposure: Exposure, anatomy: Anatomy | None, rng: Generator
+) -> NDArray[np.uint8]:
     """8-bit RGB in another stain and another light. With no anatomy, no chromogen is added."""
     density = cv2.LUT(pixels, _DENSITIES)
     if rng.random() >= (_REDRAWN_SHARE if anatomy else _REDRAWN_SHARE_UNOUTLINED):
         return _lit(_shifted(density - exposure.clear.min(), rng), rng)
-    amounts, colors = zip(*_as_ihc((density - exposure.clear).clip(0), exposure, anatomy, rng), strict=True)
+    amounts, colors = zip(
+        *_as_ihc((density - exposure.clear).clip(0), exposure, anatomy, rng), strict=True
+    )
     return _lit(np.stack(amounts, axis=-1, dtype=np.float32) @ np.array(colors, np.float32), rng)
 
 
@@ -79,7 +93,12 @@ def _as_ihc(
         red_cells = _discs(anatomy, 24, (4, 7), rng)
         counterstain *= 1 - 0.8 * red_cells
         rim = rng.uniform(0, 1) * (red_cells - _blurred(red_cells, 1.5)).clip(0)
-        layers.append((strength * rng.uniform(0.15, 0.5) * (red_cells + 2 * rim), _between(_GREY, _STRAW, rng)))
+        layers.append(
+            (
+                strength * rng.uniform(0.15, 0.5) * (red_cells + 2 * rim),
+                _between(_GREY, _STRAW, rng),
+            )
+        )
     marker_kind = rng.random()  # mostly one kind or the other, seldom both
     if anatomy and marker_kind < 0.53:
         marker, is_positive = _in_nuclei(chromatin, anatomy, rng)
@@ -89,7 +108,10 @@ def _as_ihc(
     if anatomy and 0.5 < marker_kind < 0.92:
         pattern = _in_sheets if rng.random() < 0.4 else _round_nuclei
         layers.append((pattern(tissue, anatomy, rng), _chromogen(rng)))
-    return [*layers, (counterstain, _between(rng.choice([_HAEMATOXYLIN, _GREY_BLUE]), _SKY_BLUE, rng))]
+    return [
+        *layers,
+        (counterstain, _between(rng.choice([_HAEMATOXYLIN, _GREY_BLUE]), _SKY_BLUE, rng)),
+    ]
 
 
 def _shifted(density: NDArray, rng: Generator) -> NDArray:
@@ -99,7 +121,9 @@ def _shifted(density: NDArray, rng: Generator) -> NDArray:
     return cv2.transform(density, mix.T)
 
 
-def _counterstain(chromatin: NDArray, tissue: NDArray, anatomy: Anatomy | None, rng: Generator) -> NDArray:
+def _counterstain(
+    chromatin: NDArray, tissue: NDArray, anatomy: Anatomy | None, rng: Generator
+) -> NDArray:
     amount = chromatin ** rng.uniform(0.7, 1.5) + rng.uniform(0, 0.25) * tissue
     if anatomy:
         nuclei = _blurred(anatomy.cover, 1.0)
@@ -114,11 +138,15 @@ def _in_nuclei(chromatin: NDArray, anatomy: Anatomy, rng: Generator) -> tuple[ND
     shape = chromatin.shape
     is_positive = _for_each(anatomy, rng.random(64) < rng.uniform(0.1, 1.05)) * anatomy.cover
     strengths = _log_uniform(0.4, 4, rng) * np.exp(rng.normal(0, rng.uniform(0.3, 0.9), 64))
-    grain = rng.uniform(0, 0.45) * _noise(shape, rng.uniform(2, 4), rng) + rng.uniform(0, 0.45) * _noise(shape, 8, rng)
+    grain = rng.uniform(0, 0.45) * _noise(shape, rng.uniform(2, 4), rng) + rng.uniform(
+        0, 0.45
+    ) * _noise(shape, 8, rng)
     texture = (chromatin.clip(0, 2) + 0.1) ** rng.uniform(0.2, 1.2) * np.exp(grain)
     if rng.random() < 0.4:  # dark nucleoli, as Ki-67 shows them
         texture *= 1 + rng.uniform(1, 4) * (_noise(shape, rng.uniform(2, 4), rng) - 1).clip(0, 1)
-    amount = _blurred(_for_each(anatomy, strengths.clip(0.2)) * is_positive * texture, _log_uniform(0.5, 1.5, rng))
+    amount = _blurred(
+        _for_each(anatomy, strengths.clip(0.2)) * is_positive * texture, _log_uniform(0.5, 1.5, rng)
+    )
     return amount + rng.uniform(0, 0.3) * _blurred(amount, 2.5), _blurred(is_positive, 1.0)
 
 
@@ -130,10 +158,16 @@ def _round_nuclei(tissue: NDArray, anatomy: Anatomy, rng: Generator) -> NDArray:
     cell = (edge - anatomy.gap).clip(0, 1)
     owner = anatomy.owner.astype(np.float32)
     seam = cv2.dilate(owner, np.ones((2, 2))) != cv2.erode(owner, np.ones((2, 2)))
-    membrane = np.maximum((1 - np.abs(edge - anatomy.gap) / rng.uniform(1, 3.5)).clip(0), seam * cell)
-    amount = rng.uniform(0.1, 1) * membrane + _log_uniform(0.08, 0.8, rng) * cell * (0.4 + 0.6 * tissue)
+    membrane = np.maximum(
+        (1 - np.abs(edge - anatomy.gap) / rng.uniform(1, 3.5)).clip(0), seam * cell
+    )
+    amount = rng.uniform(0.1, 1) * membrane + _log_uniform(0.08, 0.8, rng) * cell * (
+        0.4 + 0.6 * tissue
+    )
     amount *= 1 - rng.uniform(0.4, 1) * _blurred(anatomy.cover, 1.0)
-    amount *= _for_each(anatomy, rng.uniform(0.4, 1.3, 64) * (rng.random(64) < rng.uniform(0.15, 1.2)))
+    amount *= _for_each(
+        anatomy, rng.uniform(0.4, 1.3, 64) * (rng.random(64) < rng.uniform(0.15, 1.2))
+    )
     if rng.random() < 0.5:  # the ends of cells whose nuclei lie in another section
         ends = _discs(anatomy, 10, (2, 6), rng)
         amount = np.maximum(amount, ends - rng.uniform(0.4, 0.9) * cv2.erode(ends, np.ones((4, 4))))
@@ -144,30 +178,55 @@ def _round_nuclei(tissue: NDArray, anatomy: Anatomy, rng: Generator) -> NDArray:
 def _in_sheets(tissue: NDArray, anatomy: Anatomy, rng: Generator) -> NDArray:
     """A marker that fills whole cells, up to black, and leaves their nuclei as paler holes."""
     shape = tissue.shape
-    edge = _for_each(anatomy, rng.uniform(3, 12) * rng.uniform(0.7, 1.3, 64)) * np.exp(0.25 * _noise(shape, 8, rng))
-    cells = (edge - anatomy.gap).clip(0, 1) * _for_each(anatomy, rng.random(64) < rng.uniform(0.2, 1.4))
+    edge = _for_each(anatomy, rng.uniform(3, 12) * rng.uniform(0.7, 1.3, 64)) * np.exp(
+        0.25 * _noise(shape, 8, rng)
+    )
+    cells = (edge - anatomy.gap).clip(0, 1) * _for_each(
+        anatomy, rng.random(64) < rng.uniform(0.2, 1.4)
+    )
     ragged = _blurred(anatomy.cover, rng.uniform(1, 2)) + 0.12 * _noise(shape, 4, rng)
-    holes = ((ragged - rng.uniform(0.3, 0.55)) / 0.4).clip(0, 1) * _for_each(anatomy, rng.uniform(0.6, 1.15, 64))
+    holes = ((ragged - rng.uniform(0.3, 0.55)) / 0.4).clip(0, 1) * _for_each(
+        anatomy, rng.uniform(0.6, 1.15, 64)
+    )
     grain = np.exp(rng.uniform(0.1, 0.4) * _noise(shape, 5, rng)) * (0.6 + 0.4 * tissue.clip(0, 2))
-    return _blurred(rng.uniform(1.5, 5) * cells * (1 - holes).clip(0.02) * grain, rng.uniform(0.6, 1.1))
+    return _blurred(
+        rng.uniform(1.5, 5) * cells * (1 - holes).clip(0.02) * grain, rng.uniform(0.6, 1.1)
+    )
 
 
-def _discs(anatomy: Anatomy, most: int, radii: tuple[int, int], rng: Generator) -> NDArray[np.float32]:
+def _discs(
+    anatomy: Anatomy, most: int, radii: tuple[int, int], rng: Generator
+) -> NDArray[np.float32]:
     """A loose cluster of ovals between the nuclei, with radii in pixels."""
     side = len(anatomy.gap)
     canvas = np.zeros((side, side), np.uint8)
-    places = rng.normal(rng.uniform(0, side, 2), rng.uniform(8, 40), (rng.integers(2, most), 2)) % side
+    places = (
+        rng.normal(rng.uniform(0, side, 2), rng.uniform(8, 40), (rng.integers(2, most), 2)) % side
+    )
     for x, y in places.astype(int).tolist():
         axes = rng.integers(*radii, size=2, endpoint=True).tolist()
         if anatomy.gap[y, x] > 0.8 * max(axes):
-            cv2.ellipse(canvas, (x, y), axes, rng.uniform(0, 180), 0, 360, (int(rng.integers(170, 256)),), cv2.FILLED)
+            cv2.ellipse(
+                canvas,
+                (x, y),
+                axes,
+                rng.uniform(0, 180),
+                0,
+                360,
+                (int(rng.integers(170, 256)),),
+                cv2.FILLED,
+            )
     return _blurred(canvas / np.float32(255), 0.7)
 
 
 def _haze(tissue: NDArray, rng: Generator) -> NDArray:
     """Stain that belongs to no nucleus: an even tint, or patches and shreds."""
-    patches = (_noise(tissue.shape, _log_uniform(4, 40, rng), rng) - rng.uniform(-1.5, 0.3)).clip(0, 1.5)
-    return _log_uniform(0.04, 0.6, rng) * tissue * patches * np.exp(0.3 * _noise(tissue.shape, 2, rng))
+    patches = (_noise(tissue.shape, _log_uniform(4, 40, rng), rng) - rng.uniform(-1.5, 0.3)).clip(
+        0, 1.5
+    )
+    return (
+        _log_uniform(0.04, 0.6, rng) * tissue * patches * np.exp(0.3 * _noise(tissue.shape, 2, rng))
+    )
 
 
 def _chromogen(rng: Generator) -> NDArray:

@@ -39,10 +39,14 @@ class Nuclei(NamedTuple):
 
 
 def polygons(centres: NDArray, radii: NDArray) -> Shapes:
-    return np.asarray(shapely.polygons(centres[:, None] + radii[..., None] * HEADINGS), dtype=object)
+    return np.asarray(
+        shapely.polygons(centres[:, None] + radii[..., None] * HEADINGS), dtype=object
+    )
 
 
-def grow_cells(centres: NDArray, radii: NDArray, expansion: float, frame: NDArray) -> tuple[NDArray, NDArray]:
+def grow_cells(
+    centres: NDArray, radii: NDArray, expansion: float, frame: NDArray
+) -> tuple[NDArray, NDArray]:
     """The radii of the nuclei, and of cells that reach up to `expansion` pixels further and overlap no other.
 
     Two neighbours are parted by a straight border, midway between their nuclei. Nuclei that overlap are cut by it
@@ -82,8 +86,14 @@ def _borders(centres: NDArray, radii: NDArray, reach: NDArray) -> NDArray:
     # The border lies across the widest gap between the two nuclei or, if they overlap, where it cuts the least share.
     gaps = apart - taken
     ray = np.maximum(gaps, gaps / taken).argmax(axis=1)
-    distance, own, other = apart[np.arange(len(ray)), ray], forwards[first, ray], backwards[second, ray]
-    border = np.where(distance > own + other, (distance + own - other) / 2, distance * own / (own + other))
+    distance, own, other = (
+        apart[np.arange(len(ray)), ray],
+        forwards[first, ray],
+        backwards[second, ray],
+    )
+    border = np.where(
+        distance > own + other, (distance + own - other) / 2, distance * own / (own + other)
+    )
 
     borders = np.full(radii.size, np.inf, np.float32)
     np.minimum.at(borders, first * RAYS + ray, border)

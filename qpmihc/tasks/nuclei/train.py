@@ -38,12 +38,18 @@ def train_nuclei(data: Dataset, job: TrainingJob, from_scratch: bool = False) ->
         job = replace(job, start=job.start or load_model("nuclei"))
     first = starting_card(TASK.name, job) or new_card()
     if first.has_class_maps:
-        raise InputError(f"{first.name} has learned classes, which this would undo. Fine-tune it with train cells.")
+        raise InputError(
+            f"{first.name} has learned classes, which this would undo. Fine-tune it with train cells."
+        )
     threshold = first.thresholds.get(first.class_names[0], _THRESHOLD)
-    card = first.model_copy(update={"classes": [NUCLEUS], "thresholds": {NUCLEUS.name: threshold}, "scoring": None})
+    card = first.model_copy(
+        update={"classes": [NUCLEUS], "thresholds": {NUCLEUS.name: threshold}, "scoring": None}
+    )
     images = [one_dot_each(image) for image in data.labelled()]
     if not dot_counts(images, card.class_names).any():
-        raise InputError("No dot or outline has a class. In QuPath, give them any class, such as Nucleus, and save.")
+        raise InputError(
+            "No dot or outline has a class. In QuPath, give them any class, such as Nucleus, and save."
+        )
     lesson = nucleus_lesson(images, job.steps or (FINE_TUNING_STEPS if job.start else STEPS))
     result = teach(card, starting_network(card, MAIN, job), lesson, images, job)
     return replace(result, model=_graded_like(first, result.model))
@@ -52,14 +58,20 @@ def train_nuclei(data: Dataset, job: TrainingJob, from_scratch: bool = False) ->
 def _graded_like(first: ModelCard, model: Model) -> Model:
     """A model that started from one that grades DAB does so too, and one for any tissue stays so."""
     thresholds = dict.fromkeys(first.class_names, model.card.thresholds[NUCLEUS.name])
-    changes: dict[str, object] = {"classes": first.classes, "scoring": first.scoring, "thresholds": thresholds}
+    changes: dict[str, object] = {
+        "classes": first.classes,
+        "scoring": first.scoring,
+        "thresholds": thresholds,
+    }
     if first.appearance and first.appearance.look is None:
         changes["appearance"] = first.appearance
     return Model(model.card.model_copy(update=changes), model.weights)
 
 
 def new_card() -> ModelCard:
-    network = NetworkSpec(architecture="fast-unet", options={"outputs": TASK.outputs(1), "widths": WIDTHS, "depth": 2})
+    network = NetworkSpec(
+        architecture="fast-unet", options={"outputs": TASK.outputs(1), "widths": WIDTHS, "depth": 2}
+    )
     return ModelCard(
         name="",
         task=TASK.name,
@@ -81,7 +93,9 @@ def nucleus_lesson(images: Sequence[LabelledImage], steps: int) -> Lesson:
 def one_dot_each(image: LabelledImage) -> LabelledImage:
     """The image with one dot for each nucleus, of the one class: an outline's is its centroid."""
     shapes = image.outlines.geometry.to_numpy()
-    if (largest := shapely.area(scale(shapes, image.slide.require_pixel_size())).max(initial=0)) > LARGEST_UM2:
+    if (
+        largest := shapely.area(scale(shapes, image.slide.require_pixel_size())).max(initial=0)
+    ) > LARGEST_UM2:
         raise InputError(
             f"{image.name} has an outline of {largest:.0f} µm² in its labelled area, which is too large for a "
             "nucleus. Give each nucleus its own annotation, and move other annotations out of the area or delete them."
@@ -96,8 +110,12 @@ def one_dot_each(image: LabelledImage) -> LabelledImage:
 
 def _outlines_at_dots(cutout: Cutout) -> Shapes:
     x, y = cutout.image.slide.downsample(cutout.pixel_size_um)
-    shapes = shapely.transform(cutout.image.outlines.geometry.to_numpy(), lambda xy: xy / (x, y) - cutout.corner)
-    dot, outline = shapely.STRtree(shapely.centroid(shapes)).query(shapely.points(cutout.xy), "dwithin", 0.01)
+    shapes = shapely.transform(
+        cutout.image.outlines.geometry.to_numpy(), lambda xy: xy / (x, y) - cutout.corner
+    )
+    dot, outline = shapely.STRtree(shapely.centroid(shapes)).query(
+        shapely.points(cutout.xy), "dwithin", 0.01
+    )
     at_dots = np.full(len(cutout.xy), None)
     at_dots[dot] = shapes[outline]
     return at_dots

@@ -13,8 +13,12 @@ TASK = Task(
     train=Lazy("qpmihc.tasks.regions.train:train_regions"),
     train_help="Learn to divide tissue into compartments, such as tumour and stroma, from brush strokes.",
     train_options=(
-        TrainOption("classes", str, "", "Learn only these classes of annotation: Tumor,Stroma.", "NAMES"),
-        TrainOption("target", str, None, "The class to measure distances to, if not Tumor.", "CLASS"),
+        TrainOption(
+            "classes", str, "", "Learn only these classes of annotation: Tumor,Stroma.", "NAMES"
+        ),
+        TrainOption(
+            "target", str, None, "The class to measure distances to, if not Tumor.", "CLASS"
+        ),
     ),
     learns_from="strokes",
 )

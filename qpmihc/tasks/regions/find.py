@@ -22,12 +22,16 @@ def find(view: ChunkView, method: str) -> Objects:
     chances = view.predict().softmax(dim=0).cpu().numpy()
     step = view.step_of(chances)
     pixel_um, usable = step * view.card.pixel_size_um, view.usable(step)
-    tissue = tissue_mask(Patch(shrunk(view.pixels, step), usable), pixel_um, np.array(view.chunk.glass))
+    tissue = tissue_mask(
+        Patch(shrunk(view.pixels, step), usable), pixel_um, np.array(view.chunk.glass)
+    )
     closed = morphed(tissue, cv2.MORPH_CLOSE, _GAP_UM / pixel_um)
     covered = view.core(morphed(closed, cv2.MORPH_DILATE, _RIM_UM / pixel_um) & usable)
     winner = view.core(np.argmax([_smoothed(each, tissue, pixel_um) for each in chances], axis=0))
     return concat_objects(
-        make_pieces(AREA, view.outline_core(label_patches(covered & (winner == code)), step)[1], code)
+        make_pieces(
+            AREA, view.outline_core(label_patches(covered & (winner == code)), step)[1], code
+        )
         for code in range(len(chances))
     )
 

@@ -58,14 +58,24 @@ def try_model(model: Model, images: Sequence[LabelledImage], device: str) -> Tri
     return Trial(model.card, np.array(areas))
 
 
-def summarise(model: Model, curve: Curve, held_out: Sequence[LabelledImage], trial: Trial | None) -> TrainingResult:
+def summarise(
+    model: Model, curve: Curve, held_out: Sequence[LabelledImage], trial: Trial | None
+) -> TrainingResult:
     card, learning = model.card, curve_table(curve, f"held-out {Trial.score_name}")
     if trial is None:
-        return TrainingResult(model, "\n".join(["No image could be held out.", *_doubts(card)]), learning)
-    scores = pd.DataFrame({"class": card.class_names, "Dice": trial.scores, "held-out mm²": trial.drawn_um2 / 1e6})
-    images = pd.DataFrame({"image": [image.name for image in held_out], "Dice": dice(trial.areas.sum(axis=1))})
+        return TrainingResult(
+            model, "\n".join(["No image could be held out.", *_doubts(card)]), learning
+        )
+    scores = pd.DataFrame(
+        {"class": card.class_names, "Dice": trial.scores, "held-out mm²": trial.drawn_um2 / 1e6}
+    )
+    images = pd.DataFrame(
+        {"image": [image.name for image in held_out], "Dice": dice(trial.areas.sum(axis=1))}
+    )
     images = images.sort_values("Dice", ignore_index=True)
-    worst = (f"{name} (Dice {score:.2f})" for name, score in images.dropna().head(_WORST).to_numpy())
+    worst = (
+        f"{name} (Dice {score:.2f})" for name, score in images.dropna().head(_WORST).to_numpy()
+    )
     lines = [
         f"On what is drawn in {len(held_out)} held-out images:",
         scores.to_string(index=False, float_format="%.3f", na_rep="-"),
@@ -73,7 +83,9 @@ def summarise(model: Model, curve: Curve, held_out: Sequence[LabelledImage], tri
         f"Worst images: {', '.join(worst)}.",
     ]
     if card.training.cases == card.training.images:
-        lines.append("Each image was taken as its own case. If some share a patient, give --case-key.")
+        lines.append(
+            "Each image was taken as its own case. If some share a patient, give --case-key."
+        )
     return TrainingResult(model, "\n".join([*lines, *_doubts(card)]), learning, scores, images)
 
 

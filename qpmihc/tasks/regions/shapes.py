@@ -13,7 +13,9 @@ _TOLERANCE_UM = 3.5
 
 def tidy(areas: pd.DataFrame, pixel_size_um: float) -> pd.DataFrame:
     """Give specks and lumens to the patch round them, and smooth the outlines. Neighbours still share theirs."""
-    areas = areas[shapely.area(areas["geometry"].to_numpy(object)) * pixel_size_um**2 >= SMALLEST_UM2]
+    areas = areas[
+        shapely.area(areas["geometry"].to_numpy(object)) * pixel_size_um**2 >= SMALLEST_UM2
+    ]
     if areas.empty:
         return areas
     filled = _without_empty_holes(areas["geometry"].to_numpy(object))

@@ -42,11 +42,15 @@ _LABEL_SMOOTHING = 0.05
 """Rough strokes stray over the edge."""
 
 
-def train_regions(data: Dataset, job: TrainingJob, classes: str = "", target: str | None = None) -> TrainingResult:
+def train_regions(
+    data: Dataset, job: TrainingJob, classes: str = "", target: str | None = None
+) -> TrainingResult:
     asked = [name.strip() for name in classes.split(",") if name.strip()]
     images = [_for_training(image) for image in data.strokes(asked)]
     earlier, general = starting_card(TASK.name, job), load_model("nuclei")
-    found = [each.model_copy(update={"kind": "areas"}) for each in dotted_classes(images, job.start)]
+    found = [
+        each.model_copy(update={"kind": "areas"}) for each in dotted_classes(images, job.start)
+    ]
     _check_classes([each.name for each in found], asked)
     card = _with_labels(earlier or _new_card(found, general), images, target)
     _say_labels(card, images)
@@ -58,7 +62,14 @@ def train_regions(data: Dataset, job: TrainingJob, classes: str = "", target: st
     drawn = {id(image): by_class(image.outlines, card.class_names) for image in images}
     examples = [_example(cutout, drawn[id(cutout.image)]) for cutout in cutouts]
     lesson = Lesson(
-        examples, _CROPS, _loss, job.steps or STEPS, 4e-3, uses_muon=True, try_model=try_model, summarise=summarise
+        examples,
+        _CROPS,
+        _loss,
+        job.steps or STEPS,
+        4e-3,
+        uses_muon=True,
+        try_model=try_model,
+        summarise=summarise,
     )
     return teach(card, network, lesson, images, job)
 
@@ -69,10 +80,18 @@ def _for_training(image: LabelledImage) -> LabelledImage:
     dots = []
     for name, own in image.outlines.groupby("class"):
         pitch = max(_ANCHOR_PITCH_UM / pixel_um, np.sqrt(own.area.sum() / _MOST_ANCHORS))
-        xy = np.concatenate([_spread_over(piece, pitch) for piece in shapely.get_parts(own.geometry.to_numpy())])
-        dots.append(make_objects(shapely.points(xy), {"class": name, "color": own["color"].array.take([0] * len(xy))}))
+        xy = np.concatenate(
+            [_spread_over(piece, pitch) for piece in shapely.get_parts(own.geometry.to_numpy())]
+        )
+        dots.append(
+            make_objects(
+                shapely.points(xy), {"class": name, "color": own["color"].array.take([0] * len(xy))}
+            )
+        )
     context = _CONTEXT_UM / pixel_um
-    area = image.area.simplify(context / 8).buffer(context, quad_segs=2) & shapely.box(0, 0, *image.slide.size)
+    area = image.area.simplify(context / 8).buffer(context, quad_segs=2) & shapely.box(
+        0, 0, *image.slide.size
+    )
     return replace(image, area=union_of(area), dots=concat_objects(dots))
 
 
@@ -93,13 +112,17 @@ def _check_classes(names: Sequence[str], asked: Sequence[str]) -> None:
             f"or {OTHER}, or draw a Region* round a part in which all {names[0]} is outlined."
         )
     if len(names) > MOST_CLASSES:
-        raise InputError(f"There are {len(names)} classes, and {MOST_CLASSES} is the limit. Choose with --classes.")
+        raise InputError(
+            f"There are {len(names)} classes, and {MOST_CLASSES} is the limit. Choose with --classes."
+        )
 
 
 def _new_card(classes: list[ObjectClass], general: Model) -> ModelCard:
     names, spec = [each.name for each in classes], general.card.networks[MAIN]
     tumours = [name for name in names if name.casefold().startswith("tumo")]
-    candidates = tumours or [name for name in names if name.casefold() not in (OTHER.casefold(), "stroma")]
+    candidates = tumours or [
+        name for name in names if name.casefold() not in (OTHER.casefold(), "stroma")
+    ]
     options = spec.options | {"outputs": TASK.outputs(len(classes))}
     return ModelCard(
         name="",
@@ -114,8 +137,13 @@ def _new_card(classes: list[ObjectClass], general: Model) -> ModelCard:
 def _with_labels(card: ModelCard, images: Sequence[LabelledImage], target: str | None) -> ModelCard:
     spellings = {name.casefold(): name for name in card.class_names}
     if target and target.casefold() not in spellings:
-        raise InputError(f"--target {target} is none of the strokes' classes: {', '.join(card.class_names)}.")
-    strokes = {*card.training.strokes, *(key for image in images for key in image.outlines["id"].dropna())}
+        raise InputError(
+            f"--target {target} is none of the strokes' classes: {', '.join(card.class_names)}."
+        )
+    strokes = {
+        *card.training.strokes,
+        *(key for image in images for key in image.outlines["id"].dropna()),
+    }
     target = spellings[target.casefold()] if target else card.target
     return card.model_copy(update={"target": target, "training": Training(strokes=sorted(strokes))})
 
@@ -127,13 +155,19 @@ def _say_labels(card: ModelCard, images: Sequence[LabelledImage]) -> None:
         for name, area in image.outlines.area.groupby(image.outlines["class"]).sum().items():
             mm2[name] += area * np.prod(image.slide.require_pixel_size()) / 1e6
     say(f"Learning from {', '.join(f'{area:.3g} mm² of {name}' for name, area in mm2.items())}.")
-    say(f"Distances will be measured to {card.target}." if card.target else "With no --target, there are no distances.")
+    say(
+        f"Distances will be measured to {card.target}."
+        if card.target
+        else "With no --target, there are no distances."
+    )
 
 
 def _take_features(network: Network, general: Model) -> None:
     """All but the last layer. Nuclei are smaller at this scale, but its filters for spots and edges serve."""
     weights = unpack(general).state_dict()
-    network.load_state_dict({key: value for key, value in weights.items() if not key.startswith("head.")}, False)
+    network.load_state_dict(
+        {key: value for key, value in weights.items() if not key.startswith("head.")}, False
+    )
 
 
 def _example(cutout: Cutout, drawn: Sequence[Geometry] | np.ndarray) -> Example:
@@ -143,14 +177,27 @@ def _example(cutout: Cutout, drawn: Sequence[Geometry] | np.ndarray) -> Example:
     to_grid = np.reciprocal(cutout.image.slide.downsample(cutout.pixel_size_um))
     for code, shape in enumerate(scale(drawn, to_grid)):
         shapely.prepare(shape)
-        labels[shapely.contains_xy(shape, columns + cutout.corner[0] + 0.5, rows + cutout.corner[1] + 0.5)] = code
+        labels[
+            shapely.contains_xy(
+                shape, columns + cutout.corner[0] + 0.5, rows + cutout.corner[1] + 0.5
+            )
+        ] = code
     is_known = labels != UNKNOWN
-    return Example(replace(cutout, labelled=is_known & cutout.labelled), np.zeros_like(labels), is_known, labels)
+    return Example(
+        replace(cutout, labelled=is_known & cutout.labelled),
+        np.zeros_like(labels),
+        is_known,
+        labels,
+    )
 
 
 def _loss(network: Network, pixels: Tensor, heat: Tensor, known: Tensor, labels: Tensor) -> Tensor:
     logits = network(as_input(pixels)).float()
     total = F.cross_entropy(
-        logits, labels.long(), ignore_index=UNKNOWN, reduction="sum", label_smoothing=_LABEL_SMOOTHING
+        logits,
+        labels.long(),
+        ignore_index=UNKNOWN,
+        reduction="sum",
+        label_smoothing=_LABEL_SMOOTHING,
     )
     return total / known.sum().clamp(min=1)

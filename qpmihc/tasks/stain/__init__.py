@@ -13,7 +13,9 @@ TASK = Task(
     train_help="Learn to predict fluorescence channels from brightfield, from registered pairs of images.",
     train_options=(
         TrainOption("target", str, None, "The tumour's channel, outlined as areas.", "CHANNEL"),
-        TrainOption("paper", bool, False, "Train the paper's pix2pix, which needs a GPU to finish in hours."),
+        TrainOption(
+            "paper", bool, False, "Train the paper's pix2pix, which needs a GPU to finish in hours."
+        ),
     ),
     learns_from="pairs",
     maps=Lazy("qpmihc.tasks.stain.find:predicted_maps"),

@@ -38,14 +38,22 @@ def channel_classes(channels: Sequence[Channel], target: str | None) -> list[Obj
     ]
 
 
-def describe_channels(names: Sequence[str], nuclear: int, patches: Patches) -> tuple[list[Fluorophore], Patches]:
+def describe_channels(
+    names: Sequence[str], nuclear: int, patches: Patches
+) -> tuple[list[Fluorophore], Patches]:
     """One scale for each channel over all patches, and the patches in 8 bits of it."""
     step = (patches.values[..., 0].size // _SAMPLE) | 1
-    values, colors = (each.reshape(-1, each.shape[-1])[::step] for each in (patches.values, patches.pixels))
+    values, colors = (
+        each.reshape(-1, each.shape[-1])[::step] for each in (patches.values, patches.pixels)
+    )
     full = np.percentile(values, 99.99, axis=0)
     if not (full > 0).all():
-        raise InputError(f"The channel {names[int(full.argmin())]} is dark in every patch. Remove it from the images.")
-    if values.dtype == np.uint8:  # Already on a scale of its own, on which scores are usually given.
+        raise InputError(
+            f"The channel {names[int(full.argmin())]} is dark in every patch. Remove it from the images."
+        )
+    if (
+        values.dtype == np.uint8
+    ):  # Already on a scale of its own, on which scores are usually given.
         full = np.full(len(names), 255.0)
     values = (values / full).clip(0, 1)
     weights = np.linalg.lstsq(with_constant(colors), values)[0].T
@@ -73,16 +81,26 @@ def pearson(real: NDArray, predicted: NDArray) -> NDArray:
 def judged(card: ModelCard, held_out: Patches, predicted: NDArray) -> ModelCard:
     """The card with its held-out scores. The verdict goes into each class's name, and so wherever the class does."""
     baseline = np.array(
-        [color_regression(pixels, [each.regression for each in card.channels]) for pixels in held_out.pixels]
+        [
+            color_regression(pixels, [each.regression for each in card.channels])
+            for pixels in held_out.pixels
+        ]
     )
     scores: dict[str, float] = {}
     channels, classes, thresholds = [], [], {}
     own, beaten = (np.nan_to_num(pearson(held_out.values, each)) for each in (predicted, baseline))
     for at, (channel, entry) in enumerate(zip(card.channels, card.classes, strict=True)):
-        channels.append(channel.model_copy(update={"is_reliable": bool(own[at] >= RELIABLE_PEARSON)}))
+        channels.append(
+            channel.model_copy(update={"is_reliable": bool(own[at] >= RELIABLE_PEARSON)})
+        )
         mark = "predicted" if channels[-1].is_reliable else "predicted, unreliable"
-        classes.append(entry.model_copy(update={"name": f"{channel.name.replace(':', ' ')} ({mark})"}))
-        scores |= {f"Pearson {channel.name}": own[at], f"baseline Pearson {channel.name}": beaten[at]}
+        classes.append(
+            entry.model_copy(update={"name": f"{channel.name.replace(':', ' ')} ({mark})"})
+        )
+        scores |= {
+            f"Pearson {channel.name}": own[at],
+            f"baseline Pearson {channel.name}": beaten[at],
+        }
         thresholds[classes[-1].name] = _threshold(card, at, held_out.values, predicted)
     target = next((each.name for each in classes if each.kind == "areas"), None)
     validation = {name: round(float(value), 4) for name, value in scores.items()}
@@ -103,10 +121,14 @@ def _threshold(card: ModelCard, code: int, real: NDArray, predicted: NDArray) ->
     A marker of cells is read at their nuclei, so only those count for it.
     """
     nuclear = next(at for at, channel in enumerate(card.channels) if channel.is_nuclear)
-    least_nuclear = 255 * card.channels[nuclear].threshold if card.classes[code].kind == "cells" else -1
+    least_nuclear = (
+        255 * card.channels[nuclear].threshold if card.classes[code].kind == "cells" else -1
+    )
 
     def readings(patches: NDArray) -> NDArray:
-        smooth = np.array([around_cells(plane / 255, card.pixel_size_um) for plane in patches[..., code]])
+        smooth = np.array(
+            [around_cells(plane / 255, card.pixel_size_um) for plane in patches[..., code]]
+        )
         counted = smooth[patches[..., nuclear] > least_nuclear]
         return counted if len(counted) else smooth
 
@@ -117,7 +139,11 @@ def _threshold(card: ModelCard, code: int, real: NDArray, predicted: NDArray) ->
 
 def score_table(card: ModelCard) -> pd.DataFrame:
     rows = [
-        (entry.name, card.validation[f"Pearson {channel.name}"], card.validation[f"baseline Pearson {channel.name}"])
+        (
+            entry.name,
+            card.validation[f"Pearson {channel.name}"],
+            card.validation[f"baseline Pearson {channel.name}"],
+        )
         for entry, channel in zip(card.classes, card.channels, strict=True)
     ]
     return pd.DataFrame(rows, columns=["channel", "Pearson", "by colour alone"])

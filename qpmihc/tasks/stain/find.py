@@ -30,7 +30,9 @@ def find(view: ChunkView, method: str) -> Objects:
     strength = smooth / thresholds[:, None, None]
 
     nuclear = next(code for code, channel in enumerate(card.channels) if channel.is_nuclear)
-    nuclei = (channels[nuclear] > card.channels[nuclear].threshold) & view.usable(step) & passed[nuclear]
+    nuclei = (
+        (channels[nuclear] > card.channels[nuclear].threshold) & view.usable(step) & passed[nuclear]
+    )
     xy = _nuclei(channels[nuclear], pixel_size_um)
     xy = xy[nuclei[xy[:, 1], xy[:, 0]]]
     codes = _classify(card, strength[:, xy[:, 1], xy[:, 0]], nuclear)
@@ -38,7 +40,10 @@ def find(view: ChunkView, method: str) -> Objects:
     classes = np.r_[0, codes + 1].astype(np.uint8)[owners]
 
     def measure(places: NDArray, code: int | None) -> dict[str, NDArray]:
-        return {f"{card.class_names[at]}: Mean": smooth[at].take(places) for at in np.flatnonzero(passed)}
+        return {
+            f"{card.class_names[at]}: Mean": smooth[at].take(places)
+            for at in np.flatnonzero(passed)
+        }
 
     # A predicted intensity is no probability, so no object has a confidence.
     cells = outline(view, classes, Centres(xy, codes, np.zeros(len(xy))), measure)
@@ -56,13 +61,19 @@ def predicted_maps(predict: Callable[[str], torch.Tensor], method: str) -> torch
 
 def _nuclei(channel: NDArray, pixel_size_um: float) -> NDArray:
     """Bumps of the size of a nucleus. Unlike the channel's own peaks, they part nuclei that touch."""
-    fine, coarse = (cv2.GaussianBlur(channel, (0, 0), sigma_um / pixel_size_um) for sigma_um in (1.2, 3.0))
-    return find_peaks(torch.from_numpy(fine - coarse), _LEAST_BUMP, _NUCLEI_APART_UM / pixel_size_um)
+    fine, coarse = (
+        cv2.GaussianBlur(channel, (0, 0), sigma_um / pixel_size_um) for sigma_um in (1.2, 3.0)
+    )
+    return find_peaks(
+        torch.from_numpy(fine - coarse), _LEAST_BUMP, _NUCLEI_APART_UM / pixel_size_um
+    )
 
 
 def _classify(card: ModelCard, strength: NDArray, nuclear: int) -> NDArray[np.intp]:
     """The marker furthest above its threshold, from (channels, cells) multiples of the thresholds."""
-    is_marker = np.array([each.kind == "cells" and code != nuclear for code, each in enumerate(card.classes)])
+    is_marker = np.array(
+        [each.kind == "cells" and code != nuclear for code, each in enumerate(card.classes)]
+    )
     claims = np.where((strength > 1) & is_marker[:, None], strength, 0)
     return np.where(claims.any(axis=0), claims.argmax(axis=0), nuclear)
 

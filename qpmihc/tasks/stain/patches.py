@@ -44,7 +44,10 @@ class Patches:
 def read_patches(pairs: Sequence[Pair], pixel_size_um: float, rng: Generator) -> Patches:
     """The wholly imaged patches on tissue, in random order. Where they would not fit in memory, a sample of them."""
     names = pairs[0].channel_names
-    origins = np.array([(index, *xy) for index, pair in enumerate(pairs) for xy in _corners(pair, pixel_size_um)], int)
+    origins = np.array(
+        [(index, *xy) for index, pair in enumerate(pairs) for xy in _corners(pair, pixel_size_um)],
+        int,
+    )
     most = _MOST_BYTES // (SIDE**2 * (3 + len(names) * pairs[0].fluorescence.dtype.itemsize))
     chosen, kept = np.sort(rng.permutation(len(origins))[:most]), []
     with progress("Reading patches", len(chosen), "patches") as advance:
@@ -60,26 +63,41 @@ def read_patches(pairs: Sequence[Pair], pixel_size_um: float, rng: Generator) ->
             f"No square of {SIDE * pixel_size_um:g} µm is imaged in both images of any pair, such as {pairs[0].name}. "
             "Give larger images, and check --pixel-size."
         )
-    say(f"Read {len(chosen)} of {len(origins)} patches; left out {len(chosen) - len(kept)} that are partly unimaged.")
+    say(
+        f"Read {len(chosen)} of {len(origins)} patches; left out {len(chosen) - len(kept)} that are partly unimaged."
+    )
     if unused := sorted({*range(len(pairs))} - {origin[0] for *_, origin in kept}):
         say(f"No patch comes from: {', '.join(pairs[index].name for index in unused)}")
-    return Patches(*map(np.array, zip(*(kept[at] for at in rng.permutation(len(kept))), strict=True)))
+    return Patches(
+        *map(np.array, zip(*(kept[at] for at in rng.permutation(len(kept))), strict=True))
+    )
 
 
 def _corners(pair: Pair, pixel_size_um: float) -> list[tuple[int, int]]:
-    starts = (sorted({*range(0, side - SIDE, SIDE // 2), side - SIDE}) for side in pair.grid(pixel_size_um)[2:])
+    starts = (
+        sorted({*range(0, side - SIDE, SIDE // 2), side - SIDE})
+        for side in pair.grid(pixel_size_um)[2:]
+    )
     corners = np.array(list(product(*starts)))
-    boxes = np.hstack([corners, corners + SIDE]) * np.tile(pair.brightfield.downsample(pixel_size_um), 2)
+    boxes = np.hstack([corners, corners + SIDE]) * np.tile(
+        pair.brightfield.downsample(pixel_size_um), 2
+    )
     shapely.prepare(tissue := default_area(pair.brightfield))
-    return corners[shapely.intersects(tissue, shapely.box(*boxes.T)) & (corners >= 0).all(1)].tolist()
+    return corners[
+        shapely.intersects(tissue, shapely.box(*boxes.T)) & (corners >= 0).all(1)
+    ].tolist()
 
 
-def places(patches: Patches, pairs: Sequence[Pair], pixel_size_um: float) -> list[tuple[Slide, Geometry]]:
+def places(
+    patches: Patches, pairs: Sequence[Pair], pixel_size_um: float
+) -> list[tuple[Slide, Geometry]]:
     """Each patch's brightfield slide, and its square there in the slide's pixels."""
     found = []
     for index, x, y in patches.origins.tolist():
         slide = pairs[index].brightfield
-        found.append((slide, scale(shapely.box(x, y, x + SIDE, y + SIDE), slide.downsample(pixel_size_um))))
+        found.append(
+            (slide, scale(shapely.box(x, y, x + SIDE, y + SIDE), slide.downsample(pixel_size_um)))
+        )
     return found
 
 
@@ -120,7 +138,9 @@ def _detail(plane: NDArray) -> NDArray[np.float32]:
 def _best_shift(one: NDArray, other: NDArray) -> tuple[float, float]:
     """The highest correlation of two `_detail` images, and the length in full pixels of the shift that gives it."""
     reach = _SEARCH // 2
-    _, best, _, (x, y) = cv2.minMaxLoc(cv2.matchTemplate(other, one[reach:-reach, reach:-reach], cv2.TM_CCOEFF_NORMED))
+    _, best, _, (x, y) = cv2.minMaxLoc(
+        cv2.matchTemplate(other, one[reach:-reach, reach:-reach], cv2.TM_CCOEFF_NORMED)
+    )
     return best, 2 * float(np.hypot(x - reach, y - reach))
 
 
@@ -128,7 +148,9 @@ def split(patches: Patches, pairs: Sequence[Pair], rng: Generator) -> tuple[Patc
     """Patches to learn from and patches to judge by, which share no case or, with one case, no pixel."""
     cases = np.array([pair.case for pair in pairs])[patches.origins[:, 0]]
     if len(names := np.unique(cases)) > 1:
-        held = np.isin(cases, rng.choice(names, max(1, round(len(names) * _HELD_OUT_SHARE)), replace=False))
+        held = np.isin(
+            cases, rng.choice(names, max(1, round(len(names) * _HELD_OUT_SHARE)), replace=False)
+        )
         say(f"Held out: {', '.join(np.unique(cases[held]))}.")
         return patches[~held], patches[held]
     along = patches.origins[:, 1 + np.ptp(patches.origins[:, 1:], axis=0).argmax()]
@@ -142,7 +164,9 @@ def split(patches: Patches, pairs: Sequence[Pair], rng: Generator) -> tuple[Patc
     return patches[along <= border - SIDE], patches[along >= border]
 
 
-def batches(patches: Patches, side: int, count: int, step: int, rng: Generator) -> Iterator[Sequence[NDArray]]:
+def batches(
+    patches: Patches, side: int, count: int, step: int, rng: Generator
+) -> Iterator[Sequence[NDArray]]:
     """Endless crops, turned, mirrored and recoloured: pixels and, `step` times coarser, values and where known.
 
     Some reach past their patch, where they are white, as a slide is past its edge.
@@ -164,11 +188,15 @@ def _crop(pixels: NDArray, values: NDArray, side: int, step: int, rng: Generator
     image = np.full((side, side, 3), 255, np.uint8)
     image[target] = _recolored(pixels[source], rng)
     channels = np.zeros((side, side, values.shape[2] + 1), np.uint8)
-    channels[target] = np.dstack([values[source], np.ones((inside.height, inside.width))])  # the last says where known
+    channels[target] = np.dstack(
+        [values[source], np.ones((inside.height, inside.width))]
+    )  # the last says where known
     if step > 1:
         channels = box_reduce(channels, (step, step))
     turns, mirror = int(rng.integers(4)), rng.choice([1, -1])
-    return [np.rot90(part, turns)[::mirror] for part in (image, channels[..., :-1], channels[..., -1:])]
+    return [
+        np.rot90(part, turns)[::mirror] for part in (image, channels[..., :-1], channels[..., -1:])
+    ]
 
 
 def _recolored(pixels: NDArray, rng: Generator) -> NDArray:

@@ -22,7 +22,14 @@ from qpmihc.models.card import MAIN, ModelCard, NetworkSpec, Training
 from qpmihc.models.network import Network, as_input
 from qpmihc.models.pix2pix import discriminator
 from qpmihc.models.weights import build, pack
-from qpmihc.tasks.stain.channels import channel_classes, describe_channels, judged, pearson, score_table, summary
+from qpmihc.tasks.stain.channels import (
+    channel_classes,
+    describe_channels,
+    judged,
+    pearson,
+    score_table,
+    summary,
+)
 from qpmihc.tasks.stain.patches import SIDE, Patches, aligned, batches, places, read_patches, split
 from qpmihc.training.job import GENTLER, LAST_SHARE, TrainingJob, TrainingResult, curve_table
 from qpmihc.training.loop import Learner, fit
@@ -41,14 +48,20 @@ class Recipe(NamedTuple):
     """At most: a small set gets `_STEPS_A_PATCH`, beyond which the network only learns it by heart."""
 
 
-FAST = Recipe("fast-unet", {"widths": [16, 32, 48, 64, 96], "depth": 1}, side=128, batch=12, steps=20000)
+FAST = Recipe(
+    "fast-unet", {"widths": [16, 32, 48, 64, 96], "depth": 1}, side=128, batch=12, steps=20000
+)
 PAPER = Recipe("pix2pix", {}, side=SIDE, batch=2, steps=20000)
 
 
-def train_stain(data: Dataset, job: TrainingJob, target: str | None = None, paper: bool = False) -> TrainingResult:
+def train_stain(
+    data: Dataset, job: TrainingJob, target: str | None = None, paper: bool = False
+) -> TrainingResult:
     """`target` names the tumour's channel, which becomes areas to measure distances to."""
     if job.start:
-        raise InputError(f"A stain model cannot start from {job.start.name}. Train it with no model to start from.")
+        raise InputError(
+            f"A stain model cannot start from {job.start.name}. Train it with no model to start from."
+        )
     return train_on_pairs(data.pairs(), job, PAPER if paper else FAST, target)
 
 
@@ -60,16 +73,24 @@ def train_on_pairs(
     card, patches = _prepare(pairs, job, recipe, target, rng)
     seen, held_out = split(patches, pairs, rng)
     held_out = held_out[:_JUDGED_PATCHES]
-    say(f"Training on {describe_device(device)} with {len(seen)} patches, and judging on {len(held_out)}.")
+    say(
+        f"Training on {describe_device(device)} with {len(seen)} patches, and judging on {len(held_out)}."
+    )
     torch.manual_seed(job.seed)
     network = build(card.networks[MAIN])
-    learners = _adversaries(network, len(card.channels)) if recipe.architecture == "pix2pix" else _regressor(network)
+    learners = (
+        _adversaries(network, len(card.channels))
+        if recipe.architecture == "pix2pix"
+        else _regressor(network)
+    )
     latest = np.empty(0, np.uint8)
 
     def score(weights: Any) -> float:
         nonlocal latest
         latest = _predict(weights, held_out.pixels, device)
-        say(f"Held-out mean Pearson: {(mean := np.nan_to_num(pearson(held_out.values, latest)).mean()):.3f}")
+        say(
+            f"Held-out mean Pearson: {(mean := np.nan_to_num(pearson(held_out.values, latest)).mean()):.3f}"
+        )
         return mean
 
     def keep(weights: Any, step: int) -> None:
@@ -92,7 +113,11 @@ def train_on_pairs(
 
 
 def _prepare(
-    pairs: Sequence[Pair], job: TrainingJob, recipe: Recipe, target: str | None, rng: np.random.Generator
+    pairs: Sequence[Pair],
+    job: TrainingJob,
+    recipe: Recipe,
+    target: str | None,
+    rng: np.random.Generator,
 ) -> tuple[ModelCard, Patches]:
     """The card of a model that is yet to be judged, and its patches on the channels' own scale, in 8 bits."""
     names = pairs[0].channel_names
@@ -103,26 +128,35 @@ def _prepare(
         )
     classes = channel_classes(pairs[0].fluorescence.channels, target)
     pixel_size_um = round(
-        max(_FINEST_UM, *(size for pair in pairs for size in pair.brightfield.require_pixel_size())), 2
+        max(
+            _FINEST_UM, *(size for pair in pairs for size in pair.brightfield.require_pixel_size())
+        ),
+        2,
     )
     patches, nuclear = aligned(read_patches(pairs, pixel_size_um, rng), pixel_size_um)
     if classes[nuclear].kind == "areas":
-        raise InputError(f"--target {target!r} is the nuclear channel. Name the tumour's channel, such as a keratin.")
+        raise InputError(
+            f"--target {target!r} is the nuclear channel. Name the tumour's channel, such as a keratin."
+        )
     channels, patches = describe_channels(names, nuclear, patches)
     card = ModelCard(
         name=job.name,
         task="stain",
-        description=job.description or f"Predicts {', '.join(names)} from brightfield. Nothing is really stained.",
+        description=job.description
+        or f"Predicts {', '.join(names)} from brightfield. Nothing is really stained.",
         classes=classes,
         pixel_size_um=pixel_size_um,
         channels=channels,
         networks={
-            MAIN: NetworkSpec(architecture=recipe.architecture, options={"outputs": len(names), **recipe.options})
+            MAIN: NetworkSpec(
+                architecture=recipe.architecture, options={"outputs": len(names), **recipe.options}
+            )
         },
         training=Training(
             images=len(pairs),
             cases=len({pair.case for pair in pairs}),
-            planned_steps=job.steps or min(recipe.steps, max(_FEWEST_STEPS, _STEPS_A_PATCH * len(patches))),
+            planned_steps=job.steps
+            or min(recipe.steps, max(_FEWEST_STEPS, _STEPS_A_PATCH * len(patches))),
             seed=job.seed,
         ),
         appearance=describe(places(patches, pairs, pixel_size_um), pixel_size_um),
@@ -138,7 +172,9 @@ def _regressor(network: Network) -> list[Learner]:
     """Squared error alone: its best answer is the expected intensity, where an adversary would invent detail."""
 
     def loss(pixels: Tensor, values: Tensor, known: Tensor) -> Tensor:
-        return ((network(as_input(pixels)).float() - _planes(values) / 255).square() * _planes(known)).mean()
+        return (
+            (network(as_input(pixels)).float() - _planes(values) / 255).square() * _planes(known)
+        ).mean()
 
     nn.init.zeros_(network.get_parameter("head.weight"))
     nn.init.zeros_(network.get_parameter("head.bias"))
@@ -160,7 +196,9 @@ def _adversaries(generator: Network, channels: int) -> list[Learner]:
 
     def critic_loss(pixels: Tensor, values: Tensor, known: Tensor) -> Tensor:
         critic.requires_grad_(True)
-        return (belief(pixels, _planes(values) / 255, True) + belief(pixels, fakes.pop(), False)) / 2
+        return (
+            belief(pixels, _planes(values) / 255, True) + belief(pixels, fakes.pop(), False)
+        ) / 2
 
     return [
         Learner(each, loss, 2e-4, (0.5, 0.999), 0)
@@ -170,5 +208,8 @@ def _adversaries(generator: Network, channels: int) -> list[Learner]:
 
 def _predict(network: Network, patches: NDArray, device: torch.device) -> NDArray[np.uint8]:
     tiler = Tiler(network, device)
-    padded = (np.pad(pixels, [(tiler.halo,) * 2] * 2 + [(0, 0)], constant_values=255) for pixels in patches)
+    padded = (
+        np.pad(pixels, [(tiler.halo,) * 2] * 2 + [(0, 0)], constant_values=255)
+        for pixels in patches
+    )
     return np.array([as_channels(tiler.predict(upload(pixels, device)), SIDE) for pixels in padded])
