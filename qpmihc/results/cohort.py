@@ -17,7 +17,14 @@ from qpmihc.core.flags import EFFECTS, Flag
 from qpmihc.results.checks import FEWEST_CELLS
 from qpmihc.results.statistics import Summary, summarise
 from qpmihc.results.store import Failure, ImageInfo
-from qpmihc.results.tallies import Origin, Pool, RegionLabel, Tally, TallyHeader, read_values
+from qpmihc.results.tallies import (
+    Origin,
+    PooledTallies,
+    RegionLabel,
+    Tally,
+    TallyHeader,
+    read_values,
+)
 from qpmihc.results.withholding import withhold
 
 Summaries = dict[str, Summary]
@@ -64,7 +71,7 @@ class MeasuredImage:
     def is_left_out_of(self, case: str) -> bool:
         return any(doubt.flag.excludes and doubt.is_unsettled for doubt in self.doubts(case))
 
-    def summarise(self, pool: Pool, region_class: str) -> Summary:
+    def summarise(self, pool: PooledTallies, region_class: str) -> Summary:
         """What was measured, however doubtful. Only a class that was never measured is empty."""
         unmeasured = [flag for flag in self.info.flags if not EFFECTS[flag.code].can_accept]
         return withhold(summarise(pool, self.header), unmeasured, region_class, self.header)
@@ -170,7 +177,7 @@ _TalliesOf = Callable[[MeasuredImage], list[tuple[RegionLabel, Tally]]]
 
 def _pools(
     images: Sequence[MeasuredImage], tallies_of: _TalliesOf, case: str | None = None
-) -> dict[str, Pool]:
+) -> dict[str, PooledTallies]:
     """For each class of region, the tallies of one case or of all."""
     parts = defaultdict(list)
     for image in images:
@@ -179,7 +186,7 @@ def _pools(
                 parts[label.region_class].append(
                     (Origin(image.name, image.info.is_snapshot), tally)
                 )
-    return {name: Pool(parts[name]) for name in sorted(parts)}
+    return {name: PooledTallies(parts[name]) for name in sorted(parts)}
 
 
 def _summarise_image(image: MeasuredImage, tallies_of: _TalliesOf) -> None:
@@ -187,7 +194,7 @@ def _summarise_image(image: MeasuredImage, tallies_of: _TalliesOf) -> None:
         name: image.summarise(pool, name) for name, pool in _pools([image], tallies_of).items()
     }
     image.regions = [
-        (label, image.summarise(Pool([(Origin(image.name), tally)]), label.region_class))
+        (label, image.summarise(PooledTallies([(Origin(image.name), tally)]), label.region_class))
         for label, tally in tallies_of(image)
         if label.region_id is not None
     ]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from qpmihc.core.scoring import GRADE, POSITIVE, h_score, is_classed_by_grade, overruled
 from qpmihc.results.arrangement import ArrangedRegion, Arrangement
-from qpmihc.results.tallies import Pool, Tally
+from qpmihc.results.tallies import PooledTallies, Tally
 from qpmihc.spatial.hot_spot import HotSpot, hot_spot
 from qpmihc.spatial.outline import as_xy
 
@@ -45,7 +45,7 @@ def score_tally(arranged: Arrangement, region: ArrangedRegion) -> Tally:
     return tally
 
 
-def scores(pool: Pool, name: str) -> dict[str, Any]:
+def scores(pool: PooledTallies, name: str) -> dict[str, Any]:
     """A class's further statistics, if it has scores. The hot spot is the hottest of any image or core."""
     if ("grade_cells", name) not in pool:
         return {}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from qpmihc.results.association import shift_sums
 from qpmihc.results.checks import FEWEST_CELLS
 from qpmihc.results.scores import scores
-from qpmihc.results.tallies import Pool, TallyHeader
+from qpmihc.results.tallies import PooledTallies, TallyHeader
 from qpmihc.spatial.censoring import estimated_median, estimated_shares, is_censored, kaplan_meier
 from qpmihc.spatial.shares import NO_SNAPSHOT, field_interval, pooled_share
 from qpmihc.spatial.shifts import judge
@@ -46,7 +46,7 @@ class Summary(NamedTuple):
     """For the report, if the cells were graded."""
 
 
-def summarise(pool: Pool, header: TallyHeader) -> Summary:
+def summarise(pool: PooledTallies, header: TallyHeader) -> Summary:
     return Summary(
         totals=_totals(pool),
         composition=list(_composition(pool, header)),
@@ -61,7 +61,7 @@ def summarise(pool: Pool, header: TallyHeader) -> Summary:
     )
 
 
-def _totals(pool: Pool) -> Row:
+def _totals(pool: PooledTallies) -> Row:
     return {
         "drawn_area_mm2": pool.total("drawn_um2") / _UM2_IN_A_MM2,
         "tissue_area_mm2": pool.total("tissue_um2") / _UM2_IN_A_MM2,
@@ -70,7 +70,7 @@ def _totals(pool: Pool) -> Row:
     }
 
 
-def _composition(pool: Pool, header: TallyHeader) -> Iterator[Row]:
+def _composition(pool: PooledTallies, header: TallyHeader) -> Iterator[Row]:
     """A row for each class."""
     tissue_mm2 = pool.total("tissue_um2") / _UM2_IN_A_MM2
     origins = pool.origins("block_cells")
@@ -102,7 +102,7 @@ def _composition(pool: Pool, header: TallyHeader) -> Iterator[Row]:
         yield row
 
 
-def _hottest_field(pool: Pool, name: str) -> Row:
+def _hottest_field(pool: PooledTallies, name: str) -> Row:
     """Of the hottest field of each image or core, the one with the highest share."""
     hits, cells = pool["field_hits", name], pool["field_cells", name]
     best = int(np.argmax(hits / cells)) if len(hits) else None
@@ -123,7 +123,7 @@ def _hottest_field(pool: Pool, name: str) -> Row:
     }
 
 
-def _fragment_range(pool: Pool, name: str) -> Row:
+def _fragment_range(pool: PooledTallies, name: str) -> Row:
     sizeable = pool["fragment_cells",] >= FEWEST_CELLS
     shares = pool["fragment_cells", name][sizeable] / pool["fragment_cells",][sizeable]
     return {
@@ -132,7 +132,7 @@ def _fragment_range(pool: Pool, name: str) -> Row:
     }
 
 
-def _sides(pool: Pool, header: TallyHeader) -> Iterator[Row]:
+def _sides(pool: PooledTallies, header: TallyHeader) -> Iterator[Row]:
     """A row for each class, inside a target that is an area and outside it."""
     is_inside = np.append(header.settings.edges, np.inf) <= 0
     for (name,) in pool.subjects("band_cells") if header.target_is_area else ():
@@ -144,7 +144,7 @@ def _sides(pool: Pool, header: TallyHeader) -> Iterator[Row]:
             yield {"class": name, "zone": side, "target": header.target, "density_per_mm2": density}
 
 
-def _nearest(pool: Pool, header: TallyHeader) -> Iterator[Row]:
+def _nearest(pool: PooledTallies, header: TallyHeader) -> Iterator[Row]:
     """A row for each pair of classes."""
     tissue_um2 = pool.total("tissue_um2")
     for source, target in pool.subjects("distance"):
@@ -178,7 +178,7 @@ def _nearest(pool: Pool, header: TallyHeader) -> Iterator[Row]:
         }
 
 
-def _bands(pool: Pool, header: TallyHeader) -> Iterator[Row]:
+def _bands(pool: PooledTallies, header: TallyHeader) -> Iterator[Row]:
     """A row for each class and band."""
     limits = list(pairwise([-np.inf, *header.settings.band_edges_um, np.inf]))
     for (name,) in pool.subjects("band_cells"):
@@ -212,7 +212,7 @@ def _band_name(low: float, high: float) -> str:
     return f"{side}_beyond_{near:g}um" if np.isinf(far) else f"{side}_{near:g}_to_{far:g}um"
 
 
-def _curves(pool: Pool, header: TallyHeader) -> Iterator[Row]:
+def _curves(pool: PooledTallies, header: TallyHeader) -> Iterator[Row]:
     """A row for each pair of classes and radius. K and L are between cells only."""
     radii = header.settings.curve_radii
     for source, target in pool.subjects("distance") if header.settings.shifts else ():
@@ -228,7 +228,7 @@ def _curves(pool: Pool, header: TallyHeader) -> Iterator[Row]:
             yield pair | {"g": share, "k_um2": k, "l_um": np.sqrt(k / np.pi)}
 
 
-def _tests(pool: Pool, header: TallyHeader) -> Iterator[Row]:
+def _tests(pool: PooledTallies, header: TallyHeader) -> Iterator[Row]:
     """A row for each pair of classes and zone."""
     for source, target, zone in pool.subjects("shift_observed"):
         sums = shift_sums(pool, source, target, zone)
@@ -245,7 +245,7 @@ def _tests(pool: Pool, header: TallyHeader) -> Iterator[Row]:
         }
 
 
-def _fragments(pool: Pool, header: TallyHeader) -> Iterator[Row]:
+def _fragments(pool: PooledTallies, header: TallyHeader) -> Iterator[Row]:
     """A row for each fragment and class. The fragments are numbered within their image."""
     seen: Counter[str] = Counter()
     for at, origin in enumerate(pool.origins("fragment_cells")):
@@ -269,7 +269,7 @@ def _fragments(pool: Pool, header: TallyHeader) -> Iterator[Row]:
             }
 
 
-def _cumulative(pool: Pool, header: TallyHeader) -> Iterator[tuple[str, Cumulative]]:
+def _cumulative(pool: PooledTallies, header: TallyHeader) -> Iterator[tuple[str, Cumulative]]:
     radii = np.linspace(
         0, max(header.settings.band_edges_um[-1], *header.settings.radii_um), _CHART_STEPS + 1
     )

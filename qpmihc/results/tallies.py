@@ -122,7 +122,7 @@ class Origin(NamedTuple):
     is_snapshot: bool = False
 
 
-class Pool(Tally):
+class PooledTallies(Tally):
     """Several tallies as one, which remembers the image that each joined value is from."""
 
     def __init__(self, parts: Iterable[tuple[Origin, Tally]]) -> None:

@@ -33,7 +33,16 @@ from qpmihc.study.checkpoints import Checkpoints, keep_only
 from qpmihc.study.classifying import check_choices, chosen_scoring, with_gates
 from qpmihc.study.compartments import renamed, with_compartments, with_doubts, with_regions_model
 from qpmihc.study.fingerprint import VERSION, describe_inputs, digest
-from qpmihc.study.jobs import Finished, Seconds, Slot, Source, check_each, stage, timed, writing
+from qpmihc.study.jobs import (
+    Finished,
+    ImageSlot,
+    Seconds,
+    Source,
+    check_each,
+    stage,
+    timed,
+    writing,
+)
 from qpmihc.study.pools import Pool
 from qpmihc.study.searching import Search, Searched, hardware
 
@@ -42,7 +51,7 @@ _LARGE_MM2 = 5.0
 
 @dataclass(frozen=True)
 class DetectionJob:
-    slot: Slot
+    slot: ImageSlot
     survey: Survey
     model: Model
     roi_model: Model | None
@@ -190,7 +199,7 @@ class ModelSource(Source):
         return record
 
     def prepare(
-        self, pool: Pool, slots: Sequence[Slot], record: Record, out: Path
+        self, pool: Pool, slots: Sequence[ImageSlot], record: Record, out: Path
     ) -> Sequence[DetectionJob | Exception]:
         """Results from another kind of machine stay only if there is nothing to add, so that no study blends two."""
         model = _shared(self.model, pool, out)
@@ -238,7 +247,7 @@ def _shared(model: Model, pool: Pool, out: Path) -> Model:
 
 
 def _prepare(
-    settings: Settings, model: Model, roi_model: Model | None, precision: str, slot: Slot
+    settings: Settings, model: Model, roi_model: Model | None, precision: str, slot: ImageSlot
 ) -> DetectionJob:
     """Read the regions and check the slide. Tissue is looked for only if the earlier result is out of date."""
     found = survey(slot.image, settings)

@@ -37,7 +37,7 @@ class Unwritable(InputError):
     """The result folder is full or gone, so no other image can be finished either."""
 
 
-class Slot(NamedTuple):
+class ImageSlot(NamedTuple):
     """An image's place in the result folder."""
 
     image: ImageInput
@@ -59,7 +59,7 @@ class Finished(NamedTuple):
 
 class Job(Protocol):
     @property
-    def slot(self) -> Slot: ...
+    def slot(self) -> ImageSlot: ...
 
     @property
     def size(self) -> float:
@@ -97,7 +97,7 @@ class Source(ABC):
 
     @abstractmethod
     def prepare(
-        self, pool: Pool, slots: Sequence[Slot], record: Record, out: Path
+        self, pool: Pool, slots: Sequence[ImageSlot], record: Record, out: Path
     ) -> Sequence[Job | Exception]:
         """Check every image before any is analysed, so that trouble shows in the first minute and not the last."""
 

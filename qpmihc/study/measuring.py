@@ -24,7 +24,16 @@ from qpmihc.results.record import ImageRecord, Record
 from qpmihc.results.store import ImageInfo
 from qpmihc.study.choices import Choices
 from qpmihc.study.fingerprint import VERSION, digest, file_digest, objects_digest
-from qpmihc.study.jobs import Finished, Seconds, Slot, Source, check_each, stage, timed, writing
+from qpmihc.study.jobs import (
+    Finished,
+    ImageSlot,
+    Seconds,
+    Source,
+    check_each,
+    stage,
+    timed,
+    writing,
+)
 from qpmihc.study.measuring_plan import Plan, make_plan
 from qpmihc.study.placing import Placed, place
 from qpmihc.study.pools import Pool
@@ -92,7 +101,7 @@ class OthersObjects:
 
 @dataclass(frozen=True)
 class MeasuringJob:
-    slot: Slot
+    slot: ImageSlot
     found: FoundObjects
     inventory: Inventory
     plan: Plan
@@ -166,7 +175,7 @@ class ObjectsSource(Source):
         return Record(settings=self.settings)
 
     def prepare(
-        self, pool: Pool, slots: Sequence[Slot], record: Record, out: Path
+        self, pool: Pool, slots: Sequence[ImageSlot], record: Record, out: Path
     ) -> Sequence[MeasuringJob | Exception]:
         outcomes = check_each(pool, partial(_inventory, keep=len(slots) == 1), self.found)
         failures = [each for each in outcomes if isinstance(each, Exception)]

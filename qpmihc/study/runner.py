@@ -16,7 +16,7 @@ from qpmihc.results.folder import image_folder
 from qpmihc.results.record import ImageRecord, Record, write_record
 from qpmihc.results.result import Result
 from qpmihc.results.store import ImageInfo, write_info
-from qpmihc.study.jobs import Finished, Job, Slot, Source, Unwritable, clear_staged
+from qpmihc.study.jobs import Finished, ImageSlot, Job, Source, Unwritable, clear_staged
 from qpmihc.study.pools import Pool, open_pool
 from qpmihc.study.roster import counted_twice, keep_the_others, list_images
 
@@ -104,7 +104,7 @@ class _Runner:
 
     def _prepare(self) -> list[Job]:
         slots = [
-            Slot(image, self._work(row), folder.earlier_info(image_folder(self.out, row)))
+            ImageSlot(image, self._work(row), folder.earlier_info(image_folder(self.out, row)))
             for image, row in zip(self.source.images, self.rows.values(), strict=True)
         ]
         jobs = []
