@@ -58,13 +58,14 @@ def test_nothing_against_nothing_has_no_score():
 
 @given(st.integers(2, 60), st.integers(0, 10**6))
 @example(2500, 0)
+@example(60, 524289)
 def test_matching_equals_a_dense_assignment(most, seed):
     rng = np.random.default_rng(seed)
     first, second = (
         rng.random((rng.integers(most // 2, most), 2)).round(2) * (most * 12) ** 0.5
         for _ in range(2)
     )
-    distances = cdist(first, second)
+    distances = cdist(first, second).round(9)  # a pair exactly at the radius counts
     best = distances[linear_sum_assignment(np.where(distances <= 3, distances, 1e6))]
     one, other = match_points(first, second, 3)
     assert len(set(one)) == len(set(other)) == len(one) == (best <= 3).sum()
